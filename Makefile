@@ -1,0 +1,37 @@
+# Each target sets up what it needs, in .venv. Only Python 3.11+ and make are assumed.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: try test lint format bench chaos clean
+
+try: .venv/demo  ## The real daemon and the real Claude Code, against a scripted model.
+	@$(BIN)/heartbeatctl demo
+
+test: lint
+	$(BIN)/pytest --numprocesses=3 --dist=loadgroup
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+bench: .venv/dev  ## ONLY=name runs some of them.
+	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ONLY)
+
+chaos: .venv/dev  ## The chaos test at full length.
+	CHAOS_MESSAGES=200 $(BIN)/pytest -s --timeout=1800 tests/end_to_end/test_chaos.py
+
+clean:
+	rm -rf .venv build dist
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/demo .venv/dev: .venv/%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
+	@touch $@

@@ -1,0 +1,1 @@
+"""All knowledge of Claude Code. The contract tests pin each fact that is relied on here."""

@@ -1,0 +1,101 @@
+"""Claude Code's own files. We read few of them, never its login, and edit only the trust mark."""
+
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from heartbeatd.errors import HeartbeatError
+from heartbeatd.store import durable
+from heartbeatd.store.locks import locked
+from heartbeatd.text import decode
+
+_MANAGED = Path("/etc/claude-code/managed-settings.json")
+_PER_SESSION = ("projects/*", "session-env", "file-history", "debug", "todos", "tasks")
+
+
+class ClaudeHome:
+    def __init__(self, env: Mapping[str, str]) -> None:
+        home, custom = Path(env.get("HOME") or Path.home()), env.get("CLAUDE_CONFIG_DIR")
+        self.folder = Path(custom) if custom else home / ".claude"
+        self.state_file = (Path(custom) if custom else home) / ".claude.json"
+
+    def state(self) -> dict[str, Any]:
+        try:
+            state = json.loads(decode(self.state_file.read_bytes()))
+        except FileNotFoundError:
+            return {}
+        except ValueError:
+            state = None
+        if not isinstance(state, dict) or not isinstance(state.get("projects", {}), dict):
+            raise HeartbeatError(
+                f"cannot read {self.state_file}: it is not valid. Restore it from {self.folder / 'backups'}, "
+                "or run `claude` once to reset it"
+            )
+        return state
+
+    def trusts(self, workspace: Path) -> bool:
+        """Trust is inherited from a parent folder, but not into a git repository."""
+        projects = self.state().get("projects", {})
+        for folder in (workspace.resolve(), *workspace.resolve().parents):
+            if projects.get(str(folder), {}).get("hasTrustDialogAccepted"):
+                return True
+            if (folder / ".git").exists():
+                break
+        return False
+
+    def mark_trusted(self, workspace: Path) -> None:
+        """Running sessions rewrite this file too, so the mark is read back, and made again if it was lost."""
+        key = str(workspace.resolve())
+        with locked(self.folder / "heartbeatd.lock", patience=5):
+            for _ in range(5):
+                state = self.state()
+                project = state.setdefault("projects", {}).setdefault(key, {})
+                if project.get("hasTrustDialogAccepted"):
+                    return
+                project["hasTrustDialogAccepted"] = True
+                durable.edit(self.state_file, json.dumps(state, indent=2).encode())
+        raise HeartbeatError(f"cannot mark {key} trusted: {self.state_file} keeps being overwritten. Try again")
+
+    def settings_files(self, workspace: Path) -> list[Path]:
+        """Weakest first."""
+        project = workspace / ".claude"
+        return [self.folder / "settings.json", project / "settings.json", project / "settings.local.json", _MANAGED]
+
+    def setting(self, workspace: Path, key: str) -> tuple[Any, Path | None]:
+        """The value that wins, and the file that sets it."""
+        for path in reversed(self.settings_files(workspace)):
+            with suppress(OSError, ValueError, KeyError, TypeError):
+                return json.loads(decode(path.read_bytes()))[key], path
+        return None, None
+
+    def status_of(self, pid: int) -> str:
+        """`busy`, `idle` and the like, or "" if it cannot be read. An internal format."""
+        try:
+            return str(json.loads((self.folder / "sessions" / f"{pid}.json").read_bytes())["status"])
+        except (OSError, ValueError, KeyError, TypeError):
+            return ""
+
+    def traces(self, session_prefix: str) -> Iterator[Path]:
+        """The files and folders that sessions whose ids start so have left."""
+        for place in _PER_SESSION:
+            yield from self.folder.glob(f"{place}/{session_prefix}*")
+
+    def prune(self, session_prefix: str, older_than: float, total_size: int) -> None:
+        """Remove the oldest traces of these sessions. No other session's are touched."""
+        traces = []
+        for path in self.traces(session_prefix):
+            with suppress(OSError):
+                files = [path, *path.rglob("*")] if path.is_dir() else [path]
+                traces.append((path.stat().st_mtime, sum(file.lstat().st_size for file in files), path))
+        for modified, size, path in sorted(traces, reverse=True):
+            total_size -= size
+            if modified < older_than or total_size < 0:
+                remove_trace(path)
+
+
+def remove_trace(path: Path) -> None:
+    with suppress(OSError):
+        shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()

@@ -1,0 +1,155 @@
+"""The hooks that a session is started with, and the daemon's end of them.
+
+They are plain shell, so that one costs a few milliseconds. Each saves its input in the session's own folder and then
+writes the file's name to a FIFO, which keeps events whole and in order. A hook that needs an answer waits on a FIFO.
+"""
+
+import asyncio
+import json
+import os
+import shlex
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from heartbeatd.claude.launch import Launch
+from heartbeatd.text import decode, mend
+
+# Claude Code's timers overflow at 24 days. A session that was parked this long is simply replaced.
+_LONG_WAIT = 20 * 86400
+
+
+class Payload(msgspec.Struct):
+    """The fields that we use, from any hook."""
+
+    session_id: str = ""
+    transcript_path: str = ""
+    agent_id: str | None = None
+    source: str = ""
+    tool_name: str = ""
+    tool_input: dict[str, Any] = {}
+    tool_use_id: str = ""
+    permission_suggestions: list[dict[str, Any]] | None = None
+    last_assistant_message: str | None = None
+    background_tasks: list[Any] | None = None
+    error: Any = None
+    notification_type: str = ""
+    compact_summary: str = ""
+    context_window: dict[str, Any] | None = None
+
+
+# Gets the hook's name, its input (None if that was lost), and a ticket with which to answer it.
+Listener = Callable[[str, Payload | None, str], None]
+
+
+class Hooks:
+    def __init__(self, folder: Path, launch: Launch, listener: Listener) -> None:
+        self.folder = folder
+        self.brief = folder / "brief" / "brief.md"
+        self.settings = folder / "settings.json"
+        self._listener = listener
+        self.brief.parent.mkdir(mode=0o700, parents=True)
+        try:
+            self.settings.write_text(json.dumps(self._settings(launch)))
+            self._bell, self._release = self._fifo("bell"), self._fifo("release")
+        except OSError:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        asyncio.get_running_loop().add_reader(self._bell, self.drain)
+
+    def release(self, brief: str) -> None:
+        draft = self.folder / "draft"
+        draft.write_bytes(brief.encode())
+        draft.replace(self.brief)
+        os.write(self._release, b"\n")
+
+    def answer(self, ticket: str, allow: bool, why_not: str = "") -> None:
+        decision = {"behavior": "allow"} if allow else {"behavior": "deny", "message": why_not}
+        output = {"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": decision}}
+        with suppress(OSError), open(self.folder / f"{ticket}.answer", "r+b", buffering=0) as fifo:
+            fifo.write(json.dumps(output).encode() + b"\n")
+
+    def advise(self, text: str) -> None:
+        """Have the next tool call's result carry this text to the model."""
+        output = {"hookSpecificOutput": {"hookEventName": "PostToolUse", "additionalContext": text}}
+        with suppress(OSError):
+            (self.folder / "draft").write_text(json.dumps(output))
+            (self.folder / "draft").replace(self.folder / "advice")
+
+    @property
+    def advice_is_pending(self) -> bool:
+        return (self.folder / "advice").exists()
+
+    def drain(self) -> None:
+        with suppress(BlockingIOError):
+            for ticket in decode(os.read(self._bell, 1 << 16)).split():
+                if "/" not in ticket:
+                    self._listener(ticket.partition(".")[0], self._payload(self.folder / ticket), ticket)
+
+    def close(self) -> None:
+        asyncio.get_running_loop().remove_reader(self._bell)
+        os.close(self._bell)
+        os.close(self._release)
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _payload(self, path: Path) -> Payload | None:
+        try:
+            data = path.read_bytes()
+            path.unlink()
+            try:
+                return msgspec.json.decode(data, type=Payload)
+            except (msgspec.DecodeError, UnicodeDecodeError):  # A text that was cut inside an emoji does this.
+                return msgspec.json.decode(mend(json.dumps(json.loads(decode(data)), ensure_ascii=False)), type=Payload)
+        except (OSError, ValueError, RecursionError, msgspec.DecodeError):
+            return None
+
+    def _fifo(self, name: str) -> int:
+        # Open at both ends, it never reads as closed while we live, and does at once when we die.
+        os.mkfifo(self.folder / name, 0o600)
+        return os.open(self.folder / name, os.O_RDWR | os.O_NONBLOCK)
+
+    def _settings(self, launch: Launch) -> dict[str, Any]:
+        def command(name: str, before: str = "", after: str = "") -> str:
+            # `1<>` does not wait for a reader, so a hook does not hang when the daemon is gone.
+            report = f'cat >"$d/{name}.$$"; echo {name}.$$ 1<>"$d/bell"'
+            return "; ".join(filter(None, (f"d={shlex.quote(str(self.folder))}", before, report, after)))
+
+        def hook(script: str, timeout: int = 60, matcher: str = "") -> list[dict[str, Any]]:
+            return [{"matcher": matcher, "hooks": [{"type": "command", "command": script, "timeout": timeout}]}]
+
+        assigned = f"test -e {shlex.quote(str(self.brief))}"
+        guard = f"if {assigned}; then {command('UserPromptSubmit')}; else {command('Guard')}; false; fi || exit 2"
+        answer = '"$d/PermissionRequest.$$.answer"'
+        ask = command(
+            "PermissionRequest",
+            before=f"mkfifo {answer}; exec 3<>{answer}",
+            after=f'read -r line <&3; rm {answer}; printf %s "$line"',
+        )
+        advice = 'if test -e "$d/advice" && mv "$d/advice" "$d/advice.$$" 2>/dev/null; then cat "$d/advice.$$"; fi'
+        plain = ("PreToolUse", "PostToolUseFailure", "Stop", "StopFailure", "Notification", "PostCompact")
+        return {
+            "hooks": {
+                # Only at start-up: SessionStart fires again after compaction.
+                "SessionStart": hook(command("SessionStart", after='read -r _ <"$d/release"'), _LONG_WAIT, "startup"),
+                "UserPromptSubmit": hook(guard),
+                "PermissionRequest": hook(ask, _LONG_WAIT),
+                "PostToolUse": hook(command("PostToolUse", after=advice)),
+                **{name: hook(command(name)) for name in plain},
+            },
+            "statusLine": {"type": "command", "command": command("StatusLine")},
+            "permissions": {
+                "allow": [path_rule("Read", self.brief.parent / "**"), *launch.rules, *launch.claude.allow],
+                "deny": launch.claude.deny,
+            },
+            "prefersReducedMotion": True,  # Halves the CPU that a parked session uses.
+            "skipDangerousModePermissionPrompt": launch.claude.permission_mode == "bypassPermissions",
+        }
+
+
+def path_rule(tool: str, path: Path) -> str:
+    """Two leading slashes make the path absolute."""
+    return f"{tool}(/{path})"

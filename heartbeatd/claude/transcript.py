@@ -1,0 +1,140 @@
+"""What a session's transcript says. The format is internal to Claude Code, so every part of it is optional."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from heartbeatd.store import records
+
+_TOKEN_KINDS = {
+    "input": ("input_tokens", "inputTokens"),
+    "output": ("output_tokens", "outputTokens"),
+    "cache_write": ("cache_creation_input_tokens", "cacheCreationInputTokens"),
+    "cache_read": ("cache_read_input_tokens", "cacheReadInputTokens"),
+}
+
+
+class _Block(msgspec.Struct):
+    type: str = ""
+    id: str = ""
+    name: str = ""
+    text: str = ""
+    input: dict[str, Any] = {}
+    tool_use_id: str = ""
+    is_error: bool | None = False
+
+
+class _Message(msgspec.Struct):
+    id: str = ""
+    content: str | list[_Block] = ""
+    usage: dict[str, Any] = {}
+
+
+class _Attachment(msgspec.Struct):
+    type: str = ""
+    filename: str = ""
+
+
+class _Line(msgspec.Struct, rename="camel"):
+    type: str = ""
+    subtype: str = ""
+    content: Any = None
+    message: _Message = msgspec.field(default_factory=_Message)
+    attachment: _Attachment = msgspec.field(default_factory=_Attachment)
+    is_api_error_message: bool = False
+    error: Any = None
+    quota_limits: dict[str, Any] | None = None
+    hook_feedback: dict[str, Any] | None = None
+    prevent_continuation: bool = False
+    tool_denial_kind: str | None = None
+    model_usage: dict[str, dict[str, Any]] = {}
+    total_cost: float = msgspec.field(default=0, name="totalCostUSD")
+
+
+class Transcript:
+    def __init__(self, brief: Path, on_tool_result: Callable[[str], None]) -> None:
+        self.path: Path | None = None
+        self.brief_arrived = False
+        self.model_answered = False
+        self.turns_ended = 0
+        self.times_sent_back = 0  # By a project's Stop hook.
+        self.refusal = ""  # Of the prompt, by a project's hook.
+        self.api_error: tuple[str, str] | None = None  # The kind and the text, if that is the last thing said.
+        self.resets_at = 0.0
+        self.last_text = ""
+        self.denied: list[tuple[str, dict[str, Any]]] = []
+        self.context_tokens = 0
+        self.cost = 0.0
+        self._brief = str(brief)
+        self._on_tool_result = on_tool_result
+        self._offset = 0
+        self._calls: dict[str, _Block] = {}
+        self._by_answer: dict[str, dict[str, int]] = {}
+        self._totals: dict[str, int] | None = None
+
+    @property
+    def tokens(self) -> dict[str, int]:
+        """The totals that are written at exit include subagents. After a kill there are only the answers."""
+        return self._totals or {kind: sum(each[kind] for each in self._by_answer.values()) for kind in _TOKEN_KINDS}
+
+    def read(self) -> bool:
+        """Take in the new lines, and say whether the conversation moved on."""
+        if not self.path or records.size_of(self.path) <= self._offset:
+            return False
+        progressed = False
+        with self.path.open("rb") as file:
+            file.seek(self._offset)
+            while (raw := file.readline()).endswith(b"\n"):
+                self._offset += len(raw)
+                if line := records.decode_line(raw, _Line):
+                    self._take(line)
+                    progressed |= line.type in ("user", "assistant")
+                elif b'"type":"file"' in raw and records.encode_lines([self._brief]).strip() in raw:
+                    self.brief_arrived = True
+        return progressed
+
+    def _take(self, line: _Line) -> None:
+        blocks = [] if isinstance(line.message.content, str) else line.message.content
+        if line.type == "assistant":
+            self._take_answer(line, blocks)
+        elif line.type == "user":
+            self.times_sent_back += (line.hook_feedback or {}).get("event") == "Stop"
+            for block in blocks:
+                self._take_result(line, block)
+        elif line.type == "attachment":
+            self.brief_arrived |= (line.attachment.type, line.attachment.filename) == ("file", self._brief)
+        elif line.type == "system":
+            self.turns_ended += line.subtype == "turn_duration"
+            if line.prevent_continuation and isinstance(line.content, str):
+                self.refusal = line.content.partition("Original prompt:")[0].strip()
+        elif line.type == "cost-state":
+            self.cost = line.total_cost
+            models = line.model_usage.values()
+            self._totals = {kind: sum(_number(each, key) for each in models) for kind, (_, key) in _TOKEN_KINDS.items()}
+
+    def _take_answer(self, line: _Line, blocks: list[_Block]) -> None:
+        text = "\n".join(block.text for block in blocks if block.type == "text")
+        if line.is_api_error_message:
+            self.api_error = str(line.error), text
+            self.resets_at = _number(line.quota_limits or {}, "resetsAt")
+            return
+        self.model_answered, self.api_error = True, None
+        self.last_text = text or self.last_text
+        self._calls |= {block.id: block for block in blocks if block.type == "tool_use"}
+        tokens = {kind: _number(line.message.usage, key) for kind, (key, _) in _TOKEN_KINDS.items()}
+        self._by_answer[line.message.id] = tokens
+        self.context_tokens = sum(tokens.values()) - tokens["output"] or self.context_tokens
+
+    def _take_result(self, line: _Line, block: _Block) -> None:
+        if call := self._calls.pop(block.tool_use_id, None):
+            self._on_tool_result(call.id)
+            if line.tool_denial_kind:
+                self.denied.append((call.name, call.input))
+            elif not block.is_error and any(self._brief in str(value) for value in call.input.values()):
+                self.brief_arrived = True
+
+
+def _number(table: dict[str, Any], key: str) -> int:
+    return int(value) if isinstance(value := table.get(key), int | float) else 0

@@ -1,0 +1,112 @@
+"""The life of one session as a table, and the clocks that drive it. No I/O."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
+
+
+class State(StrEnum):
+    STARTING = auto()
+    PARKED = auto()
+    RELEASED = auto()  # The brief is written, and the prompt is on its way.
+    WORKING = auto()
+    BACKGROUND = auto()  # It has answered, but its background tasks will bring another turn.
+    SETTLING = auto()  # It has answered, but a project's Stop hook may send it back to work.
+
+    REPLIED = auto()
+    UNUSED = auto()  # It ended before the model saw the message.
+    API_ERROR = auto()
+    SILENT = auto()  # The turn ended with neither a reply nor an error.
+    CRASHED = auto()
+    STALLED = auto()
+    OVERDUE = auto()
+    INTERRUPTED = auto()
+
+
+class Event(StrEnum):
+    START = auto()
+    RELEASE = auto()
+    PROMPT = auto()
+    GUARD = auto()  # Our guard stopped a prompt that had no brief.
+    WORK = auto()
+    STOP = auto()
+    STOP_WITH_TASKS = auto()
+    API_ERROR = auto()
+    IDLE = auto()
+    EXIT = auto()
+    STALL = auto()
+    DEADLINE = auto()
+    INTERRUPT = auto()
+
+
+S, E = State, Event
+_UNRELEASED = {E.GUARD: S.UNUSED, E.PROMPT: S.UNUSED, E.EXIT: S.UNUSED, E.INTERRUPT: S.UNUSED}
+_ANSWERS = {E.STOP: S.SETTLING, E.STOP_WITH_TASKS: S.BACKGROUND, E.API_ERROR: S.API_ERROR, E.INTERRUPT: S.INTERRUPTED}
+_CUT_SHORT = {E.STALL: S.STALLED, E.DEADLINE: S.OVERDUE}
+_REPLY_STANDS = {E.STALL: S.REPLIED, E.DEADLINE: S.REPLIED}
+
+# An event that a state does not list leaves it as it is. A state with no row is an ending.
+TRANSITIONS: dict[State, dict[Event, State]] = {
+    S.STARTING: {**_UNRELEASED, E.START: S.PARKED},
+    S.PARKED: {**_UNRELEASED, E.RELEASE: S.RELEASED},
+    S.RELEASED: {**_ANSWERS, **_CUT_SHORT, E.PROMPT: S.WORKING, E.WORK: S.WORKING, E.GUARD: S.UNUSED, E.EXIT: S.UNUSED},
+    S.WORKING: {**_ANSWERS, **_CUT_SHORT, E.IDLE: S.SILENT, E.EXIT: S.CRASHED},
+    S.BACKGROUND: {**_ANSWERS, **_REPLY_STANDS, E.PROMPT: S.WORKING, E.IDLE: S.REPLIED, E.EXIT: S.CRASHED},
+    S.SETTLING: {
+        **_ANSWERS,
+        **_REPLY_STANDS,
+        E.PROMPT: S.WORKING,
+        E.WORK: S.WORKING,
+        E.IDLE: S.REPLIED,
+        E.EXIT: S.REPLIED,
+    },
+}
+
+
+def advance(state: State, event: Event) -> State:
+    return TRANSITIONS.get(state, {}).get(event, state)
+
+
+def has_ended(state: State) -> bool:
+    return state not in TRANSITIONS
+
+
+@dataclass
+class Clocks:
+    """When a released session has stalled, or is overdue. Time spent waiting for a person counts toward neither."""
+
+    stall: float
+    deadline: float
+    released: float
+    progressed: float = 0
+    tools: dict[str, float] = field(default_factory=dict)  # When each running tool call times out.
+    _asking: int = 0
+    _asking_since: float = 0
+
+    def progress(self, now: float) -> None:
+        self.progressed = now
+
+    def tool_started(self, id: str, timeout: float, now: float) -> None:
+        self.tools[id] = now + timeout
+
+    def tool_ended(self, id: str) -> None:
+        self.tools.pop(id, None)
+
+    def question_asked(self, now: float) -> None:
+        if not self._asking:
+            self._asking_since = now
+        self._asking += 1
+
+    def question_answered(self, now: float) -> None:
+        self._asking -= 1
+        if not self._asking:
+            waited = now - self._asking_since
+            self.released += waited
+            self.tools = {id: timeout + waited for id, timeout in self.tools.items()}
+            self.progress(now)
+
+    def due(self, now: float) -> Event | None:
+        if self._asking:
+            return None
+        if now >= self.released + self.deadline:
+            return Event.DEADLINE
+        return Event.STALL if now >= max(self.released, self.progressed, *self.tools.values()) + self.stall else None

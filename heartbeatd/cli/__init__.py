@@ -1,0 +1,87 @@
+"""`heartbeatctl`. Only the module of the verb in use is imported, which keeps every command quick to start.
+
+A verb's module has `add_arguments(parser, verb)` and `run(arguments)`.
+"""
+
+import argparse
+import sys
+from importlib import import_module
+
+from heartbeatd import __version__
+from heartbeatd.errors import UsageError, exit_status_of, suggest
+
+# For each verb: its module, and what it does.
+VERBS = {
+    "init": ("init", "create an agent: its settings, workspace and inbox"),
+    "install": ("install", "put the systemd user units in place"),
+    "uninstall": ("install", "stop all agents and remove the units; data is kept"),
+    "send": ("send", "send a message, and optionally wait for the reply"),
+    "status": ("status", "show what all agents, or one, are doing"),
+    "history": ("history", "list past runs"),
+    "show": ("show", "show one message: its attempts, tools and reply"),
+    "usage": ("usage", "show tokens and cost by day and agent"),
+    "logs": ("logs", "show an agent's journal"),
+    "pause": ("control", "start no more runs until resumed"),
+    "resume": ("control", "undo pause, and test a block at once"),
+    "cancel": ("control", "cancel a queued or running message"),
+    "retry": ("control", "send a failed message again"),
+    "approve": ("control", "allow a waiting permission request"),
+    "deny": ("control", "refuse a waiting permission request"),
+    "attach": ("attach", "watch the live Claude Code screen, or answer a dialog"),
+    "doctor": ("doctor", "check the set-up, and say how to mend it"),
+    "adopt": ("adopt", "take over a claude-heartbeat folder"),
+    "remove": ("remove", "stop an agent for good; data is kept unless --purge"),
+    "demo": ("demo", "try it offline, with a scripted model and no account"),
+}
+
+_EXAMPLES = """\
+examples:
+  heartbeatctl init coder --preset coder --workspace ~/src/app --start
+  heartbeatctl send coder --wait "summarise README.md"
+  heartbeatctl status
+
+`heartbeatctl COMMAND --help` says more about each.
+Exit status: 0 done, 1 failed, 2 wrong usage, 78 bad settings."""
+
+
+def parser(only: str | None = None) -> argparse.ArgumentParser:
+    """The whole parser, or with `only` one that knows the arguments of just that verb."""
+    top = argparse.ArgumentParser(
+        prog="heartbeatctl",
+        description="Set up, talk to and control heartbeatd agents.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    top.add_argument("--version", action="version", version=f"heartbeatctl {__version__}")
+    verbs = top.add_subparsers(dest="verb", metavar="COMMAND", title="commands", required=True)
+    for verb, (module, summary) in VERBS.items():
+        if only == verb or only not in VERBS:
+            sub = verbs.add_parser(verb, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+            if only in (verb, None):
+                import_module(f"{__name__}.{module}").add_arguments(sub, verb)
+    return top
+
+
+def main() -> int:
+    # A reply can hold any character, whatever the locale.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    return exit_status_of(lambda: _run(sys.argv[1:] or ["--help"]), "heartbeatctl")
+
+
+def _run(argv: list[str]) -> int | None:
+    verb = argv[0]
+    if verb not in VERBS and not verb.startswith("-"):
+        raise UsageError(f"there is no command {verb!r}.{suggest(verb, VERBS)} See `heartbeatctl --help`")
+    top = parser(only=verb)
+    arguments, left = top.parse_known_args(argv)
+    # argparse settles an optional TEXT too early when an option comes between it and NAME.
+    if getattr(arguments, "text", "") is None and len(words := [word for word in left if word != "--"]) == 1:
+        is_text = "--" in left or words[0] == "-" or " " in words[0] or not words[0].startswith("-")
+        arguments.text, left = words[0], [] if is_text else left
+    if left:
+        raise UsageError(
+            f"cannot {verb}: {' '.join(left)} is not expected. Quote text; see `heartbeatctl {verb} --help`"
+        )
+    status: int | None = import_module(f"{__name__}.{VERBS[verb][0]}").run(arguments)
+    sys.stdout.flush()
+    return status

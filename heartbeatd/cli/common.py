@@ -1,0 +1,117 @@
+"""Arguments and output that the verbs share. Users' text is made printable here, so it never acts on the terminal."""
+
+import json
+import os
+import sys
+import time
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from heartbeatd.client import Client, as_json
+from heartbeatd.config.values import Duration
+from heartbeatd.paths import agent_names
+from heartbeatd.text import one_line, printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.table import Table
+
+_COLOURS = {
+    **dict.fromkeys(("idle", "reply", "ok", "done"), "green"),
+    **dict.fromkeys(("busy", "starting"), "cyan"),
+    **dict.fromkeys(("paused", "cancelled", "alert", "warning"), "yellow"),
+    **dict.fromkeys(("blocked", "gave_up", "refused", "failed", "could_not_check"), "red"),
+}
+_COLOURED_COLUMNS = ("STATE", "OUTCOME")
+
+
+def add_name(parser: ArgumentParser, optional: bool = False) -> None:
+    parser.add_argument(
+        "name", metavar="NAME", nargs="?" if optional else None, help="the agent" + "; default: all" * optional
+    )
+
+
+def add_json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def duration(text: str) -> float:
+    try:
+        return Duration.parse(f"{text}s" if text.replace(".", "", 1).isdecimal() else text)
+    except ValueError as error:
+        raise ArgumentTypeError(str(error)) from None
+
+
+def clients(name: str | None) -> list[Client]:
+    return [Client.existing(name)] if name else [Client(each) for each in agent_names()]
+
+
+def say(text: str) -> None:
+    print(printable(text), flush=True)
+
+
+def warn(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(as_json(value), indent=2), flush=True)
+
+
+def console(stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    plain = bool(os.environ.get("NO_COLOR"))
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, color_system=None if plain else "auto")
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """On a terminal the last column is cut to fit."""
+    if sys.stdout.isatty():
+        console().print(rich_table(header, rows))
+        return
+    cells = [list(header), *([one_line(str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def rich_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> "Table":
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False, collapse_padding=True, padding=(0, 2), expand=True)
+    for title in header:
+        table.add_column(title, no_wrap=True, overflow="ellipsis", ratio=1 if title == header[-1] else None)
+    for row in rows:
+        styles = (
+            _COLOURS.get(str(cell), "") * (title in _COLOURED_COLUMNS) for title, cell in zip(header, row, strict=True)
+        )
+        table.add_row(*(Text(one_line(str(cell)), style) for cell, style in zip(row, styles, strict=True)))
+    return table
+
+
+def print_fields(fields: Sequence[tuple[str, object]]) -> None:
+    say(format_fields(fields))
+
+
+def format_fields(fields: Sequence[tuple[str, object]]) -> str:
+    shown = [(label, str(value)) for label, value in fields if value]
+    width = max(len(label) for label, _ in shown) + 2
+    return "\n".join(f"{label + ':':<{width}}" + value.replace("\n", "\n" + " " * width) for label, value in shown)
+
+
+def when(moment: float | None) -> str:
+    """The time of day if it is today, else the date too."""
+    if not moment:
+        return "-"
+    local = time.localtime(moment)
+    return time.strftime("%H:%M" if local[:3] == time.localtime()[:3] else "%m-%d %H:%M", local)
+
+
+def compact(number: int) -> str:
+    for unit, size in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if number >= size * 0.9995:
+            return f"{number / size:.3g}{unit}"
+    return str(number)

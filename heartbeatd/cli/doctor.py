@@ -1,0 +1,25 @@
+from argparse import ArgumentParser, Namespace
+
+from heartbeatd import diagnosis
+from heartbeatd.cli import common
+
+
+def add_arguments(parser: ArgumentParser, verb: str) -> None:
+    parser.epilog = "It changes nothing and makes no model request. Exit status 1 means that something is wrong."
+    common.add_name(parser, optional=True)
+    common.add_json(parser)
+
+
+def run(arguments: Namespace) -> int:
+    findings = {"host": list(diagnosis.of_host())}
+    findings |= {f"agent {client.name}": list(diagnosis.of_agent(client)) for client in common.clients(arguments.name)}
+    if arguments.json:
+        common.print_json([{"about": about, **each._asdict()} for about, some in findings.items() for each in some])
+    else:
+        for about, some in findings.items():
+            common.say(about)
+            for each in some:
+                common.say(
+                    f"  {each.level:<8}{each.check}: {each.text}" + f"\n{'':<10}fix: {each.fix}" * bool(each.fix)
+                )
+    return int(any(each.level == "problem" for some in findings.values() for each in some))

@@ -1,0 +1,48 @@
+import time
+from argparse import ArgumentParser, Namespace
+from itertools import islice
+
+from heartbeatd.cli import common
+from heartbeatd.client import Client
+from heartbeatd.mail.history import FAILURES, Record
+from heartbeatd.text import clip, span
+
+
+def add_arguments(parser: ArgumentParser, verb: str) -> None:
+    common.add_name(parser)
+    parser.add_argument("-n", "--limit", metavar="N", type=int, default=20, help="the last N; 0 is all (default: 20)")
+    parser.add_argument("--since", metavar="D", type=common.duration, help="only from the last D, like 2h or 1d")
+    parser.add_argument("--failed", action="store_true", help="only what was given up, refused or cancelled")
+    parser.add_argument("--outcome", metavar="O", help="only this outcome, like reply or alert")
+    parser.add_argument("--source", choices=("message", "beat", "job", "task"), help="only this kind of work")
+    parser.add_argument("--thread", metavar="T", help="only this thread")
+    parser.add_argument("--grep", metavar="TEXT", help="only those with this text in the message or the reply")
+    common.add_json(parser)
+
+
+def run(arguments: Namespace) -> None:
+    history = Client.existing(arguments.name).history
+    newest = history.newest(time.time() - arguments.since if arguments.since is not None else 0)
+    wanted = (record for record in newest if _matches(record, arguments))
+    records = list(islice(wanted, arguments.limit if arguments.limit > 0 else None))[::-1]
+    if arguments.json:
+        common.print_json(records)
+    elif records:
+        common.print_table(("ID", "ENDED", "OUTCOME", "TOOK", "TOKENS", "WORK"), [_row(record) for record in records])
+    else:
+        common.say("Nothing to show.")
+
+
+def _matches(record: Record, arguments: Namespace) -> bool:
+    return (
+        (not arguments.failed or record.outcome in FAILURES)
+        and arguments.outcome in (None, record.outcome)
+        and arguments.source in (None, record.source)
+        and arguments.thread in (None, record.message.thread)
+        and (not arguments.grep or arguments.grep.casefold() in f"{record.message.content}\n{record.reply}".casefold())
+    )
+
+
+def _row(record: Record) -> tuple[object, ...]:
+    took, tokens = span(sum(run.seconds for run in record.runs)), common.compact(record.usage.tokens)
+    return clip(record.id, 24), common.when(record.closed), record.outcome, took, tokens, record.message.content

@@ -1,0 +1,63 @@
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from heartbeatd import workspace
+from heartbeatd.cli.common import add_name, print_fields, say, warn
+from heartbeatd.config.agent import load_settings
+from heartbeatd.errors import HeartbeatError
+from heartbeatd.paths import AgentPaths
+from heartbeatd.service import units
+
+
+def add_arguments(parser: ArgumentParser, verb: str) -> None:
+    parser.epilog = "Nothing that exists is overwritten. The workspace is marked trusted in Claude Code's state file."
+    add_name(parser)
+    parser.add_argument("--workspace", metavar="DIR", type=Path, help="the folder to work in; default: a new one")
+    parser.add_argument("--model", metavar="M", default="", help="the model; default: sonnet")
+    parser.add_argument("--preset", choices=workspace.PRESETS, help="allow the commands that such an agent needs")
+    parser.add_argument(
+        "--allow", metavar="RULE", action="append", default=[], help='a permission rule, like "Bash(ls *)"'
+    )
+    parser.add_argument("--start", action="store_true", help="also install, enable and start the unit")
+
+
+def run(arguments: Namespace) -> None:
+    paths = AgentPaths(arguments.name)
+    folder = arguments.workspace and arguments.workspace.expanduser().resolve()
+    if folder and folder.exists() and not folder.is_dir():
+        raise HeartbeatError(f"cannot use {folder} as a workspace: it is not a folder")
+    allow = list(dict.fromkeys((*workspace.PRESETS.get(arguments.preset, ()), *arguments.allow)))
+    if workspace.initialise(paths, folder, arguments.model, allow):
+        say(f"Created {paths.name}.")
+    else:
+        say(f"{paths.name} exists already, and its settings were left as they are.")
+        if folder or arguments.model or allow:
+            warn(f"Your options were not applied. Edit {paths.settings} to change them.")
+    settings = load_settings(paths)
+    inbox = settings.io_dir_of(paths) / "inbox.jsonl"
+    print_fields([("Settings", paths.settings), ("Workspace", settings.workspace_of(paths)), ("Inbox", inbox)])
+    say(f"Marked the workspace trusted in {workspace.trust(paths, settings)}.")
+    if arguments.start:
+        start(paths.unit)
+        say(f'Started. Try: heartbeatctl send {paths.name} --wait "hello"')
+    else:
+        say(f"Start it with: heartbeatctl init {paths.name} --start")
+
+
+def start(unit: str) -> None:
+    units.install()
+    units.systemctl("daemon-reload")
+    units.systemctl("enable", "--now", units.TARGET, unit)
+    if units.lingers():
+        return None
+    if sys.stdin.isatty() and input("Keep it running after you log out (loginctl enable-linger)? [Y/n] ").lower() in (
+        "",
+        "y",
+        "yes",
+    ):
+        try:
+            return units.enable_lingering()
+        except HeartbeatError as error:
+            warn(str(error))
+    warn(units.lingering_warning())

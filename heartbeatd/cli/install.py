@@ -1,0 +1,42 @@
+from argparse import ArgumentParser, Namespace
+
+from heartbeatd.cli.common import say, warn
+from heartbeatd.errors import HeartbeatError
+from heartbeatd.service import units
+
+
+def add_arguments(parser: ArgumentParser, verb: str) -> None:
+    if verb == "install":
+        parser.epilog = "Your PATH and XDG folders are recorded in the units. Run it again when they change."
+
+
+def run(arguments: Namespace) -> None:
+    _install() if arguments.verb == "install" else _uninstall()
+
+
+def _install() -> None:
+    for path in units.install():
+        say(f"Wrote {path}")
+    # Without a manager the files are still right for the next login, as when an image is being built.
+    if _tell_manager("daemon-reload") and _tell_manager("enable", "--now", units.TARGET):
+        say("Start an agent with: systemctl --user start heartbeat@coder")
+    if not units.lingers():
+        warn(units.lingering_warning())
+
+
+def _uninstall() -> None:
+    reachable = _tell_manager("stop", "heartbeat@*.service", "heartbeat-*.service", "heartbeat.targe[t]")
+    for path in units.uninstall():
+        say(f"Removed {path}")
+    if reachable:
+        _tell_manager("daemon-reload")
+    say("Settings, workspaces and messages are kept.")
+
+
+def _tell_manager(*arguments: str) -> bool:
+    try:
+        units.systemctl(*arguments)
+    except HeartbeatError as error:
+        warn(f"heartbeatctl: {error}")
+        return False
+    return True

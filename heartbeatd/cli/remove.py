@@ -1,0 +1,67 @@
+import os
+import shutil
+import signal
+from argparse import ArgumentParser, Namespace
+from contextlib import suppress
+from pathlib import Path
+
+from heartbeatd.claude.home import remove_trace
+from heartbeatd.claude.launch import home_of
+from heartbeatd.claude.session import id_prefix
+from heartbeatd.cli.common import add_name, say
+from heartbeatd.client import Client
+from heartbeatd.errors import HeartbeatError
+from heartbeatd.mail.status import live_status
+from heartbeatd.service import units
+from heartbeatd.store import durable
+from heartbeatd.store.locks import locked
+
+_TIME_TO_STOP = 60
+
+
+def add_arguments(parser: ArgumentParser, verb: str) -> None:
+    parser.epilog = "A workspace or io_dir of your own choosing is never deleted."
+    add_name(parser)
+    parser.add_argument(
+        "--purge", action="store_true", help="also delete its settings, state, transcripts and own workspace"
+    )
+
+
+def run(arguments: Namespace) -> None:
+    client = Client(arguments.name)
+    paths = client.paths
+    if not paths.removed_settings.exists():
+        Client.existing(client.name)
+    with suppress(HeartbeatError):  # There may be no manager, or no unit.
+        units.systemctl("disable", "--now", paths.unit)
+    if (status := live_status(paths.status)) and status.pid:
+        os.kill(status.pid, signal.SIGTERM)
+    with locked(paths.lock, _TIME_TO_STOP) as held:
+        if not held:
+            raise HeartbeatError(
+                f"cannot remove {client.name}: it did not stop. See `heartbeatctl status {client.name}`"
+            )
+        _purge(client) if arguments.purge else _retire(client)
+
+
+def _retire(client: Client) -> None:
+    paths = client.paths
+    if paths.settings.exists():
+        durable.rename(paths.settings, paths.removed_settings)
+    say(f"Removed {client.name}. Its workspace is kept, and so are {paths.state} and {paths.removed_settings}.")
+    say(f"`heartbeatctl init {client.name}` brings it back; `heartbeatctl remove {client.name} --purge` deletes it.")
+
+
+def _purge(client: Client) -> None:
+    paths = client.paths
+    with suppress(HeartbeatError):
+        for trace in home_of(client.settings.claude).traces(id_prefix(paths.key)):
+            remove_trace(trace)
+    for path in (paths.default_workspace, paths.state, paths.environment, paths.removed_settings, paths.settings):
+        if os.path.lexists(path):
+            _delete(path)
+            say(f"Deleted {path}")
+
+
+def _delete(path: Path) -> None:
+    shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()

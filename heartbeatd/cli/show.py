@@ -1,0 +1,83 @@
+import shlex
+import time
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from heartbeatd.cli import common
+from heartbeatd.client import Client, as_json
+from heartbeatd.commands import closed_records, the_one
+from heartbeatd.errors import HeartbeatError
+from heartbeatd.mail.history import FAILURES, Record, Run
+from heartbeatd.mail.ledger import PEOPLE, Entry
+from heartbeatd.text import count, span
+
+
+def add_arguments(parser: ArgumentParser, verb: str) -> None:
+    common.add_name(parser)
+    parser.add_argument("id", metavar="ID", help="the message's id, or the start of it")
+    common.add_json(parser)
+
+
+def run(arguments: Namespace) -> None:
+    client = Client.existing(arguments.name)
+    record = _find(client, arguments.id)
+    if arguments.json:
+        return common.print_json(as_json(record) | {"usage": record.usage})
+    message = record.message
+    sender = [message.author, message.channel and f"on {message.route}", message.thread and f"in {message.thread}"]
+    common.print_fields(
+        [
+            ("Id", record.id),
+            ("Outcome", record.outcome),
+            ("From", " ".join(filter(None, sender)) if record.source == PEOPLE else f"the agent's own {record.source}"),
+            ("Retry of", message.retry_of),
+            ("Received", _moment(message.received)),
+            ("Ended", _moment(record.closed)),
+            ("Message", message.content),
+            *((f"Run {number}", _describe(each)) for number, each in enumerate(record.runs, 1)),
+            ("Failure" if record.outcome in FAILURES else "Reply", record.reply),
+        ]
+    )
+    if record.runs and record.runs[-1].transcript:
+        common.say(f"\n{_how_to_open(client, record.runs[-1])}")
+    if record.outcome in FAILURES and record.source == PEOPLE:
+        common.say(f"To send it again: heartbeatctl retry {client.name} {shlex.quote(record.id)}")
+    return None
+
+
+def _find(client: Client, prefix: str) -> Record:
+    # Open ones first: one that closes in between is then found twice, rather than not at all.
+    known = {each.id: _so_far(each) for each in client.waiting() if each.id.startswith(prefix)}
+    known |= closed_records(client.history, prefix)
+    if not (id := the_one(prefix, known)):
+        raise HeartbeatError(f"cannot show {prefix}: no message has that id. See `heartbeatctl history {client.name}`")
+    return known[id]
+
+
+def _so_far(entry: Entry) -> Record:
+    return Record(
+        entry.id, 0, entry.source, "running" if entry.running else "queued", entry.message, "", tuple(entry.runs)
+    )
+
+
+def _describe(run: Run) -> str:
+    if not run.result:
+        return f"running since {common.when(run.started)}"
+    lines = [
+        f"{run.result} after {span(run.seconds)}; {run.model}, {count(run.usage.tokens, 'token')}, ${run.usage.cost:.4f}",
+        run.detail,
+        "tools: " + (", ".join(f"{tool} ×{calls}" for tool, calls in run.tools.items()) or "none"),
+        *(f"denied: {call}" for call in run.denied),
+    ]
+    return "\n".join(filter(None, lines))
+
+
+def _how_to_open(client: Client, run: Run) -> str:
+    if not Path(run.transcript).exists():
+        return f"The transcript is no longer at {run.transcript}"
+    workspace = shlex.quote(str(client.settings.workspace_of(client.paths)))
+    return f"Transcript: {run.transcript}\nTo open it: cd {workspace} && claude --resume {run.id}"
+
+
+def _moment(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment)) if moment else ""

@@ -1,0 +1,134 @@
+import sys
+import time
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+
+from heartbeatd import __version__
+from heartbeatd.cli import common
+from heartbeatd.cli.common import compact, when
+from heartbeatd.client import as_json
+from heartbeatd.mail.status import Status
+from heartbeatd.text import count, one_line, printable, span
+
+_HEADER = ("AGENT", "STATE", "QUEUE", "BEAT", "NEXT", "TODAY", "WORK")
+_NO_AGENTS = "There are no agents yet. Make one: heartbeatctl init NAME --start"
+_REFRESH = 0.5
+
+
+def add_arguments(parser: ArgumentParser, verb: str) -> None:
+    parser.epilog = "BEAT and NEXT are the last and the next beat. TODAY is tokens, and their cost at API prices."
+    common.add_name(parser, optional=True)
+    parser.add_argument("--watch", action="store_true", help="keep it up to date until Ctrl-C")
+    common.add_json(parser)
+
+
+def run(arguments: Namespace) -> None:
+    if arguments.watch:
+        return _watch(arguments)
+    return _print(arguments, _statuses(arguments))
+
+
+def _statuses(arguments: Namespace) -> list[Status]:
+    return [client.status() for client in common.clients(arguments.name)]
+
+
+def _print(arguments: Namespace, statuses: list[Status]) -> None:
+    if arguments.json:
+        shown = [as_json(status) | {"needs_restart": _is_outdated(status)} for status in statuses]
+        return common.print_json(shown[0] if arguments.name else shown)
+    if statuses and not arguments.name:
+        common.print_table(_HEADER, [_row(status) for status in statuses])
+    if text := _text(arguments, statuses):
+        common.say(text)
+    return None
+
+
+def _watch(arguments: Namespace) -> None:
+    if arguments.json or not sys.stdout.isatty():
+        shown = None
+        while True:
+            if (statuses := _statuses(arguments)) != shown:
+                _print(arguments, shown := statuses)
+                sys.stdout.flush()
+            time.sleep(_REFRESH)
+    from rich.console import Group
+    from rich.live import Live
+    from rich.text import Text
+
+    with Live(console=common.console(), auto_refresh=False) as live:
+        while True:
+            statuses = _statuses(arguments)
+            table = [] if arguments.name else [common.rich_table(_HEADER, [_row(status) for status in statuses])]
+            live.update(Group(*table, Text(printable(_text(arguments, statuses)))), refresh=True)
+            time.sleep(_REFRESH)
+
+
+def _text(arguments: Namespace, statuses: list[Status]) -> str:
+    """All that is not the table: one agent's details, and then whatever needs a person."""
+    if not statuses:
+        return _NO_AGENTS
+    notes = [note for status in statuses for note in _needs(status)] + _lingering()
+    details = _details(statuses[0]) if arguments.name else ""
+    return "\n".join([details, *[""] * bool(details), *notes] if notes else [details])
+
+
+def _row(status: Status) -> tuple[object, ...]:
+    today = f"{compact(status.today.tokens)} ${status.today.cost:.2f}" if status.today.runs else "-"
+    work = _work(status) or (status.cause or "").replace("_", " ")
+    return status.agent, status.state, status.queued, when(status.last_beat), when(status.next_beat), today, work
+
+
+def _work(status: Status) -> str:
+    return f"{span(round(time.time() - work.started))} {work.text}" if (work := status.current) else ""
+
+
+def _details(status: Status) -> str:
+    work, today = status.current, status.today
+    progress = work and f"{work.id}, attempt {work.attempt}, {count(work.tool_calls, 'tool call')}"
+    beats = f"last {when(status.last_beat)} ({status.beat_result or 'none yet'}), next {when(status.next_beat)}"
+    return common.format_fields(
+        [
+            ("Agent", status.agent),
+            ("State", status.state + ", then paused" * (status.paused and status.state != "paused")),
+            ("Work", one_line(_work(status), 68)),
+            ("Run", progress and work and progress + f", now {work.tool}" * bool(work.tool)),
+            ("Queue", f"{status.queued:,} waiting, {status.failed:,} failed"),
+            ("Beats", beats if status.last_beat or status.next_beat else ""),
+            ("Today", f"{count(today.runs, 'run')}, {count(today.tokens, 'token')}, ${today.cost:.2f}"),
+            ("Model", status.model),
+            (
+                "Daemon",
+                status.started and f"process {status.pid}, v{status.version}, up {span(time.time() - status.started)}",
+            ),
+            ("Inbox", status.io_dir and f"{status.io_dir}/inbox.jsonl"),
+        ]
+    )
+
+
+def _needs(status: Status) -> Iterator[str]:
+    name = status.agent
+    if status.state == "blocked":
+        yield f"{name}: {status.reason}.\n  {status.remedy}."
+    elif status.state == "stopped" and (status.queued or status.reason):
+        yield f"{name}: stopped; {status.reason or count(status.queued, 'message') + ' waiting'}\n  systemctl --user start heartbeat@{name}"
+    for request in status.approvals:
+        yield f"{name}: asks to use {request.tool}: {one_line(request.input)}\n  heartbeatctl approve {name} {request.id}"
+    if status.failed:
+        yield f"{name}: {count(status.failed, 'failed message')}\n  heartbeatctl history {name} --failed"
+    if status.settings_error:
+        yield f"{name}: still on its last good settings: {status.settings_error}"
+    if _is_outdated(status):
+        yield f"{name}: runs {status.version}, but {__version__} is installed\n  systemctl --user restart heartbeat@{name}"
+
+
+def _is_outdated(status: Status) -> bool:
+    def numbers(version: str) -> list[int]:
+        return [int(part) for part in version.split(".") if part.isdecimal()]
+
+    return status.version is not None and numbers(status.version) < numbers(__version__)
+
+
+def _lingering() -> list[str]:
+    from heartbeatd.service import units
+
+    return [units.lingering_warning()] if units.find(units.AGENT_UNIT) and not units.lingers() else []

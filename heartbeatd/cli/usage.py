@@ -1,0 +1,38 @@
+import time
+from argparse import ArgumentParser, Namespace
+from datetime import date, timedelta
+
+from heartbeatd.cli import common
+from heartbeatd.client import as_json
+from heartbeatd.mail.history import Usage
+
+
+def add_arguments(parser: ArgumentParser, verb: str) -> None:
+    parser.epilog = "Cost is Claude Code's own estimate at API prices. A subscription is not billed that way."
+    common.add_name(parser, optional=True)
+    parser.add_argument("--days", metavar="N", type=int, default=7, help="how many days; 92 are kept (default: 7)")
+    common.add_json(parser)
+
+
+def run(arguments: Namespace) -> None:
+    rows = []
+    for client in common.clients(arguments.name):
+        today = date.fromisoformat(client.status().day or time.strftime("%Y-%m-%d"))
+        first = (today - timedelta(min(arguments.days, 10_000) - 1)).isoformat()
+        rows += [(day, client.name, usage) for day, usage in client.ledger().usage.items() if day >= first]
+    rows.sort(key=lambda row: row[:2])
+    if arguments.json:
+        common.print_json(
+            [{"day": day, "agent": name, "tokens": usage.tokens, **as_json(usage)} for day, name, usage in rows]
+        )
+    elif rows:
+        total = [("total", "", sum((usage for *_, usage in rows), Usage()))] * (len(rows) > 1)
+        header = "DAY", "AGENT", "RUNS", "INPUT", "OUTPUT", "CACHE WRITE", "CACHE READ", "COST"
+        common.print_table(header, [(day, name, *_figures(usage)) for day, name, usage in rows + total])
+    else:
+        common.say("No runs in that time.")
+
+
+def _figures(usage: Usage) -> list[object]:
+    tokens = usage.input, usage.output, usage.cache_write, usage.cache_read
+    return [usage.runs, *map(common.compact, tokens), f"${usage.cost:.2f}"]

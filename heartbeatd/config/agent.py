@@ -1,0 +1,120 @@
+"""An agent's settings."""
+
+import os
+from collections.abc import Mapping
+from datetime import UTC, datetime, tzinfo
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from heartbeatd.config.files import Section, about, load_layers
+from heartbeatd.config.values import Duration, Period, Route, Secret, Size, Switchable, Zone
+from heartbeatd.paths import AgentPaths, default_files, expand
+
+_DAY = 86400
+_MB = 1024 * 1024
+PermissionMode = Literal["acceptEdits", "auto", "bypassPermissions", "default", "dontAsk", "manual", "plan"]
+
+
+class Claude(Section):
+    command: Annotated[str, about("The Claude Code program, looked up at each launch.", min_length=1)] = "claude"
+    model: Annotated[str, about("The model, as `claude --model` takes it.", min_length=1)] = "sonnet"
+    models: Annotated[tuple[str, ...], about("Other models that a message may ask for.")] = ()
+    mode: Annotated[Literal["interactive", "print"], about("`print` runs `claude -p`.")] = "interactive"
+    warm: Annotated[bool, about("Keep a session parked. With `false` there is no process while idle.")] = True
+    permission_mode: Annotated[PermissionMode, about("Claude Code's permission mode.")] = "acceptEdits"
+    allow: Annotated[tuple[str, ...], about("Permission rules to allow, such as `Bash(pytest *)`.")] = ()
+    deny: Annotated[tuple[str, ...], about("Permission rules to deny. They hold in every mode.")] = ()
+    approvals: Annotated[
+        Switchable, about("How long a permission request waits for `approve` or `deny`. `off` denies at once.")
+    ] = Switchable(0)
+    args: Annotated[tuple[str, ...], about("More arguments for `claude`.")] = ()
+    pass_env: Annotated[tuple[str, ...], about("More variables to pass on from the daemon; `*` is a wildcard.")] = ()
+    env: Annotated[dict[str, Secret], about("Variables for the session, read at each launch. They win over ours.")] = {}
+    prompt: Annotated[str, about("A standing instruction, added to every message.", max_length=4000)] = ""
+
+    def objection_to(self, model: str) -> str:
+        """Why a message may not ask for this model, or ""."""
+        allowed = (self.model, *self.models)
+        if not model or model in allowed:
+            return ""
+        return f"the model {model!r} is not allowed here. Use {' or '.join(allowed)}, or add it to [claude] models"
+
+
+class Limits(Section):
+    stall: Annotated[
+        Period, about("End a run after this long without progress. A tool call has its own timeout on top.")
+    ] = Period(300)
+    deadline: Annotated[Period, about("End a run after this long, not counting waits for approval.")] = Period(7200)
+    attempts: Annotated[int, about("Runs that a message gets before it is given up.", ge=1)] = 3
+    retry_delay: Annotated[Duration, about("The first back-off; it doubles, up to 30 times. Also paces probes.")] = (
+        Duration(10)
+    )
+    stop_grace: Annotated[Duration, about("How long a stop waits for the current run before it requeues it.")] = (
+        Duration(15)
+    )
+    runs_per_day: Annotated[int, about("Block until the next day after this many runs. 0 is no limit.", ge=0)] = 0
+    tokens_per_day: Annotated[
+        int, about("The same for tokens: input, output and cache writes, but not cache reads.", ge=0)
+    ] = 0
+    hops: Annotated[int, about("How many times work may be handed from agent to agent.", ge=0)] = 3
+
+
+class Retention(Section):
+    inbox: Annotated[Size, about("Rotate the inbox at this size, once all of it is queued.")] = Size(4 * _MB)
+    outbox: Annotated[Size, about("Rotate the outbox at this size, once its readers have caught up.")] = Size(4 * _MB)
+    outbox_cap: Annotated[Size, about("Rotate it at this size even if a reader lags, with a notice.")] = Size(64 * _MB)
+    rotated_files: Annotated[int, about("Rotated inboxes and outboxes to keep, of each.", ge=1)] = 3
+    rotate_io_dir: Annotated[bool, about("Also rotate the files in an `io_dir`.")] = False
+    history: Annotated[Period, about("Keep history, failed messages, threads and attachments this long.")] = Period(
+        90 * _DAY
+    )
+    history_size: Annotated[Size, about("Drop the oldest history past this size. The last 7 days always stay.")] = Size(
+        256 * _MB
+    )
+    transcripts: Annotated[Period, about("Keep this agent's Claude Code transcripts this long.")] = Period(14 * _DAY)
+    transcripts_size: Annotated[Size, about("Drop the oldest transcripts past this size.")] = Size(256 * _MB)
+
+
+class Settings(Section):
+    workspace: Annotated[str, about("The folder that the agent works in. Default: its own, under XDG data.")] = ""
+    io_dir: Annotated[str, about("Where the inbox and outbox live. Default: the state folder.")] = ""
+    timezone: Annotated[Zone | None, about("The zone for days and schedules. Default: the host's.")] = None
+    notify: Annotated[Route | None, about("The route for alerts and notices. Default: the outbox only.")] = None
+    reply: Annotated[
+        Literal["final", "agent"], about("`final` sends the last message; with `agent` it writes the outbox itself.")
+    ] = "final"
+    log_level: Annotated[Literal["debug", "info", "warning"], about("Only `debug` logs message text.")] = "info"
+    claude: Claude = Claude()
+    limits: Limits = Limits()
+    retention: Retention = Retention()
+
+    def workspace_of(self, paths: AgentPaths) -> Path:
+        return expand(self.workspace) if self.workspace else paths.default_workspace
+
+    def io_dir_of(self, paths: AgentPaths) -> Path:
+        return expand(self.io_dir) if self.io_dir else paths.state
+
+    @property
+    def zone(self) -> tzinfo:
+        """A real zone even for the host, since a fixed offset would be wrong after the clocks change."""
+        from zoneinfo import ZoneInfo
+
+        try:
+            if name := self.timezone or os.environ.get("TZ", "").lstrip(":"):
+                return ZoneInfo(name)
+            with open("/etc/localtime", "rb") as file:
+                return ZoneInfo.from_file(file)
+        except (KeyError, ValueError, OSError):
+            return datetime.now().astimezone().tzinfo or UTC
+
+    def local(self, moment: float) -> datetime:
+        return (
+            datetime.fromtimestamp(moment, self.zone) if self.timezone else datetime.fromtimestamp(moment).astimezone()
+        )
+
+    def day(self, moment: float) -> str:
+        return self.local(moment).date().isoformat()
+
+
+def load_settings(paths: AgentPaths, overrides: Mapping[str, Any] | None = None) -> Settings:
+    return load_layers(Settings, [*default_files(), paths.settings], overrides)

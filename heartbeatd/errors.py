@@ -1,0 +1,48 @@
+"""Errors that a user can act on. Each reads: action, object, cause, next step."""
+
+import sys
+from collections.abc import Callable, Iterable
+
+from heartbeatd.text import printable
+
+
+class HeartbeatError(Exception):
+    exit_status = 1
+
+
+class UsageError(HeartbeatError):
+    exit_status = 2
+
+
+class SettingsError(HeartbeatError):
+    """Starting again cannot help, so systemd does not."""
+
+    exit_status = 78
+
+
+def describe(error: OSError) -> str:
+    cause = error.strerror or str(error)
+    return f"{error.filename}: {cause}" if error.filename else cause
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    from difflib import get_close_matches
+
+    nearest = get_close_matches(word, list(known), n=1)
+    return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+def exit_status_of(program: Callable[[], int | None], prefix: str) -> int:
+    """Run a program, and turn what its user can mend into a message in place of a traceback."""
+    try:
+        return program() or 0
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        return 0
+    except HeartbeatError as error:
+        print(f"{prefix}: {printable(str(error))}", file=sys.stderr)
+        return error.exit_status
+    except OSError as error:
+        print(f"{prefix}: cannot go on: {printable(describe(error))}", file=sys.stderr)
+        return 1

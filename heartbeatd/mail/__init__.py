@@ -1,0 +1,1 @@
+"""Messages on disk: the inbox, the queue, the outbox and history."""

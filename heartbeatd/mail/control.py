@@ -1,0 +1,79 @@
+"""Commands for an agent, as files in its `control/` folder. Whoever holds the agent's lock applies them, in order.
+
+Invariant: a command's file is removed only after its effect is committed. A crash in between applies it again, so
+every command is safe to repeat.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from heartbeatd.errors import HeartbeatError
+from heartbeatd.mail.message import new_id
+from heartbeatd.paths import AgentPaths
+from heartbeatd.store import durable, records
+
+log = logging.getLogger(__name__)
+
+
+class Command(records.Versioned):
+    verb: str
+    args: dict[str, str] = {}
+
+
+class Result(msgspec.Struct):
+    ok: bool
+    text: str
+
+
+# Takes the command's arguments as keywords. Returns what to tell the user, or raises HeartbeatError.
+Handler = Callable[..., str]
+
+
+def submit(paths: AgentPaths, command: Command) -> Path:
+    path = paths.control / f"{time.time_ns()}-{new_id()}.json"
+    records.save(path, command)
+    return path
+
+
+def collect(path: Path) -> Result | None:
+    """The result of a submitted command, once it has been applied."""
+    if path.exists():
+        return None
+    answer = path.with_suffix(".result")
+    result = records.decode_line(answer.read_bytes(), Result) if answer.exists() else None
+    answer.unlink(missing_ok=True)
+    return result or Result(False, "the command was handled, but its result could not be stored. Is the disk full?")
+
+
+def apply_all(paths: AgentPaths, handlers: Mapping[str, Handler]) -> None:
+    for path in sorted(paths.control.glob("*.json")):
+        result = _apply(paths, path, handlers)
+        with suppress(OSError):
+            path.with_suffix(".result").touch(0o600)
+            path.with_suffix(".result").write_bytes(msgspec.json.encode(result))
+        durable.remove(path)
+
+
+def _apply(paths: AgentPaths, path: Path, handlers: Mapping[str, Handler]) -> Result:
+    try:
+        command = records.load(path, Command)
+    except HeartbeatError as error:
+        log.error("A command was set aside as %s: %s", records.set_aside(path, paths.damaged), error)
+        return Result(False, str(error))
+    if command is None or command.verb not in handlers:
+        return Result(False, f"the daemon does not know this command. Run: systemctl --user restart {paths.unit}")
+    try:
+        return Result(True, handlers[command.verb](**command.args))
+    except HeartbeatError as error:
+        return Result(False, str(error))
+    except OSError:
+        raise  # The disk's trouble, not the command's: it stays and is tried again.
+    except Exception as error:
+        # Otherwise this file would stop the daemon at every start.
+        log.exception("The command %s failed", command.verb)
+        return Result(False, f"cannot apply {command.verb}: {error!r}")

@@ -1,0 +1,43 @@
+"""Messages that were given up, refused or cancelled, kept whole so that `retry` can send them again.
+
+Invariant: the file is written before the message is closed. A crash in between leaves a file for a message that is
+still open, which its closing then replaces or removes.
+"""
+
+import os
+from hashlib import blake2b
+from pathlib import Path
+
+from heartbeatd.mail.message import Message
+from heartbeatd.store import durable, records
+
+
+class _Kept(records.Versioned):
+    message: Message
+
+
+def file_name(label: str) -> str:
+    """Ids and threads are the sender's text, and so never become part of a path."""
+    return blake2b(label.encode(), digest_size=16).hexdigest()
+
+
+def keep(folder: Path, message: Message, cancelled: bool) -> None:
+    records.save(_files(folder, message.id)[cancelled], _Kept(message=message))
+
+
+def load(folder: Path, id: str) -> Message | None:
+    return next((kept.message for path in _files(folder, id) if (kept := records.load(path, _Kept))), None)
+
+
+def forget(folder: Path, id: str) -> None:
+    for path in _files(folder, id):
+        durable.remove(path)
+
+
+def count(folder: Path) -> int:
+    """How many need a person. Those that were cancelled do not."""
+    return sum(name.endswith(".failed.json") for name in os.listdir(folder)) if folder.is_dir() else 0
+
+
+def _files(folder: Path, id: str) -> tuple[Path, Path]:
+    return folder / f"{file_name(id)}.failed.json", folder / f"{file_name(id)}.cancelled.json"

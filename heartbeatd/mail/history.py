@@ -1,0 +1,112 @@
+"""History: one record for each closed entry of the queue, in a file for each UTC day.
+
+Invariant: a record is in the ledger before it is appended, and is appended after its closing line. A crash can leave a
+torn line, which readers pass over; the record is then appended again.
+"""
+
+import time
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+
+import msgspec
+
+from heartbeatd.mail.message import Message
+from heartbeatd.store import durable, records
+
+REMEMBER_IDS = 7 * 86400
+FAILURES = ("gave_up", "refused", "cancelled")
+
+
+class Usage(msgspec.Struct, frozen=True, omit_defaults=True):
+    runs: int = 0
+    input: int = 0
+    output: int = 0
+    cache_write: int = 0
+    cache_read: int = 0
+    cost: float = 0
+
+    @property
+    def tokens(self) -> int:
+        return self.input + self.output + self.cache_write
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*(a + b for a, b in zip(*map(msgspec.structs.astuple, (self, other)), strict=True)))
+
+
+class Run(msgspec.Struct, frozen=True, omit_defaults=True):
+    id: str  # Also the id of its Claude Code session.
+    started: float
+    model: str
+    seconds: float = 0
+    result: str = ""  # "" while it runs.
+    detail: str = ""
+    transcript: str = ""
+    tools: dict[str, int] = {}
+    denied: tuple[str, ...] = ()
+    usage: Usage = Usage()
+    context: int = 0  # Per cent of the context window in use at the end.
+
+
+class Record(msgspec.Struct, frozen=True, omit_defaults=True):
+    id: str
+    closed: float
+    source: str
+    outcome: str
+    message: Message
+    reply: str = ""
+    runs: tuple[Run, ...] = ()
+
+    @property
+    def usage(self) -> Usage:
+        return sum((run.usage for run in self.runs), Usage())
+
+
+class _Seen(msgspec.Struct):
+    id: str
+    closed: float
+
+
+class History:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def files(self, since: float = 0) -> list[Path]:
+        first = self._file(since)
+        return sorted(path for path in self.folder.glob("*.jsonl") if path >= first)
+
+    def append(self, closed: list[Record]) -> None:
+        for path, group in groupby(closed, lambda record: self._file(record.closed)):
+            durable.append(path, records.encode_lines(group))
+
+    def holds(self, record: Record) -> bool:
+        return any(other.closed == record.closed for other in self.find(record.id, record.closed, whole=True))
+
+    def newest(self, since: float = 0, containing: bytes = b"") -> Iterator[Record]:
+        for path in reversed(self.files(since)):
+            for line in records.lines_backwards(path, containing):
+                if (record := records.decode_line(line, Record)) and record.closed >= since:
+                    yield record
+
+    def find(self, prefix: str, since: float = 0, whole: bool = False) -> Iterator[Record]:
+        """The records whose id starts with `prefix`, or is the `whole` of it, newest first."""
+        found = self.newest(since, _opening(prefix) if whole else _opening(prefix)[:-1])
+        return (record for record in found if (record.id == prefix if whole else record.id.startswith(prefix)))
+
+    def find_in(self, path: Path, id: str, past: int) -> Record | None:
+        """A record in one file, among the lines that end after its first `past` bytes."""
+        lines = records.lines_backwards(path, _opening(id), down_to=past)
+        return next(
+            (record for line in lines if (record := records.decode_line(line, Record)) and record.id == id), None
+        )
+
+    def closing_times(self, since: float = 0) -> dict[str, float]:
+        return {seen.id: seen.closed for path in self.files(since) for seen in records.read_lines(path, _Seen)}
+
+    def _file(self, moment: float) -> Path:
+        return self.folder / time.strftime("%Y-%m-%d.jsonl", time.gmtime(max(moment, 0)))
+
+
+def _opening(id: str) -> bytes:
+    """How the line of a record starts. Searching for bytes is far quicker than decoding every line."""
+    return b'{"id":' + records.encode_lines([id]).rstrip()

@@ -1,0 +1,166 @@
+"""The queue's state and its transitions, with no I/O.
+
+An accepted message is in exactly one place: the backlog (in the spool between `head` and `end`), an open entry, or
+closed. Closing moves its line and its record to `unsent` and `unrecorded` in the same step, so it happens once.
+"""
+
+from collections.abc import Iterable
+
+import msgspec
+from msgspec.structs import replace
+
+from heartbeatd.mail.history import Record, Run, Usage
+from heartbeatd.mail.inbox import Cursor
+from heartbeatd.mail.message import Message
+from heartbeatd.mail.outbox import Line
+from heartbeatd.store.records import Versioned
+
+Place = tuple[int, int]  # A spool segment, and an offset in it.
+
+PEOPLE = "message"
+MAX_OPEN = 32
+_RUNS_KEPT = 20
+_DAYS_KEPT = 92
+
+
+class Entry(msgspec.Struct, omit_defaults=True):
+    message: Message  # A summary, if `place` has the whole.
+    place: Place | None = None
+    source: str = PEOPLE
+    priority: int = 0  # Lower goes first; people are 0.
+    key: str = ""  # A second entry with the same key is merged into the first.
+    attempts: int = 0
+    runs: list[Run] = []
+    not_before: float = 0
+    delay: float = 0
+    holds_place: bool = False  # Later messages wait out its back-off.
+    caused_block: bool = False
+    cancelling: bool = False
+
+    @property
+    def id(self) -> str:
+        return self.message.id
+
+    @property
+    def running(self) -> bool:
+        return bool(self.runs) and not self.runs[-1].result
+
+    def wait(self, now: float) -> float:
+        """Seconds of back-off left. More than the whole delay means that the clock was set back."""
+        left = self.not_before - now
+        return left if 0 < left <= self.delay + 1 else 0
+
+
+class Block(msgspec.Struct, frozen=True, omit_defaults=True):
+    cause: str
+    reason: str
+    remedy: str
+    since: float = 0
+    until: float = 0  # When it is known to end.
+    told: tuple[str, ...] = ()  # The causes that have had their notice.
+
+
+class Ledger(Versioned):
+    inbox: Cursor = Cursor()
+    head: Place = (1, 0)
+    end: Place = (1, 0)
+    backlog: int = 0
+    skipped: set[Place] = set()  # Places in the backlog whose messages were closed out of turn.
+    entries: list[Entry] = []
+    unsent: list[Line] = []
+    unrecorded: list[Record] = []
+    paused: bool = False
+    blocked: Block | None = None
+    usage: dict[str, Usage] = {}
+
+    @property
+    def queued(self) -> int:
+        return self.backlog + sum(not entry.running for entry in self.entries)
+
+    def find(self, id: str) -> Entry | None:
+        return next((entry for entry in self.entries if entry.id == id), None)
+
+    def entry(self, id: str) -> Entry:
+        return next(entry for entry in self.entries if entry.id == id)
+
+    def add(self, entry: Entry) -> bool:
+        """Queue work of the daemon's own, unless the same is already waiting."""
+        if any(other.id == entry.id or (entry.key and other.key == entry.key) for other in self.entries):
+            return False
+        self.entries.append(entry)
+        return True
+
+    def take(self, message: Message | None, place: Place, after: Place) -> None:
+        """Move the head past one line of the spool, and open an entry for its message."""
+        self.head = after
+        if place in self.skipped:
+            self.skipped.remove(place)
+        else:
+            self.backlog -= 1
+            if message:
+                self.entries.append(Entry(message.summary(), place))
+        self.backlog = 0 if self.head >= self.end else max(self.backlog, 0)
+
+    def ready(self, now: float) -> Entry | None:
+        """The open entry that should run now. None if there is none, or if the backlog comes before it."""
+        waiting_threads = set()
+        for entry in sorted(self.entries, key=lambda entry: entry.priority):
+            if entry.source != PEOPLE and self.wants_backlog(now):
+                return None
+            if not entry.wait(now) and entry.message.thread not in waiting_threads:
+                return entry
+            if entry.holds_place and entry.wait(now):
+                return None
+            if entry.message.thread:
+                waiting_threads.add(entry.message.thread)
+        return None
+
+    def wants_backlog(self, now: float) -> bool:
+        people = [entry for entry in self.entries if entry.source == PEOPLE]
+        held = any(entry.holds_place and entry.wait(now) for entry in people)
+        return self.head < self.end and len(people) < MAX_OPEN and not held
+
+    def next_retry(self, now: float) -> float | None:
+        return min(filter(None, (entry.wait(now) for entry in self.entries)), default=None)
+
+    def begin(self, id: str, run: Run, day: str) -> None:
+        """Count the attempt before it starts, so that one which kills the daemon is counted too."""
+        entry = self.entry(id)
+        entry.attempts += 1
+        entry.runs = [*entry.runs[1 - _RUNS_KEPT :], run]
+        self.spend(day, Usage(runs=1))
+
+    def finish(self, id: str, run: Run, day: str) -> None:
+        self.entry(id).runs[-1] = run
+        self.spend(day, run.usage)
+
+    def refund(self, id: str, day: str) -> None:
+        self.entry(id).attempts -= 1
+        if self.usage.get(day, Usage()).runs:
+            self.spend(day, Usage(runs=-1))
+
+    def back_off(self, id: str, now: float, delay: float, holds_place: bool) -> None:
+        entry = self.entry(id)
+        entry.not_before, entry.delay, entry.holds_place = now + delay, delay, holds_place and entry.source == PEOPLE
+
+    def close(self, entry: Entry, now: float, outcome: str, reply: str, lines: Iterable[Line]) -> Record:
+        self.entries = [other for other in self.entries if other.id != entry.id]
+        record = Record(entry.id, now, entry.source, outcome, entry.message, reply, tuple(entry.runs))
+        self.unsent += lines
+        self.unrecorded.append(record)
+        return record
+
+    def skip(self, place: Place) -> None:
+        self.skipped.add(place)
+        self.backlog -= 1
+
+    def block(self, block: Block, now: float) -> bool:
+        """Says whether the operator has yet to be told of this cause."""
+        since, told = (self.blocked.since, self.blocked.told) if self.blocked else (now, ())
+        self.blocked = replace(block, since=since, told=tuple(dict.fromkeys((*told, block.cause))))
+        return block.cause not in told
+
+    def spend(self, day: str, usage: Usage) -> None:
+        self.usage[day] = self.usage.get(day, Usage()) + usage
+        for old in sorted(self.usage.keys() - {day})[:-_DAYS_KEPT]:
+            del self.usage[old]

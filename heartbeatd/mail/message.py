@@ -1,0 +1,119 @@
+"""A message, and how the text of an inbox line becomes one."""
+
+import json
+import os
+import re
+from typing import Any
+
+import msgspec
+
+from heartbeatd.text import clip, mend
+
+MAX_CONTENT = 8 * 1024 * 1024
+MAX_LABEL = 1024
+SUMMARY = 4000
+TOO_LARGE = "it is larger than the limit of 8 MiB. Put the text in a file and send its path"
+
+_LABELS = {
+    "id": "id",
+    "channel": "channel",
+    "channelid": "channel_id",
+    "author": "author",
+    "thread": "thread",
+    "model": "model",
+    "ts": "ts",
+    "retryof": "retry_of",
+}
+
+
+class Message(msgspec.Struct, frozen=True, omit_defaults=True, rename={"channel_id": "channelId"}):
+    id: str
+    content: str
+    received: float = 0
+    channel: str = ""
+    channel_id: str = ""
+    author: str = ""
+    thread: str = ""
+    model: str = ""
+    ts: str = ""
+    retry_of: str = ""
+    hops: int = 0
+    outside: str = ""  # A third party's data, such as a webhook's payload.
+    extra: str = ""  # The fields that we do not know, as JSON.
+
+    @property
+    def route(self) -> str:
+        return f"{self.channel}:{self.channel_id or self.channel or 'inbox'}"
+
+    def described(self) -> dict[str, Any]:
+        """For an event's context."""
+        labels = {"channel": self.channel, "channelId": self.channel_id, "author": self.author, "thread": self.thread}
+        return {"id": self.id, "content": clip(self.content, SUMMARY), **labels}
+
+    def summary(self) -> "Message":
+        """A copy that is small enough for the ledger and for history."""
+        parts = {name: clip(getattr(self, name), SUMMARY) for name in ("content", "outside", "extra")}
+        return msgspec.structs.replace(self, **parts)
+
+
+def new_id() -> str:
+    return os.urandom(6).hex()
+
+
+def parse(text: str, now: float) -> Message:
+    """Never fails: what is not a JSON object is plain text."""
+    given = _as_object(text)
+    if given is None:
+        return Message(new_id(), text, now)
+    known: dict[str, Any] = {}
+    unknown = {}
+    # Our own spelling goes first, so that it wins when a line has two.
+    for key, value in sorted(given.items(), key=lambda item: item[0] not in ("content", "id", "channel", "channelId")):
+        name, understood = _field(re.sub(r"[\s_-]", "", key.lower()), value)
+        if name and name not in known:
+            known[name] = understood
+        elif value is not None:
+            unknown[key] = value
+    if "content" not in known:
+        known["content"] = text
+    elif unknown:
+        known["extra"] = _as_text(unknown)
+    return Message(**known | {"id": known.get("id") or new_id(), "received": now})
+
+
+def parse_remains(text: str, now: float) -> Message:
+    """Who sent a line that was too large to hold, judging by its two ends."""
+    pairs = re.findall(r'(?<!\\)"\w+"\s*:\s*(?:"(?:[^"\\]|\\.){0,256}"|-?\d{1,64})', text) if text[:1] == "{" else []
+    sender = parse("{" + ",".join(reversed(pairs)) + "}", now)
+    return msgspec.structs.replace(sender, content=clip(text, 200), extra="")
+
+
+def objection(message: Message) -> str:
+    """Why the message cannot be accepted, or ""."""
+    if len(message.content.encode()) > MAX_CONTENT:
+        return TOO_LARGE
+    long = [name for name in _LABELS.values() if len(getattr(message, name)) > MAX_LABEL]
+    return f"its {long[0]} is longer than {MAX_LABEL:,} characters" if long else ""
+
+
+def _field(key: str, value: Any) -> tuple[str, Any]:
+    if key in ("content", "outside") and value is not None:
+        return key, _as_text(value)
+    if key == "hops" and type(value) is int:
+        return key, min(max(value, 0), 1000)
+    if key in _LABELS and type(value) in (str, int, float):
+        # One character too many is kept, so that `objection` still sees it.
+        return _LABELS[key], _as_text(value)[: MAX_LABEL + 1]
+    return "", None
+
+
+def _as_text(value: Any) -> str:
+    return mend(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+
+
+def _as_object(text: str) -> dict[str, Any] | None:
+    # The standard parser, because msgspec rejects the lone surrogates that we want to repair.
+    try:
+        return dict(json.loads(text)) if text.startswith("{") else None
+    except (ValueError, RecursionError):
+        return None

@@ -1,0 +1,78 @@
+"""The outbox: what the agent has to say, one JSON object a line.
+
+Invariant: each line of ours has an id, and is in the ledger before it is appended. After a crash the id shows whether
+the append happened, so no line is written twice. A torn line is never valid JSON, and readers pass over it.
+"""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from heartbeatd.mail.message import Message, new_id
+from heartbeatd.paths import AgentPaths
+from heartbeatd.store import follow, records
+
+Kind = Literal["reply", "failure", "alert", "notice"]
+
+
+class Line(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, rename={"channel_id": "channelId"}):
+    action: Literal["send", "done"]
+    id: str
+    ts: str
+    kind: Kind
+    reply_to: str = ""
+    channel: str = ""
+    channel_id: str = ""
+    content: str
+    reason: str = ""
+    retry_of: str = ""
+    approval: str = ""
+
+
+class Reader(records.Versioned):
+    """What a program keeps in `readers/NAME.json` to make rotation wait for it."""
+
+    position: follow.Position
+
+
+def answer(message: Message, kind: Kind, content: str, **more: Any) -> Line:
+    """A line for the sender of a message."""
+    channel_id = message.channel_id or message.channel or "inbox"
+    address = {"reply_to": message.id, "channel": message.channel, "channel_id": channel_id}
+    return _line(kind, content, retry_of=message.retry_of, **address, **more)
+
+
+def announce(route: str | None, kind: Kind, content: str, **more: Any) -> Line:
+    """A line for a route, or for the outbox alone."""
+    channel, _, channel_id = (route or "").partition(":")
+    return _line(kind, content, channel=channel, channel_id=channel_id, **more)
+
+
+def _line(kind: Kind, content: str, action: Literal["send", "done"] = "send", **more: Any) -> Line:
+    stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    return Line(action=action, id=new_id(), ts=stamp, kind=kind, content=content, **more)
+
+
+def holds(path: Path, line: Line) -> bool:
+    found = records.lines_backwards(path, line.id.encode())
+    return any((ours := records.decode_line(raw, Line)) and ours.id == line.id for raw in found)
+
+
+def sent_by_others(path: Path, offset: int) -> list[str]:
+    """The content of each `send` line after `offset` that the daemon did not write."""
+    lines = records.read_lines(path, dict[str, Any], offset if offset <= records.size_of(path) else 0)
+    return [str(line.get("content", "")) for line in lines if line.get("action") == "send" and not _is_ours(line)]
+
+
+def _is_ours(line: dict[str, Any]) -> bool:
+    return line.get("kind") in ("reply", "failure", "alert", "notice") and {"id", "ts"} <= line.keys()
+
+
+def lagging_readers(paths: AgentPaths, path: Path) -> Iterator[str]:
+    for file in sorted(paths.readers.glob("*.json")):
+        reader = records.decode_line(file.read_bytes(), Reader)
+        if reader is None or next(follow.lines_after(path, reader.position), None):
+            yield file.stem

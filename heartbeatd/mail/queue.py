@@ -1,0 +1,167 @@
+"""The durable queue: the ledger on disk, and the files that it commits. Only the holder of the agent's lock uses it.
+
+Invariant: replacing `ledger.json` is the one commit point. What a change needs (spool lines, digests, a failed
+message) is written before it; what a change causes (outbox lines, history) is stored in it, and written by `flush`.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from heartbeatd.mail import failed, outbox, threads
+from heartbeatd.mail.history import REMEMBER_IDS, History, Record
+from heartbeatd.mail.inbox import Batch
+from heartbeatd.mail.ledger import PEOPLE, Entry, Ledger, Place
+from heartbeatd.mail.message import Message
+from heartbeatd.mail.salvage import open_ledger
+from heartbeatd.mail.spool import Spool
+from heartbeatd.paths import AgentPaths
+from heartbeatd.store import durable, records
+
+log = logging.getLogger(__name__)
+
+
+class Queue:
+    def __init__(self, paths: AgentPaths, io_dir: Path, notify: str | None = None) -> None:
+        self.paths = paths
+        self.notify = notify
+        self.inbox = io_dir / "inbox.jsonl"
+        self.outbox = io_dir / "outbox.jsonl"
+        self.spool = Spool(paths.spool)
+        self.history = History(paths.history)
+        self.on_change: list[Callable[[], None]] = []
+        self.on_closed: list[Callable[[Record], None]] = []
+        self.ledger = open_ledger(paths, self.outbox, notify)
+        self._in_doubt = True  # Whether part of what is unsent may have been written already.
+        self._seen: dict[str, float] | None = None
+        self._oldest_segment = 0
+
+    @contextmanager
+    def change(self) -> Iterator[Ledger]:
+        """A transaction: if the block or the write fails, the ledger is as it was."""
+        draft = msgspec.json.decode(msgspec.json.encode(self.ledger), type=Ledger)
+        yield draft
+        records.save(self.paths.ledger, draft)
+        self.ledger = draft
+        for listener in self.on_change:
+            listener()
+
+    def has_seen(self, id: str, now: float) -> bool:
+        return self._seen_ids().get(id, 0) > now - REMEMBER_IDS
+
+    def forget_old_ids(self, now: float) -> None:
+        self._seen = {id: at for id, at in self._seen_ids().items() if at > now - REMEMBER_IDS}
+
+    def accept(self, ledger: Ledger, messages: list[Message], batch: Batch | None = None) -> None:
+        """Add messages to the backlog, and move the inbox's cursor past the batch that they came in."""
+        if messages:
+            ledger.end = self.spool.write(ledger.end, messages)
+            ledger.backlog += len(messages)
+        if batch:
+            digests = b"".join(batch.digests)
+            taken = 0 if batch.digests_are_all else batch.cursor.taken
+            if batch.digests_are_all:
+                durable.replace(self.paths.taken, digests)
+            elif digests:
+                durable.write_at(self.paths.taken, taken, digests)
+            ledger.inbox = replace(batch.cursor, taken=taken + len(digests))
+
+    def remember(self, messages: list[Message]) -> None:
+        """Call once they are committed."""
+        self._seen_ids().update(dict.fromkeys((message.id for message in messages), float("inf")))
+
+    def next(self, now: float) -> Entry | None:
+        """The entry that should run now. Taking from the backlog needs no commit: a restart takes the same again."""
+        while not (entry := self.ledger.ready(now)) and self.ledger.wants_backlog(now):
+            message, place, after = next(self.backlog())
+            if message:
+                self.ledger.take(message, place, after)
+            else:
+                self._pass_damage(place, after)
+        return entry
+
+    def backlog(self) -> Iterator[tuple[Message | None, Place, Place]]:
+        return self.spool.between(self.ledger.head, self.ledger.end)
+
+    def whole(self, entry: Entry) -> Message | None:
+        """The entry's message with nothing cut, or None if the spool has lost it."""
+        message = entry.message
+        if entry.place is None or not any(
+            part.endswith("…") for part in (message.content, message.outside, message.extra)
+        ):
+            return message
+        return self.spool.read(entry.place)
+
+    def fail(self, ledger: Ledger, entry: Entry, reason: str, text: str, keep: bool = True) -> None:
+        """Close an entry as `gave_up`, `refused` or `cancelled`, and tell its sender."""
+        lines = []
+        if entry.source == PEOPLE:
+            lines.append(outbox.answer(entry.message, "failure", text, reason=reason))
+            if keep and (message := self.whole(entry)):
+                failed.keep(self.paths.failed, message, cancelled=reason == "cancelled")
+        ledger.close(entry, time.time(), reason, text, lines)
+
+    def notice(self, ledger: Ledger, text: str) -> None:
+        ledger.unsent.append(outbox.announce(self.notify, "notice", text))
+
+    def flush(self) -> None:
+        """Write what the ledger owes to the outbox and to history."""
+        lines, closed = self.ledger.unsent, self.ledger.unrecorded
+        if not lines and not closed:
+            return
+        in_doubt, self._in_doubt = self._in_doubt, True
+        fresh = [line for line in lines if not (in_doubt and outbox.holds(self.outbox, line))]
+        if lines:  # Even when nothing is fresh: what a crashed writer left may lack its newline and its fsync.
+            durable.append(self.outbox, records.encode_lines(fresh))
+        self.history.append([record for record in closed if not (in_doubt and self.history.holds(record))])
+        for line in lines:
+            threads.note_alert(self.paths.threads, line)
+        for record in closed:
+            threads.note_exchange(self.paths.threads, record)
+            if record.outcome == "reply":
+                failed.forget(self.paths.failed, record.id)
+        with self.change() as ledger:
+            ledger.unsent, ledger.unrecorded = [], []
+        self._in_doubt = False
+        self._drop_spent_segments()
+        for record in closed:
+            if self._seen is not None:
+                self._seen[record.id] = record.closed
+            for listener in self.on_closed:
+                listener(record)
+
+    def _seen_ids(self) -> dict[str, float]:
+        """When each id was closed; infinity while it is open."""
+        if self._seen is None:
+            self._seen = self.history.closing_times(time.time() - REMEMBER_IDS)
+            self._seen.update({record.id: record.closed for record in self.ledger.unrecorded})
+            waiting = (message for message, place, _ in self.backlog() if place not in self.ledger.skipped)
+            self._seen.update((message.id, float("inf")) for message in waiting if message)
+            self._seen.update((entry.id, float("inf")) for entry in self.ledger.entries)
+        return self._seen
+
+    def _drop_spent_segments(self) -> None:
+        oldest = min([self.ledger.head, *(entry.place for entry in self.ledger.entries if entry.place)])[0]
+        if oldest != self._oldest_segment:
+            self.spool.drop_before(oldest)
+            self._oldest_segment = oldest
+
+    def _pass_damage(self, place: Place, after: Place) -> None:
+        segment = self.spool.file(place[0])
+        with self.change() as ledger:
+            ledger.take(None, place, after)
+            for message, next_place, next_after in self.spool.between(after, ledger.end):
+                if message or next_place[0] != place[0]:
+                    break
+                ledger.take(None, next_place, next_after)
+            kept = (
+                f"A copy is in {records.set_aside(segment, self.paths.damaged)}" if segment.exists() else "It is gone"
+            )
+            text = f"Part of the queue file {segment} is damaged, and the messages in that part cannot run. {kept}."
+            self.notice(ledger, text)
+        log.error(text)

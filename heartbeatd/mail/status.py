@@ -1,0 +1,102 @@
+"""What a running daemon says about itself.
+
+Invariant: the daemon holds a lock on `status.json` for as long as it lives, so the file is believed only while it is
+locked. It is a hint, not state: it is overwritten in place within blocks that it already owns, which works on a full disk.
+"""
+
+import fcntl
+import os
+import time
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from heartbeatd.mail.history import Usage
+from heartbeatd.store import locks, records
+
+State = Literal["stopped", "starting", "idle", "busy", "paused", "blocked"]
+_RESERVED = 16 * 1024
+
+
+class Work(msgspec.Struct, frozen=True):
+    id: str
+    source: str
+    text: str
+    route: str
+    started: float
+    attempt: int
+    hops: int = 0
+    tool: str | None = None
+    tool_calls: int = 0
+
+
+class Approval(msgspec.Struct, frozen=True):
+    id: str
+    message: str
+    route: str
+    tool: str
+    input: str
+    until: float
+
+
+class Status(msgspec.Struct, kw_only=True):
+    agent: str
+    state: State
+    reason: str | None = None
+    queued: int = 0
+    failed: int = 0
+    cause: str | None = None
+    remedy: str | None = None
+    paused: bool = False
+    current: Work | None = None
+    approvals: list[Approval] = []
+    today: Usage = Usage()
+    day: str = ""
+    model: str | None = None
+    context: int | None = None
+    last_beat: float | None = None
+    next_beat: float | None = None
+    beat_result: str | None = None
+    settings_error: str | None = None
+    pid: int | None = None
+    version: str | None = None
+    started: float | None = None
+    io_dir: str | None = None
+    runtime: str | None = None
+
+
+class StatusFile:
+    def __init__(self, path: Path) -> None:
+        self._fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        self._shown = b""
+        self._length = max(_RESERVED, os.fstat(self._fd).st_size)
+
+    def publish(self, status: Status) -> None:
+        data = msgspec.json.encode(status)
+        if data != self._shown:
+            self._length = max(self._length, len(data))
+            os.pwrite(self._fd, data.ljust(self._length), 0)
+            if not self._shown:
+                fcntl.flock(self._fd, fcntl.LOCK_EX)
+            self._shown = data
+
+    def close(self) -> None:
+        os.close(self._fd)
+
+
+def live_status(path: Path) -> Status | None:
+    """The running daemon's status, or None if none is running."""
+    try:
+        file = path.open("rb", buffering=0)
+    except FileNotFoundError:
+        return None
+    with file:
+        for _ in range(50):
+            if locks.try_lock(file.fileno(), fcntl.LOCK_SH):
+                return None
+            file.seek(0)
+            if status := records.decode_line(file.readall(), Status):
+                return status
+            time.sleep(0.002)  # Caught in mid-write.
+    return Status(agent=path.parent.name, state="starting", reason=f"{path} cannot be read")

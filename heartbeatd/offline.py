@@ -1,0 +1,31 @@
+"""Applying commands while the daemon is down. The caller holds the agent's lock."""
+
+from heartbeatd.commands import queue_commands
+from heartbeatd.config.agent import Settings
+from heartbeatd.errors import HeartbeatError
+from heartbeatd.mail import control
+from heartbeatd.mail.inbox import Inbox
+from heartbeatd.mail.intake import Intake
+from heartbeatd.mail.queue import Queue
+from heartbeatd.paths import AgentPaths
+
+
+def apply_commands(paths: AgentPaths, settings: Settings) -> None:
+    queue = Queue(paths, settings.io_dir_of(paths), settings.notify)
+    handlers = queue_commands(queue, daemon_runs=False)
+    cancel = handlers["cancel"]
+
+    def queue_then_cancel(id: str) -> str:
+        """The message may still be in the inbox."""
+        inbox = Inbox(queue.inbox, paths.taken)
+        while Intake(queue, inbox).take(settings) is not None:
+            pass
+        inbox.close()
+        return cancel(id=id)
+
+    def nothing_waits(id: str) -> str:
+        raise HeartbeatError(f"cannot decide on {id}: {paths.name} is stopped, so no request is waiting")
+
+    queue.flush()
+    control.apply_all(paths, handlers | {"cancel": queue_then_cancel, "approve": nothing_waits, "deny": nothing_waits})
+    queue.flush()

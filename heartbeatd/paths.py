@@ -1,0 +1,93 @@
+"""Where everything lives."""
+
+import os
+import re
+import zlib
+from pathlib import Path
+
+import platformdirs
+
+from heartbeatd.errors import UsageError
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+
+
+def config_home() -> Path:
+    return platformdirs.user_config_path("heartbeat")
+
+
+def state_home() -> Path:
+    return platformdirs.user_state_path("heartbeat")
+
+
+def default_files() -> list[Path]:
+    """The settings that all agents share, weakest first."""
+    site = platformdirs.site_config_dir("heartbeat", multipath=True).split(os.pathsep)
+    return [Path(folder, "defaults.toml") for folder in (*reversed(site), config_home())]
+
+
+def agent_names() -> list[str]:
+    found = (path.stem for path in (config_home() / "agents").glob("*.toml"))
+    return sorted(filter(_NAME.fullmatch, found))
+
+
+def shipped(name: str) -> Path:
+    """A file from `systemd/` or `etc/`: inside the package when installed, beside it in a checkout."""
+    package = Path(__file__).parent
+    installed = package / "data" / name
+    return installed if installed.exists() else package.parent / name
+
+
+def program(name: str) -> Path:
+    """One of our own programs, from the same installation as this code."""
+    import sys
+    import sysconfig
+
+    folders = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "posix_user"), Path(sys.argv[0]).parent]
+    candidates = [Path(folder, name).absolute() for folder in folders]
+    return next((path for path in candidates if path.exists()), candidates[0])
+
+
+def expand(path: str) -> Path:
+    """A path from a settings file. A relative one starts at the home folder, wherever the program was started."""
+    return Path.home() / os.path.expanduser(os.path.expandvars(path))
+
+
+class AgentPaths:
+    def __init__(self, name: str) -> None:
+        if not _NAME.fullmatch(name):
+            raise UsageError(
+                f"cannot use {name!r} as an agent's name: a name is 1 to 64 letters, digits, '_' or '-', "
+                "and starts with a letter or digit"
+            )
+        self.name = name
+        self.unit = f"heartbeat@{name}.service"
+        self.settings = config_home() / "agents" / f"{name}.toml"
+        self.removed_settings = self.settings.with_suffix(".toml.removed")
+        self.environment = self.settings.with_suffix(".env")
+        self.default_workspace = platformdirs.user_data_path("heartbeat") / name
+        self.state = state_home() / name
+        self.lock = self.state / "agent.lock"
+        self.status = self.state / "status.json"
+        self.ledger = self.state / "ledger.json"
+        self.spool = self.state / "spool"
+        self.taken = self.state / "inbox.taken"
+        self.history = self.state / "history"
+        self.failed = self.state / "failed"
+        self.threads = self.state / "threads"
+        self.control = self.state / "control"
+        self.readers = self.state / "readers"
+        self.attachments = self.state / "attachments"
+        self.damaged = self.state / "damaged"
+
+    @property
+    def key(self) -> str:
+        """Twelve hex digits that tell this agent's processes and transcripts from all others."""
+        return f"{zlib.crc32(os.fsencode(self.state.resolve())):08x}{zlib.crc32(self.name.encode()) >> 16:04x}"
+
+    @property
+    def runtime(self) -> Path:
+        # Not platformdirs: without the variable it may choose a temporary folder that others can write to.
+        base = os.environ.get("XDG_RUNTIME_DIR", "")
+        usable = os.path.isabs(base) and os.access(base, os.W_OK)
+        return Path(base, "heartbeat", self.name) if usable else self.state / "run"

@@ -1,0 +1,186 @@
+"""Starting the daemon's children, and ending each with everything that it started.
+
+A process group is not enough, because Claude Code gives every command a session of its own. So the daemon is a
+subreaper, to which orphans fall, and each child's environment carries a mark that its descendants inherit. Processes
+are known by pid and creation time, never by name.
+"""
+
+import asyncio
+import ctypes
+import logging
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+
+log = logging.getLogger(__name__)
+
+MARK = "HEARTBEAT_PROCESS"
+_SET_CHILD_SUBREAPER = 36
+_GRACE = 2.0
+_GRACE_FOR_DESCENDANTS = 0.5
+_UNKILLABLE_AFTER = 5.0
+
+
+class Child:
+    def __init__(self, popen: subprocess.Popen[bytes], mark: str) -> None:
+        self.popen = popen
+        self.pid = popen.pid
+        self.mark = mark
+        self.exited: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+
+
+class Finished(NamedTuple):
+    status: int | None  # None if it ran out of time.
+    output: bytes
+    errors: bytes
+
+
+class Children:
+    def __init__(self, key: str) -> None:
+        self._key = key
+        self._live: dict[str, Child] = {}
+        ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
+
+    def start(self, argv: Sequence[str | Path], env: Mapping[str, str], cwd: Path, **options: Any) -> Child:
+        mark = f"{self._key}-{os.urandom(6).hex()}"
+        popen = subprocess.Popen(argv, env={**env, MARK: mark}, cwd=cwd, start_new_session=True, **options)
+        child = self._live[mark] = Child(popen, mark)
+        return child
+
+    async def end(self, child: Child, with_unmarked: bool = False) -> None:
+        """`with_unmarked` also takes the orphans that have cleared their environment."""
+        victims = self._family(child, with_unmarked)
+        _signal(victims, signal.SIGTERM)
+        await asyncio.wait([child.exited], timeout=_GRACE)
+        patient_until = time.monotonic() + _GRACE_FOR_DESCENDANTS * child.exited.done()
+        while any(map(_alive, victims)) and time.monotonic() < patient_until:
+            await asyncio.sleep(0.01)
+        give_up = time.monotonic() + _UNKILLABLE_AFTER
+        while victims := {*filter(_alive, victims), *self._family(child, with_unmarked)}:
+            if time.monotonic() > give_up:
+                log.warning("Cannot end the processes %s: they survive SIGKILL", [each.pid for each in victims])
+                break
+            _signal(victims, signal.SIGKILL)
+            await asyncio.sleep(0.005)
+        self._reap()
+        self._live.pop(child.mark, None)
+
+    async def run(
+        self, argv: Sequence[str | Path], env: Mapping[str, str], cwd: Path, timeout: float, stdin: bytes = b""
+    ) -> Finished:
+        """Run a command to its end, keeping the first 64 KiB of each output."""
+        with open(os.memfd_create("stdin"), "w+b") as given:
+            given.write(stdin)
+            given.seek(0)
+            child = self.start(argv, env, cwd, stdin=given, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        output, errors = _Collector(child.popen.stdout), _Collector(child.popen.stderr)
+        try:
+            await asyncio.wait([child.exited], timeout=timeout)
+            status = child.exited.result() if child.exited.done() else None
+        finally:
+            await self.end(child)
+            collected = output.finish(), errors.finish()
+        return Finished(status, *collected)
+
+    async def end_leftovers(self) -> int:
+        """End what an earlier daemon of this agent left running. Returns how many processes that was."""
+        me = psutil.Process()
+        spared = {me, *me.parents()}
+        ended: set[psutil.Process] = set()
+        give_up = time.monotonic() + _UNKILLABLE_AFTER
+        while time.monotonic() < give_up:
+            marked = (each for each in _own_processes() if _mark(each).startswith(f"{self._key}-"))
+            if not (victims := _with_descendants(each for each in marked if each not in spared)):
+                break
+            _signal(victims, signal.SIGKILL)
+            ended |= victims
+            await asyncio.sleep(0.01)
+        return len(ended)
+
+    def _family(self, child: Child, with_unmarked: bool) -> set[psutil.Process]:
+        others = [other for other in self._live.values() if other is not child]
+
+        def belongs(process: psutil.Process) -> bool:
+            if process.pid == child.pid and not child.exited.done():
+                return True
+            if any(other.pid == process.pid and not other.exited.done() for other in others):
+                return False
+            mark = _mark(process)
+            return mark == child.mark or (with_unmarked and all(other.mark != mark for other in others))
+
+        return _with_descendants(filter(belongs, psutil.Process().children()))
+
+    def _reap(self) -> None:
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                for child in self._live.values():
+                    if child.pid == ended[0] and not child.exited.done():
+                        child.popen.returncode = os.waitstatus_to_exitcode(ended[1])
+                        child.exited.set_result(child.popen.returncode)
+
+
+class _Collector:
+    """Drains a pipe, so that its writer never blocks, and keeps the start."""
+
+    def __init__(self, pipe: Any) -> None:
+        self._pipe = pipe
+        self._kept = b""
+        os.set_blocking(pipe.fileno(), False)
+        asyncio.get_running_loop().add_reader(pipe, self._read)
+
+    def _read(self) -> None:
+        with suppress(BlockingIOError):
+            data = os.read(self._pipe.fileno(), 1 << 16)
+            self._kept = (self._kept + data)[: 1 << 16]
+            if not data:
+                asyncio.get_running_loop().remove_reader(self._pipe)
+
+    def finish(self) -> bytes:
+        self._read()
+        asyncio.get_running_loop().remove_reader(self._pipe)
+        self._pipe.close()
+        return self._kept
+
+
+def _own_processes() -> Iterable[psutil.Process]:
+    for pid in psutil.pids():
+        with suppress(psutil.Error):
+            if (process := psutil.Process(pid)).uids().real == os.getuid():
+                yield process
+
+
+def _with_descendants(roots: Iterable[psutil.Process]) -> set[psutil.Process]:
+    found = set()
+    for root in roots:
+        with suppress(psutil.Error):
+            found |= {root, *root.children(recursive=True)}
+    return set(filter(_alive, found))
+
+
+def _mark(process: psutil.Process) -> str:
+    try:
+        return process.environ().get(MARK, "")
+    except (psutil.Error, OSError):
+        return ""
+
+
+def _alive(process: psutil.Process) -> bool:
+    try:
+        # A process shows as a zombie while its other threads still run, and only then hands over its children.
+        return process.is_running() and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1)
+    except psutil.Error:
+        return False
+
+
+def _signal(processes: Iterable[psutil.Process], number: signal.Signals) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.send_signal(number)

@@ -1,0 +1,1 @@
+"""Working with systemd: notifications, the journal, and the units."""

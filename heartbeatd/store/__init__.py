@@ -1,0 +1,1 @@
+"""Durable writes, locks, and reading files that grow."""

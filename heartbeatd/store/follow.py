@@ -1,0 +1,74 @@
+"""Following a JSONL file through its rotations.
+
+`outbox.jsonl` is rotated by one rename, to `outbox.000001.jsonl`, `outbox.000002.jsonl` and so on. The live file's
+generation is the number that it will get. The newest rotated file is never pruned, so numbers do not repeat.
+"""
+
+import os
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from heartbeatd.store import durable
+
+_MARKED_BYTES = 4096
+
+
+class Position(msgspec.Struct, frozen=True, order=True):
+    generation: int = 0
+    offset: int = 0
+    mark: int = 0
+
+
+def mark(fd: int, offset: int) -> int:
+    """A checksum of the bytes at the start and before `offset`, to notice that a file was rewritten."""
+    size = min(offset, _MARKED_BYTES)
+    return zlib.crc32(os.pread(fd, size, 0) + os.pread(fd, size, offset - size))
+
+
+def rotated(path: Path) -> dict[int, Path]:
+    """The rotated files by generation, oldest first."""
+    found = ((old.suffixes[-2][1:], old) for old in path.parent.glob(f"{path.stem}.*{path.suffix}"))
+    return dict(sorted((int(number), old) for number, old in found if len(number) == 6 and number.isdecimal()))
+
+
+def generation(path: Path) -> int:
+    return max(rotated(path), default=0) + 1
+
+
+def rotate(path: Path) -> None:
+    durable.rename(path, path.with_name(f"{path.stem}.{generation(path):06}{path.suffix}"))
+    durable.append(path, b"")
+
+
+def end_of(path: Path) -> Position:
+    number = generation(path)
+    try:
+        with path.open("rb") as file:
+            size = file.seek(0, os.SEEK_END)
+            return Position(number, size, mark(file.fileno(), size))
+    except FileNotFoundError:
+        return Position(number)
+
+
+def lines_after(path: Path, position: Position) -> Iterator[tuple[bytes, Position]]:
+    """Each whole line after `position`, with the position that follows it. A rewritten file is read from its start."""
+    old = rotated(path)
+    live = max(old, default=0) + 1
+    start = min(position.generation, live)
+    for number, source in (*old.items(), (live, path)):
+        if number < start:
+            continue
+        try:
+            file = source.open("rb")
+        except FileNotFoundError:
+            continue
+        with file:
+            if number == live and generation(path) != live:
+                return  # It was rotated just now. That is a change, so the caller will come back.
+            if number == start and mark(file.fileno(), position.offset) == position.mark:
+                file.seek(position.offset)
+            while (line := file.readline()).endswith(b"\n"):
+                yield line, Position(number, file.tell(), mark(file.fileno(), file.tell()))

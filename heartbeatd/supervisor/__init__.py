@@ -1,0 +1,1 @@
+"""What runs next, and what becomes of it: retries, blocked states, budgets and approvals."""

@@ -1,0 +1,130 @@
+"""Permission requests never hang: each is denied at once, or waits a limited time for a person."""
+
+import asyncio
+import json
+import logging
+import os
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from heartbeatd.claude.permissions import PermissionRequest, describe_input, rule_for
+from heartbeatd.claude.session import Session
+from heartbeatd.errors import HeartbeatError
+from heartbeatd.mail import outbox
+from heartbeatd.mail.ledger import PEOPLE, Entry
+from heartbeatd.mail.outbox import Line
+from heartbeatd.mail.status import Approval
+from heartbeatd.supervisor.context import Context
+from heartbeatd.text import clip, printable
+
+log = logging.getLogger(__name__)
+
+_TELL_THE_SENDER = "Do not work around it. If the request cannot be met without it, say so in your reply."
+_INPUT_SHOWN = 3000
+_DENIALS_SHOWN = 5
+
+
+class _Waiting(NamedTuple):
+    approval: Approval
+    request: PermissionRequest
+    timer: asyncio.TimerHandle
+
+
+class Approvals:
+    """The permission requests of one run."""
+
+    def __init__(self, context: Context, entry: Entry, session: Session) -> None:
+        self._context = context
+        self._entry = entry
+        self._session = session
+        self._waiting: dict[str, _Waiting] = {}
+        self._unanswered: list[PermissionRequest] = []
+        session.on_permission = self._on_request
+
+    @property
+    def waiting(self) -> list[Approval]:
+        return [each.approval for each in self._waiting.values()]
+
+    def decide(self, id: str, allow: bool) -> str:
+        """`id` starts a request's id, or the message's own if only one request waits."""
+        found = [key for key in self._waiting if key.startswith(id)]
+        found = found or list(self._waiting if self._entry.id.startswith(id) else ())
+        if len(found) != 1:
+            known = ", ".join(self._waiting) or "none"
+            raise HeartbeatError(f"cannot decide on {id}: it does not name one waiting request. Waiting: {known}")
+        request = self._stop_waiting(found[0])
+        self._session.answer(request, allow, f"A person denied this. {_TELL_THE_SENDER}")
+        log.info("Request %s for %s was %s", found[0], request.tool, "approved" if allow else "denied")
+        return f"{'Approved' if allow else 'Denied'} {request.tool}: {clip(request.input, 200)}"
+
+    def close(self) -> None:
+        for id in list(self._waiting):
+            self._stop_waiting(id)
+
+    def denied(self) -> list[str]:
+        """Each call that was denied, by whatever means."""
+        by_rule = (f"{tool}: {describe_input(given)}" for tool, given in self._session.transcript.denied)
+        asked = (f"{request.tool}: {request.input}" for request in self._unanswered)
+        return [clip(call, 300) for call in dict.fromkeys((*asked, *by_rule))][:_DENIALS_SHOWN]
+
+    def report(self) -> list[Line]:
+        """One notice for all that a rule would have allowed. In `dontAsk` mode only the transcript knows of it."""
+        wanted = {(request.tool, request.input): request.rules for request in self._unanswered}
+        if self._session.launch.claude.permission_mode == "dontAsk":
+            calls = self._session.transcript.denied
+            wanted |= {(tool, describe_input(given)): (rule_for(tool, given),) for tool, given in calls}
+        if not wanted or self._entry.source != PEOPLE:
+            return []
+        shown = list(wanted.items())[:_DENIALS_SHOWN]
+        calls_text = "".join(f"  {tool}: {printable(clip(given, 300))}\n" for (tool, given), _ in shown)
+        rules = list(dict.fromkeys(clip(rule, 300) for _, some in shown for rule in some))
+        text = (
+            f"Permission was denied for:\n{calls_text}To allow this, add to [claude] in {self._context.paths.settings}:\n"
+            f"  allow = {json.dumps(rules, ensure_ascii=False)}"
+        )
+        return [outbox.answer(self._entry.message, "notice", text)]
+
+    def _on_request(self, request: PermissionRequest) -> None:
+        if patience := self._context.settings.claude.approvals:
+            with suppress(OSError):  # If nobody can be asked, it is denied.
+                self._ask(request, patience)
+                return
+        self._deny(request, "This agent runs unattended, and no permission rule allows this.")
+
+    def _ask(self, request: PermissionRequest, patience: float) -> None:
+        id, name, message = os.urandom(3).hex(), self._context.paths.name, self._entry.message
+        given = printable(request.input)
+        if len(given) > _INPUT_SHOWN:
+            given = f"{given[:_INPUT_SHOWN]}\n[{len(given) - _INPUT_SHOWN:,} more characters are NOT shown]"
+        text = (
+            f"{name} asks to use {request.tool} (request {id}):\n{given}\n\n"
+            f"Answer within {patience}: `heartbeatctl approve {name} {id}` or `heartbeatctl deny {name} {id}`."
+        )
+        notify = self._context.settings.notify
+        # A sender who came through no chat may not be watching, so then the operator is asked.
+        if self._entry.source == PEOPLE and (message.channel_id or not notify):
+            line = outbox.answer(message, "notice", text, approval=id)
+        else:
+            line = outbox.announce(notify, "notice", text, approval=id, reply_to=message.id)
+        with self._context.queue.change() as ledger:
+            ledger.unsent.append(line)
+        route = f"{line.channel}:{line.channel_id}"
+        approval = Approval(id, message.id, route, request.tool, clip(given, 300), time.time() + patience)
+        timer = asyncio.get_running_loop().call_later(patience, self._time_out, id)
+        self._waiting[id] = _Waiting(approval, request, timer)
+        log.warning("Request %s for %s waits for approval", id, request.tool, extra={"message_id": message.id})
+
+    def _time_out(self, id: str) -> None:
+        self._deny(self._stop_waiting(id), "Nobody approved this in time.")
+
+    def _deny(self, request: PermissionRequest, why: str) -> None:
+        self._unanswered.append(request)
+        self._session.answer(request, False, f"Permission denied. {why} {_TELL_THE_SENDER}")
+        log.warning("Denied a request for %s. %s", request.tool, why, extra={"message_id": self._entry.id})
+
+    def _stop_waiting(self, id: str) -> PermissionRequest:
+        waiting = self._waiting.pop(id)
+        waiting.timer.cancel()
+        self._context.changed()
+        return waiting.request

@@ -1,0 +1,96 @@
+"""Being blocked: the operator is told once, nothing is spent, and it ends by itself when the cause is gone."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from heartbeatd.claude.ending import Cause
+from heartbeatd.claude.launch import CannotLaunch, stamp
+from heartbeatd.mail.ledger import Block, Ledger
+from heartbeatd.store.watch import Bell
+from heartbeatd.supervisor import policy
+from heartbeatd.supervisor.context import Context
+from heartbeatd.supervisor.sessions import Sessions
+
+log = logging.getLogger(__name__)
+
+
+class Blocks:
+    def __init__(self, context: Context, sessions: Sessions, bell: Bell) -> None:
+        self._context = context
+        self._sessions = sessions
+        self._bell = bell
+        self._failures = 0
+        self._check_at = 0.0  # So a block from before a restart is tested at once.
+        self._surroundings: object = None
+        self.is_attached: Callable[[], bool] = lambda: False
+
+    def check_now(self) -> None:
+        self._check_at = 0
+        self._bell.ring()
+
+    def record(self, ledger: Ledger, block: Block) -> bool:
+        """Put a block in a ledger that is about to be committed. Pass the result on to `began`."""
+        if is_news := ledger.block(block, time.time()):
+            self._context.queue.notice(ledger, self._context.block_notice(block))
+        return is_news
+
+    def began(self, block: Block, is_news: bool) -> None:
+        if is_news:
+            self._context.report_block(block)
+        self._failures += 1
+        self._check_at = time.time() + policy.next_check(
+            block, self._context.settings.limits, self._failures, time.time()
+        )
+        self._surroundings = self._look_around(block)
+        if block.cause != "dialog":
+            self._sessions.discard_spare()
+
+    async def begin(self, block: Block) -> None:
+        def commit() -> bool:
+            with self._context.queue.change() as ledger:
+                return self.record(ledger, block)
+
+        self.began(block, await self._context.patiently(commit))
+
+    async def wait_out(self, block: Block) -> None:
+        """One step of waiting. Raises CannotLaunch when a launch shows that the agent is still blocked."""
+        limits, spare = self._context.settings.limits, self._sessions.spare
+        left = self._check_at - time.time()
+        if block.cause == "budget":
+            if policy.over_budget(self._context.spent_today, limits):
+                return await self._bell.wait(60)
+        elif block.cause == "dialog" and spare and spare.is_parked:
+            log.info("The dialog was answered")
+        elif block.cause == "dialog" and spare and not spare.ended and self.is_attached():
+            return await self._bell.wait(1)
+        elif 0 < left <= policy.longest_wait(limits) and self._look_around(block) == self._surroundings:
+            return await self._bell.wait(min(left, policy.pace(limits)))
+        elif still := await self._test(block):
+            return await self.begin(still)
+        await self._context.patiently(self._clear)
+
+    async def _test(self, block: Block) -> Block | None:
+        self._sessions.discard_spare()
+        if block.cause not in policy.PROBED:
+            await self._sessions.parked(self._sessions.plan())
+            return None
+        probe = await self._sessions.probe()
+        if outage := policy.outage_shown_by(probe):
+            return self._context.describe_block(outage.cause, outage.text, outage.resets_at)
+        return block if probe.cause in (Cause.INTERRUPTED, Cause.UNUSED, Cause.CRASH) else None
+
+    def _clear(self) -> None:
+        with self._context.queue.change() as ledger:
+            ledger.blocked = None
+        self._failures = 0
+        log.info("No longer blocked")
+
+    def _look_around(self, block: Block) -> object:
+        """What an operator changes to mend a block. Looking costs no request, so a fix is noticed early."""
+        try:
+            launch = self._sessions.plan()
+        except CannotLaunch as error:
+            return str(error)
+        login = stamp(launch.home.folder / ".credentials.json")
+        return launch, login, stamp(launch.home.state_file) if block.cause == "dialog" else None

@@ -1,0 +1,113 @@
+"""What to do about an ending. Pure functions."""
+
+from enum import Enum, auto
+
+from heartbeatd.claude.ending import Cause, Ending
+from heartbeatd.config.agent import Limits
+from heartbeatd.mail.history import Usage
+from heartbeatd.mail.ledger import Block, Entry
+
+
+class Verdict(Enum):
+    ANSWER = auto()
+    REQUEUE = auto()  # The attempt is refunded.
+    BLOCK = auto()  # So is this one.
+    RETRY = auto()
+    GIVE_UP = auto()
+    REFUSE = auto()
+
+
+_ENVIRONMENTS = {Cause.LOGIN, Cause.BILLING, Cause.USAGE_LIMIT}
+_UNCLEAR = {Cause.OUTAGE, Cause.REFUSAL, Cause.MODEL, Cause.STALL, Cause.BRIEF}
+_HOPELESS = {Cause.REFUSAL, Cause.HOOK_REFUSAL, Cause.MODEL}
+_LONGEST_BACK_OFF = 30
+_LONGEST_WAIT_FOR_RESET = 90
+_SHORTEST_PACE = 0.2
+
+# For each cause of a block: the reason, and the remedy.
+BLOCKS = {
+    "login": (
+        "Claude Code's login failed",
+        "Sign in by running `claude`, or replace the token that [claude] env names (`claude setup-token` makes one)",
+    ),
+    "billing": ("The account has a billing problem", "Add credit to the account"),
+    "usage_limit": ("A usage or rate limit was reached", "Wait, or raise the limit"),
+    "outage": ("The API is failing or cannot be reached", "Wait, or check the network and any proxy"),
+    "model": ("The model is not available", "Correct [claude] model and reload the agent"),
+    "brief": (
+        "Messages are not reaching the model",
+        "Remove the deny rule that covers reading {runtime}, or unset CLAUDE_CODE_DISABLE_ATTACHMENTS",
+    ),
+    "dialog": (
+        "Claude Code is waiting at a start-up dialog",
+        "Answer it with `heartbeatctl attach {name} --write`, or find the cause with `heartbeatctl doctor {name}`",
+    ),
+    "startup": ("Claude Code does not start", "Run `heartbeatctl doctor {name}`"),
+    "binary": (
+        "The claude binary cannot be run",
+        "Install Claude Code, set [claude] command, or run `heartbeatctl install` again to record your PATH",
+    ),
+    "hooks": ("Claude Code's hooks are switched off", "Remove that setting: heartbeatd works through hooks"),
+    "secret": ("A secret in [claude] env is missing", "Put it in place"),
+    "workspace": ("The workspace is missing", "Create it, or correct the workspace setting"),
+    "disk": ("The disk is full or cannot be written", "Free some space, or mend the permissions"),
+    "budget": ("The daily budget is spent", "Wait for the next day, or raise it under [limits] and reload the agent"),
+}
+# Only a request to the model shows that these have ended.
+PROBED = {"login", "billing", "usage_limit", "outage", "model", "brief"}
+
+
+def needs_probe(ending: Ending, entry: Entry) -> bool:
+    """A plain sign of the environment is believed once. The second time, it may be this message that draws it."""
+    return ending.cause in _UNCLEAR or (ending.cause in _ENVIRONMENTS and entry.caused_block and not ending.resets_at)
+
+
+def outage_shown_by(probe: Ending) -> Ending | None:
+    """The trouble that a probe ran into, if it is the kind that would stop any message."""
+    if probe.cause in (*_ENVIRONMENTS, Cause.MODEL, Cause.BRIEF, Cause.DISK):
+        return probe
+    if probe.cause in (Cause.OUTAGE, Cause.REFUSAL):
+        return Ending(Cause.OUTAGE, probe.text)
+    if probe.cause in (Cause.STALL, Cause.DEADLINE):
+        return Ending(Cause.OUTAGE, "a probe got no answer")
+    return None
+
+
+def judge(ending: Ending, probe: Ending | None, attempts: int, limits: Limits) -> Verdict:
+    if ending.cause is Cause.REPLIED:
+        return Verdict.ANSWER
+    if ending.cause in (Cause.UNUSED, Cause.INTERRUPTED) or (probe and probe.cause is Cause.INTERRUPTED):
+        return Verdict.REQUEUE
+    if outage_shown_by(probe) if probe else ending.cause in (*_ENVIRONMENTS, Cause.DISK):
+        return Verdict.BLOCK
+    if ending.cause in _HOPELESS:
+        return Verdict.REFUSE
+    return Verdict.RETRY if attempts < limits.attempts else Verdict.GIVE_UP
+
+
+def back_off(limits: Limits, failures: int) -> float:
+    return float(limits.retry_delay * min(2 ** min(max(failures - 1, 0), 16), _LONGEST_BACK_OFF))
+
+
+def pace(limits: Limits, failures: int = 1) -> float:
+    return max(back_off(limits, failures), _SHORTEST_PACE)
+
+
+def next_check(block: Block, limits: Limits, failures: int, now: float) -> float:
+    """Seconds until a block is tested again. A reset time is not trusted for long: it can be wrong, or lifted early."""
+    if block.until > now:
+        return min(block.until - now + 1, longest_wait(limits))
+    # This probe is answered, and so costs tokens each time.
+    return pace(limits, _LONGEST_BACK_OFF if block.cause == "brief" else failures)
+
+
+def over_budget(spent: Usage, limits: Limits) -> str:
+    if 0 < limits.runs_per_day <= spent.runs:
+        return f"{spent.runs:,} runs today, and runs_per_day is {limits.runs_per_day:,}"
+    if 0 < limits.tokens_per_day <= spent.tokens:
+        return f"{spent.tokens:,} tokens today, and tokens_per_day is {limits.tokens_per_day:,}"
+    return ""
+
+
+def longest_wait(limits: Limits) -> float:
+    return _LONGEST_WAIT_FOR_RESET * pace(limits)

@@ -1,0 +1,121 @@
+"""One attempt at one entry: its brief, its session, and the record of what it did."""
+
+import logging
+import time
+
+from msgspec.structs import replace
+
+from heartbeatd.claude.ending import Cause, Ending
+from heartbeatd.claude.session import Session
+from heartbeatd.mail import outbox, threads
+from heartbeatd.mail.history import Run, Usage
+from heartbeatd.mail.ledger import PEOPLE, Entry
+from heartbeatd.mail.message import Message
+from heartbeatd.mail.outbox import Line
+from heartbeatd.mail.status import Work
+from heartbeatd.store import records
+from heartbeatd.supervisor import brief
+from heartbeatd.supervisor.approvals import Approvals
+from heartbeatd.supervisor.brief import Section
+from heartbeatd.supervisor.context import Context
+from heartbeatd.supervisor.seams import Conclusion
+from heartbeatd.text import one_line
+
+log = logging.getLogger(__name__)
+
+
+class Attempt:
+    def __init__(self, context: Context, entry: Entry, message: Message, session: Session) -> None:
+        self.entry = entry
+        self.session = session
+        self.run = Run(session.id, time.time(), session.launch.model)
+        self.day = context.today
+        self.approvals = Approvals(context, entry, session)
+        self.fields = {"message_id": entry.id, "run_id": session.id}
+        self._context = context
+        self._message = message
+        self._is_retry = any(run.result != Cause.UNUSED for run in entry.runs)
+        self._outbox_length = records.size_of(context.queue.outbox)
+
+    @property
+    def work(self) -> Work:
+        message, session = self.entry.message, self.session
+        text, calls = one_line(message.content), session.tools.total()
+        attempt = self.entry.attempts + 1
+        return Work(
+            message.id,
+            self.entry.source,
+            text,
+            message.route,
+            self.run.started,
+            attempt,
+            message.hops,
+            session.tool,
+            calls,
+        )
+
+    def count(self) -> None:
+        with self._context.queue.change() as ledger:
+            ledger.begin(self.entry.id, self.run, self.day)
+
+    def release(self) -> None:
+        limits, folder = self._context.settings.limits, self.session.hooks.brief.parent
+        if self.entry.source == PEOPLE:
+            sender, request = brief.request_of(self._message)
+        else:
+            sender, request = "", self._context.sources[self.entry.source].request(self.entry)
+        text, files = brief.compose(self._sections(), sender, request, folder)
+        for name, content in files.items():
+            (folder / name).write_bytes(content.encode())
+        self.session.release(text, limits.stall, limits.deadline)
+        log.info("Started attempt %d at %s %s", self.work.attempt, self.entry.source, self.entry.id, extra=self.fields)
+
+    def finish(self, ending: Ending) -> None:
+        self.approvals.close()
+        transcript = self.session.transcript
+        self.run = replace(
+            self.run,
+            seconds=round(time.time() - self.run.started, 3),
+            result=ending.cause.value,
+            detail="" if ending.cause is Cause.REPLIED else ending.text,
+            transcript=str(transcript.path or ""),
+            tools=dict(self.session.tools),
+            denied=tuple(self.approvals.denied()),
+            usage=Usage(cost=transcript.cost, **transcript.tokens),
+            context=self.session.context_used,
+        )
+
+    def conclude(self, reply: str) -> Conclusion:
+        if self.entry.source != PEOPLE:
+            return self._context.sources[self.entry.source].conclude(self.entry, reply, self.run)
+        if self._context.settings.reply == "agent":
+            sent = outbox.sent_by_others(self._context.queue.outbox, self._outbox_length)
+            if sent:
+                return self._answer("\n".join(sent), outbox.answer(self.entry.message, "reply", "", action="done"))
+        for companion in self._context.companions:
+            reply = companion.revise(self.entry, reply)
+        return self._answer(reply, outbox.answer(self.entry.message, "reply", reply))
+
+    def _answer(self, reply: str, closing: Line) -> Conclusion:
+        return Conclusion("reply", reply, [*self.approvals.report(), closing])
+
+    def _sections(self) -> list[Section]:
+        context = self._context
+        recap = threads.recap(context.paths.threads, self._message)
+        return [
+            Section("Standing instruction", context.settings.claude.prompt),
+            *(section for companion in context.companions for section in companion.sections(self.entry, self._message)),
+            Section("Earlier in this conversation", recap and brief.quoted("recap", recap)),
+            Section("Note", brief.RETRIED if self._is_retry else ""),
+            Section("How to answer", self._how_to_answer()),
+        ]
+
+    def _how_to_answer(self) -> str:
+        if self.entry.source != PEOPLE:
+            return ""
+        if self._context.settings.reply == "final":
+            return "You run unattended, and this session ends with your turn. Your final message is sent as the reply."
+        return (
+            f"Append your reply to {self._context.queue.outbox} as one line of JSON, with `action` set to `send`, the "
+            "`channelId` given below (else the `channel`), and `content`. If you append nothing, your final message is sent."
+        )

@@ -1,0 +1,56 @@
+"""How features plug into the supervisor, which imports none of them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from heartbeatd.claude.session import Session
+from heartbeatd.mail.history import Run
+from heartbeatd.mail.ledger import Entry
+from heartbeatd.mail.message import Message
+from heartbeatd.mail.outbox import Line
+from heartbeatd.supervisor.brief import Section
+
+# Announces an event, given as "type:action", with its context.
+Emit = Callable[[str, dict[str, Any]], None]
+
+
+class Conclusion(NamedTuple):
+    outcome: str
+    reply: str = ""
+    lines: Sequence[Line] = ()
+
+
+class Source(Protocol):
+    """Gives meaning to the entries that it queues, such as beats. A crash can repeat any call."""
+
+    def skip(self, entry: Entry) -> Conclusion | None:
+        """Asked just before a run: how the entry ends, if it needs no run after all."""
+
+    def request(self, entry: Entry) -> str: ...
+
+    def conclude(self, entry: Entry, reply: str, run: Run) -> Conclusion: ...
+
+    def give_up(self, entry: Entry, why: str) -> Conclusion: ...
+
+
+class Companion:
+    """Accompanies every run. Each method does nothing unless it is overridden."""
+
+    def answer_at_once(self, message: Message) -> str | None:
+        """A reply that needs no model."""
+        return None
+
+    def rules(self) -> list[str]:
+        """Permission rules that every session gets."""
+        return []
+
+    def sections(self, entry: Entry, message: Message) -> list[Section]:
+        return []
+
+    def observe(self, entry: Entry, session: Session) -> bool:
+        """Called whenever the session has moved on. True ends it, and runs the entry again in a fresh one."""
+        return False
+
+    def revise(self, entry: Entry, reply: str) -> str:
+        """The reply to a person, as it is to be sent."""
+        return reply

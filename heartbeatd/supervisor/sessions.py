@@ -1,0 +1,172 @@
+"""Keeps a session parked, and replaces it when it is used, stale or dead."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from heartbeatd.claude import launch as launching
+from heartbeatd.claude.ending import Cause, Ending
+from heartbeatd.claude.hooks import path_rule
+from heartbeatd.claude.launch import CannotLaunch, Launch
+from heartbeatd.claude.session import Session
+from heartbeatd.claude.turn import State
+from heartbeatd.errors import describe
+from heartbeatd.paths import program
+from heartbeatd.store import durable
+from heartbeatd.store.watch import Bell
+from heartbeatd.supervisor import brief
+from heartbeatd.supervisor.context import Context
+from heartbeatd.text import clip
+
+log = logging.getLogger(__name__)
+
+_STALE_AFTER = 3600
+_DIALOG_AFTER = 10
+_BLANK_START_AFTER = 60
+_FAILED_STARTS = 3
+_PROBE_TIMEOUT = 60
+
+
+class Stopping(Exception):
+    """The daemon was told to stop while it waited for a session."""
+
+
+class Sessions:
+    def __init__(self, context: Context, bell: Bell) -> None:
+        self._context = context
+        self._bell = bell
+        self._ending: set[asyncio.Task[None]] = set()
+        self._failed_starts = 0
+        self.spare: Session | None = None
+        self.active: Session | None = None
+        self.stopping = False
+        self.on_switch: Callable[[], None] = lambda: None
+
+    @property
+    def shown(self) -> Session | None:
+        """The one that `attach` shows."""
+        return self.active or self.spare
+
+    def plan(self, model: str = "") -> Launch:
+        context, claude = self._context, self._context.settings.claude
+        rules = [path_rule("Read", context.paths.attachments / "**")]
+        rules += [rule for companion in context.companions for rule in companion.rules()]
+        if context.settings.reply == "agent":
+            rules.append(path_rule("Edit", context.queue.outbox))
+        variables = {"HEARTBEAT_AGENT": context.paths.name}
+        tools = context.paths.runtime / "bin"
+        return launching.prepare(
+            claude, context.workspace, model or claude.model, context.today, variables, tools, rules
+        )
+
+    async def parked(self, launch: Launch) -> Session:
+        """A parked session for this launch. One that is stuck at a dialog is kept, so that a person can answer it."""
+        spare = self.spare
+        if spare and (spare.launch != launch or abs(time.time() - spare.launched) > _STALE_AFTER):
+            log.debug("The parked session is stale")
+            self.discard_spare()
+        while True:
+            session = self.spare or self.start_spare(launch)
+            await self._wait_for_start(session)
+            if session.is_parked:
+                return session
+            await self._note_failed_start(session)
+
+    def start_spare(self, launch: Launch) -> Session:
+        paths = self._context.paths
+        try:
+            durable.make_folder(paths.runtime / "bin")
+            with suppress(FileExistsError):
+                (paths.runtime / "bin/heartbeatctl").symlink_to(program("heartbeatctl"))
+            self.spare = Session(launch, paths.name, paths.key, paths.runtime, self._context.children, self._changed)
+        except OSError as error:
+            raise CannotLaunch("disk", describe(error)) from None
+        self.on_switch()
+        return self.spare
+
+    def discard_spare(self) -> None:
+        if session := self.spare:
+            self.spare = None
+            self.on_switch()
+            task = asyncio.create_task(self._discard(session))
+            self._ending.add(task)
+            task.add_done_callback(self._ending.discard)
+
+    def activate(self, session: Session) -> None:
+        self.active, self.spare = session, None
+
+    async def finish(self, session: Session) -> Ending:
+        self.active = None
+        self.on_switch()
+        ending = await session.end()
+        self._failed_starts = self._failed_starts + 1 if ending.cause is Cause.UNUSED else 0
+        return ending
+
+    def check_starts(self, why: str) -> None:
+        """Sessions that keep ending before their prompt cost no attempts, so something else must stop the loop."""
+        if self._failed_starts >= _FAILED_STARTS:
+            self._failed_starts -= 1
+            raise CannotLaunch("startup", why)
+
+    async def probe(self) -> Ending:
+        """Ask the model for one word, with no tools, the way that a message would be put to it."""
+        launch = self.plan().as_probe()
+        self.discard_spare()
+        session = await self.parked(launch)
+        self.activate(session)
+        timeout = min(self._context.settings.limits.stall, _PROBE_TIMEOUT)
+        try:
+            session.release(brief.PROBE, timeout, _PROBE_TIMEOUT)
+            # The first reply is enough: it need not wait for the project's Stop hooks.
+            while session.state in (State.RELEASED, State.WORKING) and not self.stopping:
+                await self._bell.wait()
+            session.accept_reply()
+        except OSError as error:
+            raise CannotLaunch("disk", describe(error)) from None
+        finally:
+            ending = await self.finish(session)
+            session.remove_traces()
+        log.info("Probed the API: %s", ending.cause)
+        return ending
+
+    async def close(self) -> None:
+        self.discard_spare()
+        if self.active:
+            await self.finish(self.active)
+        await asyncio.gather(*self._ending)
+
+    def _changed(self) -> None:
+        self._bell.ring()
+        self._context.changed()
+
+    async def _wait_for_start(self, session: Session) -> None:
+        """No hook fires while a dialog is open, so the only sign of one is a start that does not finish."""
+        began = time.monotonic()
+        while session.state is State.STARTING:
+            if self.stopping:
+                raise Stopping
+            waited = time.monotonic() - began
+            if waited >= _DIALOG_AFTER and (screen := session.terminal.text()):
+                raise CannotLaunch("dialog", f"the screen says:\n{clip(screen, 1500)}")
+            if waited >= _BLANK_START_AFTER:
+                raise CannotLaunch("startup", f"it showed nothing for {_BLANK_START_AFTER} s")
+            await self._bell.wait(1)
+
+    async def _note_failed_start(self, session: Session) -> None:
+        self.spare = None
+        self.on_switch()
+        screen = session.terminal.text()
+        ending = await session.end()
+        session.remove_traces()
+        if ending.cause is Cause.DISK:
+            raise CannotLaunch("disk", ending.text)
+        log.warning("A session ended before it was used: %s", ending.text)
+        was_healthy = time.time() - session.launched > _BLANK_START_AFTER
+        self._failed_starts = 0 if was_healthy else self._failed_starts + 1
+        self.check_starts(f"{ending.text}; the screen says:\n{screen[-1000:]}" if screen else ending.text)
+
+    async def _discard(self, session: Session) -> None:
+        await session.end()
+        session.remove_traces()

@@ -1,0 +1,224 @@
+"""Runs the queue's entries one at a time, each in a session of its own, and commits what becomes of them."""
+
+import logging
+import time
+from contextlib import suppress
+from functools import partial
+
+from msgspec.structs import replace
+
+from heartbeatd.claude.ending import Cause, Ending
+from heartbeatd.claude.launch import CannotLaunch
+from heartbeatd.errors import describe
+from heartbeatd.mail.ledger import PEOPLE, Block, Entry, Ledger
+from heartbeatd.store.watch import Bell
+from heartbeatd.supervisor import policy
+from heartbeatd.supervisor.blocks import Blocks
+from heartbeatd.supervisor.context import Context
+from heartbeatd.supervisor.policy import Verdict
+from heartbeatd.supervisor.run import Attempt
+from heartbeatd.supervisor.seams import Conclusion
+from heartbeatd.supervisor.sessions import Sessions, Stopping
+from heartbeatd.supervisor.tidy import Tidier
+from heartbeatd.text import count, span
+
+log = logging.getLogger(__name__)
+
+# No single wait of a busy supervisor is nearly this long, so one that is has hung.
+_HUNG_AFTER = 600
+
+
+class Supervisor:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._queue = context.queue
+        self._bell = Bell()
+        self._tidier = Tidier(context)
+        self._stop_by: float | None = None
+        self._busy_since: float | None = None
+        self.sessions = Sessions(context, self._bell)
+        self.blocks = Blocks(context, self.sessions, self._bell)
+        self.attempt: Attempt | None = None
+        self._queue.on_change.append(self._bell.ring)
+
+    @property
+    def is_alive(self) -> bool:
+        waiting = self._busy_since is None or self._context.disk_trouble is not None
+        return waiting or time.monotonic() - (self._busy_since or 0) < _HUNG_AFTER
+
+    def settings_changed(self) -> None:
+        self._bell.ring()
+
+    def stop(self) -> None:
+        """Let a short run finish. When told again, requeue it at once."""
+        self._stop_by = time.monotonic() + (0 if self._stop_by else self._context.settings.limits.stop_grace)
+        self.sessions.stopping = True
+        self._bell.ring()
+
+    async def run(self) -> None:
+        await self._context.patiently(self._recover)
+        while not self._stop_by:
+            self._busy_since = time.monotonic()
+            try:
+                await self._step()
+            except CannotLaunch as error:
+                await self.blocks.begin(self._context.describe_block(error.cause, str(error)))
+            except Stopping:
+                break
+
+    def _recover(self) -> None:
+        """An entry that is marked as running was cut off by a crash, which may have been its own doing."""
+        for id in [entry.id for entry in self._queue.ledger.entries if entry.running]:
+            log.warning("The daemon died during a run of %s", id, extra={"message_id": id})
+            ending = Ending(Cause.CRASH, "the daemon died during the run")
+            with self._queue.change() as ledger:
+                entry = ledger.entry(id)
+                entry.runs[-1] = replace(entry.runs[-1], result=ending.cause.value, detail=ending.text)
+                verdict = policy.judge(ending, None, entry.attempts, self._context.settings.limits)
+                self._fail(ledger, entry, ending, verdict)
+
+    async def _step(self) -> None:
+        await self._context.patiently(self._queue.flush)
+        self._tidier.tidy()
+        if block := self._queue.ledger.blocked:
+            return await self.blocks.wait_out(block)
+        entry = await self._context.patiently(self._next)
+        if entry is None:
+            return await self._idle()
+        if await self._context.patiently(partial(self._close_without_run, entry)):
+            return None
+        if spent := policy.over_budget(self._context.spent_today, self._context.settings.limits):
+            return await self.blocks.begin(self._context.describe_block("budget", spent))
+        session = await self.sessions.parked(self.sessions.plan(entry.message.model))
+        # While the session started, the entry may have been cancelled or overtaken.
+        current = await self._context.patiently(self._next)
+        if current and current.id == entry.id and not self._stop_by and (message := self._queue.whole(current)):
+            await self._attempt(Attempt(self._context, current, message, session))
+        return None
+
+    def _next(self) -> Entry | None:
+        return None if self._queue.ledger.paused else self._queue.next(time.time())
+
+    async def _idle(self) -> None:
+        spare, claude = self.sessions.spare, self._context.settings.claude
+        if not claude.warm or self._queue.ledger.paused:
+            self.sessions.discard_spare()
+        elif not (spare and spare.is_parked and spare.launch.claude == claude):
+            await self.sessions.parked(self.sessions.plan())
+            return  # That wait may have used up a ring.
+        self._busy_since = None
+        await self._bell.wait(self._queue.ledger.next_retry(time.time()))
+
+    def _close_without_run(self, entry: Entry) -> bool:
+        if entry.source != PEOPLE:
+            if conclusion := self._context.sources[entry.source].skip(entry):
+                with self._queue.change() as ledger:
+                    ledger.close(entry, time.time(), *conclusion)
+            return conclusion is not None
+        if lost := self._queue.whole(entry) is None:
+            with self._queue.change() as ledger:
+                self._queue.fail(ledger, entry, "gave_up", "Gave up: the queue's copy of this message is damaged.")
+        return lost
+
+    async def _attempt(self, attempt: Attempt) -> None:
+        try:
+            attempt.count()
+        except OSError as error:
+            raise CannotLaunch("disk", describe(error)) from None
+        self.attempt = attempt
+        try:
+            ending = await self._follow(attempt)
+            attempt.finish(ending)
+            probe, block = await self._find_cause(attempt.entry, ending)
+            is_news = await self._context.patiently(partial(self._commit, attempt, ending, probe, block))
+        finally:
+            self.attempt = None
+            self._context.changed()
+        if block:
+            self.blocks.began(block, is_news)
+        elif ending.cause is Cause.UNUSED:
+            self.sessions.check_starts(ending.text)
+
+    async def _follow(self, attempt: Attempt) -> Ending:
+        session = attempt.session
+        self.sessions.activate(session)
+        try:
+            attempt.release()
+        except OSError as error:
+            await self.sessions.finish(session)
+            return Ending(Cause.DISK, describe(error))
+        self._start_next_early()
+        while not session.ended:
+            self._busy_since = time.monotonic()
+            entry = self._queue.ledger.entry(attempt.entry.id)
+            hand_over = [companion.observe(entry, session) for companion in self._context.companions]
+            if entry.cancelling or any(hand_over) or (self._stop_by and time.monotonic() >= self._stop_by):
+                session.interrupt()
+            else:
+                await self._bell.wait(0.1 if self._stop_by else 60)
+        attempt.approvals.close()
+        return await self.sessions.finish(session)
+
+    def _start_next_early(self) -> None:
+        """In a backlog, the next session starts while this one works."""
+        if self._queue.ledger.backlog and self._context.settings.claude.warm:
+            with suppress(CannotLaunch):
+                self.sessions.start_spare(self.sessions.plan())
+
+    async def _find_cause(self, entry: Entry, ending: Ending) -> tuple[Ending | None, Block | None]:
+        """The probe that tells an outage from a bad message, and the block if it is the former."""
+        probe = None
+        try:
+            if policy.needs_probe(ending, entry) and not self._queue.ledger.entry(entry.id).cancelling:
+                probe = await self.sessions.probe()
+        except Stopping:
+            return Ending(Cause.INTERRUPTED), None
+        except CannotLaunch as error:
+            return None, self._context.describe_block(error.cause, str(error))
+        if policy.judge(ending, probe, 0, self._context.settings.limits) is not Verdict.BLOCK:
+            return probe, None
+        outage = (probe and policy.outage_shown_by(probe)) or ending
+        return probe, self._context.describe_block(outage.cause, outage.text, outage.resets_at)
+
+    def _commit(self, attempt: Attempt, ending: Ending, probe: Ending | None, block: Block | None) -> bool:
+        """Says whether the block, if there is one, is news."""
+        conclusion = attempt.conclude(ending.text) if ending.cause is Cause.REPLIED else None
+        with self._queue.change() as ledger:
+            entry = ledger.entry(attempt.entry.id)
+            ledger.finish(entry.id, attempt.run, attempt.day)
+            verdict = (
+                Verdict.BLOCK if block else policy.judge(ending, probe, entry.attempts, self._context.settings.limits)
+            )
+            if verdict in (Verdict.BLOCK, Verdict.REQUEUE):
+                ledger.refund(entry.id, attempt.day)
+                entry.caused_block |= block is not None
+            if conclusion:
+                ledger.close(entry, time.time(), *conclusion)
+            else:
+                self._fail(ledger, entry, ending, verdict)
+            is_news = block is not None and self.blocks.record(ledger, block)
+        level = logging.INFO if verdict in (Verdict.ANSWER, Verdict.REQUEUE) else logging.WARNING
+        result = f"{ending.cause} ({attempt.run.detail})" if attempt.run.detail else ending.cause
+        took, tokens = span(attempt.run.seconds), count(attempt.run.usage.tokens, "token")
+        log.log(level, "Run of %s ended after %s and %s: %s", entry.id, took, tokens, result, extra=attempt.fields)
+        return is_news
+
+    def _fail(self, ledger: Ledger, entry: Entry, ending: Ending, verdict: Verdict) -> None:
+        if entry.cancelling:
+            self._queue.fail(ledger, entry, "cancelled", "Cancelled while it ran. Part of its work may be done.")
+        elif verdict is Verdict.RETRY:
+            # After a crash the work is half done, and later messages may build on it.
+            delay = policy.back_off(self._context.settings.limits, entry.attempts)
+            ledger.back_off(entry.id, time.time(), delay, holds_place=ending.cause is Cause.CRASH)
+        elif verdict in (Verdict.REFUSE, Verdict.GIVE_UP):
+            refused = verdict is Verdict.REFUSE
+            why = (
+                f"Refused: {ending.text}"
+                if refused
+                else f"Gave up after {count(entry.attempts, 'attempt')}: {ending.text}"
+            )
+            if entry.source == PEOPLE:
+                self._queue.fail(ledger, entry, "refused" if refused else "gave_up", why)
+            else:
+                conclusion: Conclusion = self._context.sources[entry.source].give_up(entry, why)
+                ledger.close(entry, time.time(), *conclusion)

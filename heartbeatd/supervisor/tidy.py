@@ -1,0 +1,55 @@
+"""Applies the retention limits between runs. Files grow only with work, so it needs no timer."""
+
+import logging
+import time
+
+from heartbeatd.claude.launch import home_of
+from heartbeatd.claude.session import id_prefix
+from heartbeatd.errors import HeartbeatError
+from heartbeatd.mail import retention
+from heartbeatd.mail.history import Record
+from heartbeatd.supervisor.context import Context
+
+log = logging.getLogger(__name__)
+
+_PRUNE_AFTER_SECONDS = 3600
+_PRUNE_AFTER_ENTRIES = 50
+
+
+class Tidier:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._due = True
+        self._pruned = float("-inf")
+        self._closed_since = 0
+        context.queue.on_closed.append(self._on_closed)
+
+    def tidy(self) -> None:
+        if not self._due:
+            return
+        self._due = False
+        try:
+            self._rotate()
+            if self._closed_since >= _PRUNE_AFTER_ENTRIES or time.monotonic() - self._pruned > _PRUNE_AFTER_SECONDS:
+                self._pruned, self._closed_since = time.monotonic(), 0
+                self._prune()
+        except (OSError, HeartbeatError) as error:
+            log.warning("Cannot rotate or prune files: %s", error)
+
+    def _on_closed(self, _: Record) -> None:
+        self._due = True
+        self._closed_since += 1
+
+    def _rotate(self) -> None:
+        queue, limits = self._context.queue, self._context.settings.retention
+        if limits.rotate_io_dir or queue.inbox.parent == queue.paths.state:
+            retention.rotate_inbox(queue, limits, time.time())
+            retention.rotate_outbox(queue, limits)
+
+    def _prune(self) -> None:
+        settings, now = self._context.settings, time.time()
+        limits = settings.retention
+        retention.prune(self._context.queue, limits, now)
+        home_of(settings.claude).prune(
+            id_prefix(self._context.paths.key), now - limits.transcripts, limits.transcripts_size
+        )

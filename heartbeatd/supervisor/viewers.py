@@ -1,0 +1,88 @@
+"""The daemon's side of `heartbeatctl attach`.
+
+A viewer sends one line, "ROWS COLUMNS read" or "ROWS COLUMNS write", and then keys. It gets the screen of whichever
+session is current. One that falls behind is dropped, so that it never holds up a run.
+"""
+
+import asyncio
+import os
+import socket
+from contextlib import suppress
+from pathlib import Path
+
+from heartbeatd.claude.session import Session
+from heartbeatd.store import durable
+from heartbeatd.supervisor.sessions import Sessions
+
+_CLEAR = b"\x1b[0m\x1b[2J\x1b[H"
+_NO_SESSION = b"No session is running. The next one will appear here.\r\n"
+_MOST_BEHIND = 1 << 20
+
+
+class Viewers:
+    def __init__(self, sessions: Sessions) -> None:
+        self._sessions = sessions
+        self._writers: set[asyncio.StreamWriter] = set()
+        self._session: Session | None = None
+        self._size: tuple[int, int] | None = None
+        self._typing = 0
+        sessions.on_switch = self._follow
+
+    def someone_can_type(self) -> bool:
+        return self._typing > 0
+
+    async def listen(self, runtime: Path) -> asyncio.Server:
+        durable.make_folder(runtime)
+        listener = socket.socket(socket.AF_UNIX)
+        folder = os.open(runtime, os.O_PATH)
+        try:
+            (runtime / "attach").unlink(missing_ok=True)
+            listener.bind(f"/proc/self/fd/{folder}/attach")  # A socket's path may have only 107 bytes.
+        finally:
+            os.close(folder)
+        (runtime / "attach").chmod(0o600)
+        return await asyncio.start_unix_server(self._serve, sock=listener)
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        may_type = False
+        try:
+            with suppress(OSError, ValueError, OverflowError, asyncio.CancelledError):
+                rows, columns, mode = (await reader.readline()).split()
+                self._size = min(max(int(rows), 10), 500), min(max(int(columns), 40), 1000)
+                may_type = mode == b"write"
+                self._typing += may_type
+                self._writers.add(writer)
+                writer.write(self._screen())
+                while keys := await reader.read(1024):
+                    if may_type and self._session:
+                        self._session.terminal.pass_on(keys)
+        finally:
+            self._typing -= may_type
+            self._writers.discard(writer)
+            writer.transport.abort()
+
+    def _follow(self) -> None:
+        if self._sessions.shown is self._session:
+            return
+        if self._session:
+            self._session.terminal.on_output = None
+        self._session = self._sessions.shown
+        if self._session:
+            self._session.terminal.on_output = self._show
+        if self._writers:
+            self._show(self._screen())
+
+    def _screen(self) -> bytes:
+        if not self._session:
+            return _CLEAR + _NO_SESSION
+        if self._size:
+            self._session.terminal.resize(*self._size)
+        return _CLEAR + self._session.terminal.recent
+
+    def _show(self, output: bytes) -> None:
+        for writer in list(self._writers):
+            if writer.is_closing() or writer.transport.get_write_buffer_size() > _MOST_BEHIND:
+                self._writers.discard(writer)
+                writer.transport.abort()
+            else:
+                writer.write(output)

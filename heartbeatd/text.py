@@ -1,0 +1,66 @@
+"""Turning bytes as people save them into text, and text into something that is safe to show."""
+
+import codecs
+import re
+
+_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("as-windows-1252", _as_windows_1252)
+
+
+def decode(data: bytes) -> str:
+    """Never fails: a byte that is not UTF-8 is read as Windows-1252, its likeliest origin."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", "replace")
+    return data.decode("utf-8", "as-windows-1252").removeprefix("\ufeff")
+
+
+def mend(text: str) -> str:
+    """Replace lone surrogates, which JSON escapes and argv can hold but UTF-8 cannot."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def printable(text: str) -> str:
+    """Spell out every character that would act on a terminal. Newlines and tabs stay."""
+    return _ACTIVE.sub(lambda found: found[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+
+
+def clip(text: str, characters: int) -> str:
+    return text if len(text) <= characters else text[: characters - 1] + "…"
+
+
+def one_line(text: str, characters: int = 200) -> str:
+    return clip(printable(" ".join(text[: characters * 8].split())), characters)
+
+
+def head(text: str, size: int) -> str:
+    """The longest start of `text` that fits in `size` bytes."""
+    return text[:size].encode()[:size].decode(errors="ignore")
+
+
+def tail(text: str, size: int) -> str:
+    """The longest end of `text` that fits in `size` bytes."""
+    return text[-size:].encode()[-size:].decode(errors="ignore") if size > 0 else ""
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def span(seconds: float) -> str:
+    """A length of time in at most two units, such as "1h30m"."""
+    if seconds < 10:
+        return f"{round(seconds, 1):g}s"
+    parts, left = [], round(seconds)
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
+        amount, left = divmod(left, size)
+        if amount or parts:
+            parts.append(f"{amount}{unit}" if amount else "")
+    return "".join(parts[:2])

@@ -1,0 +1,69 @@
+"""Setting an agent up: its settings, its workspace and its inbox. Nothing that exists is overwritten."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from heartbeatd.claude.launch import home_of
+from heartbeatd.config.agent import Settings, load_settings
+from heartbeatd.paths import AgentPaths, shipped
+from heartbeatd.store import durable
+
+PRESETS = {
+    "coder": (
+        *(f"Bash(git {verb} *)" for verb in ("status", "diff", "log", "show", "add", "commit", "branch", "switch")),
+        *("Bash(make *)", "Bash(pytest *)", "Bash(python3 -m pytest *)", "Bash(npm test *)", "Bash(npm run *)"),
+        *("Bash(cargo build *)", "Bash(cargo test *)", "Bash(go build *)", "Bash(go test *)"),
+    ),
+    "monitor": (
+        *(f"Bash({command} *)" for command in ("df", "du", "free", "uptime", "ps", "ping", "journalctl")),
+        *(
+            f"Bash(systemctl {scope}{verb} *)"
+            for scope in ("", "--user ")
+            for verb in ("status", "is-active", "--failed")
+        ),
+        *("Bash(docker ps *)", "Bash(docker logs *)", "WebFetch"),
+    ),
+    "research": ("WebSearch", "WebFetch"),
+}
+
+
+def write_settings(paths: AgentPaths, top: dict[str, Any], claude: dict[str, Any]) -> bool:
+    """Write the commented template with these choices in it, unless the agent has settings."""
+    template = shipped("etc/agent.toml").read_text()
+    opening, _, rest = template.partition("\n\n")
+    text = f"{opening}\n\n{_as_toml(top)}{rest}".replace("\n[claude]\n", f"\n[claude]\n{_as_toml(claude)}")
+    return durable.create(paths.settings, text.encode())
+
+
+def prepare(paths: AgentPaths, settings: Settings) -> None:
+    durable.make_folder(paths.state)
+    settings.workspace_of(paths).mkdir(parents=True, exist_ok=True)
+    durable.create(settings.io_dir_of(paths) / "inbox.jsonl", b"")
+
+
+def trust(paths: AgentPaths, settings: Settings) -> Path:
+    """Returns the file that holds the mark."""
+    home = home_of(settings.claude)
+    home.mark_trusted(settings.workspace_of(paths))
+    return home.state_file
+
+
+def initialise(paths: AgentPaths, workspace: Path | None = None, model: str = "", allow: Sequence[str] = ()) -> bool:
+    """Says whether the agent is new."""
+    if paths.removed_settings.exists() and not paths.settings.exists():
+        durable.rename(paths.removed_settings, paths.settings)
+    load_settings(paths)  # Bad shared settings should stop this before anything is written.
+    is_new = write_settings(paths, {"workspace": workspace and str(workspace)}, {"model": model, "allow": list(allow)})
+    prepare(paths, load_settings(paths))
+    return is_new
+
+
+def _as_toml(choices: dict[str, Any]) -> str:
+    def spell(value: Any) -> str:
+        if isinstance(value, list):
+            return "[\n" + "".join(f"  {spell(item)},\n" for item in value) + "]"
+        return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+    return "".join(f"{key} = {spell(value)}\n" for key, value in choices.items() if value)
