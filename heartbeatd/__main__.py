@@ -13,10 +13,10 @@ from heartbeatd.errors import exit_status_of
 def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="heartbeatd",
-        description="Run one agent in the foreground: each line of its inbox gets a fresh Claude Code session, and the "
-        "reply goes to its outbox. A new name sets itself up.",
-        epilog="Usually systemd runs this: `heartbeatctl install`, then `systemctl --user start heartbeat@NAME`. SIGHUP "
-        "reloads the settings. Exit status 78 means bad settings.",
+        description="Run one agent in the foreground: each line of its inbox gets a fresh Claude Code session, and "
+        "the reply goes to its outbox. A new name sets itself up.",
+        epilog="Usually systemd runs this: `heartbeatctl install`, then `systemctl --user start heartbeat@NAME`. "
+        "SIGHUP reloads the settings. Exit status 78 means bad settings.",
     )
     parser.add_argument("name", metavar="NAME", help="the agent")
     parser.add_argument("--model", metavar="M", help="overrides [claude] model")

@@ -1,6 +1,6 @@
 """Taking over a claude-heartbeat folder.
 
-The settings file is written last. Until then the agent does not exist, so an adoption that was cut off can be run again.
+The settings file is written last. Until then the agent does not exist, so an interrupted adoption can be run again.
 """
 
 import json

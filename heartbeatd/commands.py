@@ -70,8 +70,8 @@ def _cancel(queue: Queue, daemon_runs: bool, id: str) -> str:
         if entry and entry.running and daemon_runs:
             entry.cancelling = True
             return f"Cancelled {found}; its run is being ended."
-        if not entry and (place := waiting[found].place):
-            ledger.skip(place)
+        if not entry and (in_backlog := waiting[found].place):
+            ledger.skip(in_backlog)
         queue.fail(ledger, entry or waiting[found], "cancelled", "Cancelled.")
     return f"Cancelled {found}."
 
@@ -86,7 +86,7 @@ def _retry(queue: Queue, id: str, new_id: str) -> str:
         record = closed[found]
         if record.source != PEOPLE or record.outcome not in FAILURES:
             raise HeartbeatError(
-                f"cannot retry {found}: it is not a failed message, but a {record.source} that ended as {record.outcome}"
+                f"cannot retry {found}: only a failed message can be. This {record.source} ended as {record.outcome}"
             )
         if not (message := failed.load(queue.paths.failed, found)):
             raise HeartbeatError(f"cannot retry {found}: it was retried already, or refused on arrival. Send it again")

@@ -92,6 +92,8 @@ class Daemon:
         self._status = StatusFile(paths.status)
         self._handlers = queue_commands(self._queue, daemon_runs=True)
         self._handlers |= {"approve": partial(self._decide, True), "deny": partial(self._decide, False)}
+        for companion in self._context.companions:
+            self._handlers |= companion.commands()
         journal.set_level(settings.log_level)
 
     async def serve(self) -> None:
@@ -101,6 +103,7 @@ class Daemon:
                 watchdog = self._notifier.feed_watchdog(lambda: self._supervisor.is_alive)
                 loops = self._reception.run(), self._deliver(), self._obey(), self._publish(), watchdog
                 tasks = [group.create_task(loop) for loop in loops]
+                tasks += [group.create_task(companion.run()) for companion in self._context.companions]
                 supervising = group.create_task(self._supervisor.run())
                 await self._stopped.wait()
                 # On a full disk the supervisor could wait for ever. Its run is then repeated after the restart.

@@ -28,8 +28,9 @@ def describe(error: OSError) -> str:
 def suggest(word: str, known: Iterable[str]) -> str:
     from difflib import get_close_matches
 
-    nearest = get_close_matches(word, list(known), n=1)
-    return f" Did you mean {nearest[0]}?" if nearest else ""
+    close = get_close_matches(word, list(known))
+    close.sort(key=lambda other: sorted(other) != sorted(word))  # Swapped letters are the likeliest slip.
+    return f" Did you mean {close[0]}?" if close else ""
 
 
 def exit_status_of(program: Callable[[], int | None], prefix: str) -> int:

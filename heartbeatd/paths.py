@@ -23,7 +23,7 @@ def state_home() -> Path:
 def default_files() -> list[Path]:
     """The settings that all agents share, weakest first."""
     site = platformdirs.site_config_dir("heartbeat", multipath=True).split(os.pathsep)
-    return [Path(folder, "defaults.toml") for folder in (*reversed(site), config_home())]
+    return [Path(folder, "defaults.toml") for folder in (*reversed(site), str(config_home()))]
 
 
 def agent_names() -> list[str]:
@@ -43,7 +43,7 @@ def program(name: str) -> Path:
     import sys
     import sysconfig
 
-    folders = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "posix_user"), Path(sys.argv[0]).parent]
+    folders = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "posix_user"), os.path.dirname(sys.argv[0])]
     candidates = [Path(folder, name).absolute() for folder in folders]
     return next((path for path in candidates if path.exists()), candidates[0])
 

@@ -58,7 +58,8 @@ def span(seconds: float) -> str:
     """A length of time in at most two units, such as "1h30m"."""
     if seconds < 10:
         return f"{round(seconds, 1):g}s"
-    parts, left = [], round(seconds)
+    parts: list[str] = []
+    left = round(seconds)
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
         amount, left = divmod(left, size)
         if amount or parts:

@@ -49,15 +49,17 @@ def start(unit: str) -> None:
     units.install()
     units.systemctl("daemon-reload")
     units.systemctl("enable", "--now", units.TARGET, unit)
-    if units.lingers():
-        return None
-    if sys.stdin.isatty() and input("Keep it running after you log out (loginctl enable-linger)? [Y/n] ").lower() in (
-        "",
-        "y",
-        "yes",
-    ):
+    if not units.lingers() and _agrees("Keep it running after you log out (loginctl enable-linger)?"):
         try:
-            return units.enable_lingering()
+            units.enable_lingering()
         except HeartbeatError as error:
             warn(str(error))
-    warn(units.lingering_warning())
+    if not units.lingers():
+        warn(units.lingering_warning())
+
+
+def _agrees(question: str) -> bool:
+    try:
+        return sys.stdin.isatty() and input(f"{question} [Y/n] ").strip().lower() in ("", "y", "yes")
+    except EOFError:
+        return False

@@ -63,8 +63,9 @@ def _so_far(entry: Entry) -> Record:
 def _describe(run: Run) -> str:
     if not run.result:
         return f"running since {common.when(run.started)}"
+    use = f"{count(run.usage.tokens, 'token')}, ${run.usage.cost:.4f}"
     lines = [
-        f"{run.result} after {span(run.seconds)}; {run.model}, {count(run.usage.tokens, 'token')}, ${run.usage.cost:.4f}",
+        f"{run.result} after {span(run.seconds)}; {run.model}, {use}",
         run.detail,
         "tools: " + (", ".join(f"{tool} ×{calls}" for tool, calls in run.tools.items()) or "none"),
         *(f"denied: {call}" for call in run.denied),

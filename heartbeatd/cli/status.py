@@ -110,15 +110,18 @@ def _needs(status: Status) -> Iterator[str]:
     if status.state == "blocked":
         yield f"{name}: {status.reason}.\n  {status.remedy}."
     elif status.state == "stopped" and (status.queued or status.reason):
-        yield f"{name}: stopped; {status.reason or count(status.queued, 'message') + ' waiting'}\n  systemctl --user start heartbeat@{name}"
+        yield f"{name}: stopped; {status.reason or count(status.queued, 'message') + ' waiting'}"
+        yield f"  systemctl --user start heartbeat@{name}"
     for request in status.approvals:
-        yield f"{name}: asks to use {request.tool}: {one_line(request.input)}\n  heartbeatctl approve {name} {request.id}"
+        yield f"{name}: asks to use {request.tool}: {one_line(request.input)}"
+        yield f"  heartbeatctl approve {name} {request.id}"
     if status.failed:
         yield f"{name}: {count(status.failed, 'failed message')}\n  heartbeatctl history {name} --failed"
     if status.settings_error:
         yield f"{name}: still on its last good settings: {status.settings_error}"
     if _is_outdated(status):
-        yield f"{name}: runs {status.version}, but {__version__} is installed\n  systemctl --user restart heartbeat@{name}"
+        yield f"{name}: runs {status.version}, but {__version__} is installed"
+        yield f"  systemctl --user restart heartbeat@{name}"
 
 
 def _is_outdated(status: Status) -> bool:

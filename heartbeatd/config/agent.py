@@ -15,7 +15,7 @@ _MB = 1024 * 1024
 PermissionMode = Literal["acceptEdits", "auto", "bypassPermissions", "default", "dontAsk", "manual", "plan"]
 
 
-class Claude(Section):
+class Claude(Section, frozen=True):
     command: Annotated[str, about("The Claude Code program, looked up at each launch.", min_length=1)] = "claude"
     model: Annotated[str, about("The model, as `claude --model` takes it.", min_length=1)] = "sonnet"
     models: Annotated[tuple[str, ...], about("Other models that a message may ask for.")] = ()
@@ -40,7 +40,7 @@ class Claude(Section):
         return f"the model {model!r} is not allowed here. Use {' or '.join(allowed)}, or add it to [claude] models"
 
 
-class Limits(Section):
+class Limits(Section, frozen=True):
     stall: Annotated[
         Period, about("End a run after this long without progress. A tool call has its own timeout on top.")
     ] = Period(300)
@@ -59,7 +59,7 @@ class Limits(Section):
     hops: Annotated[int, about("How many times work may be handed from agent to agent.", ge=0)] = 3
 
 
-class Retention(Section):
+class Retention(Section, frozen=True):
     inbox: Annotated[Size, about("Rotate the inbox at this size, once all of it is queued.")] = Size(4 * _MB)
     outbox: Annotated[Size, about("Rotate the outbox at this size, once its readers have caught up.")] = Size(4 * _MB)
     outbox_cap: Annotated[Size, about("Rotate it at this size even if a reader lags, with a notice.")] = Size(64 * _MB)
@@ -75,7 +75,7 @@ class Retention(Section):
     transcripts_size: Annotated[Size, about("Drop the oldest transcripts past this size.")] = Size(256 * _MB)
 
 
-class Settings(Section):
+class Settings(Section, frozen=True):
     workspace: Annotated[str, about("The folder that the agent works in. Default: its own, under XDG data.")] = ""
     io_dir: Annotated[str, about("Where the inbox and outbox live. Default: the state folder.")] = ""
     timezone: Annotated[Zone | None, about("The zone for days and schedules. Default: the host's.")] = None

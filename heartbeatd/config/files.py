@@ -104,7 +104,8 @@ def settings_of(kind: Any, prefix: str = "") -> Iterator[tuple[str, Setting]]:
     for field in structure.fields:
         key, bare, description = prefix + field.encode_name, field.type, ""
         if isinstance(bare, inspect.Metadata):
-            bare, description = bare.type, (bare.extra_json_schema or {}).get("description", "")
+            description = (bare.extra_json_schema or {}).get("description", "")
+            bare = bare.type
         default = field.default_factory() if callable(field.default_factory) else field.default
         yield key, Setting(bare, description, default)
         for inner in getattr(bare, "types", [bare]):

@@ -78,7 +78,8 @@ def parse(text: str, now: float) -> Message:
         known["content"] = text
     elif unknown:
         known["extra"] = _as_text(unknown)
-    return Message(**known | {"id": known.get("id") or new_id(), "received": now})
+    known.update(id=known.get("id") or new_id(), received=now)
+    return Message(**known)
 
 
 def parse_remains(text: str, now: float) -> Message:

@@ -41,7 +41,7 @@ class Reader(records.Versioned):
 def answer(message: Message, kind: Kind, content: str, **more: Any) -> Line:
     """A line for the sender of a message."""
     channel_id = message.channel_id or message.channel or "inbox"
-    address = {"reply_to": message.id, "channel": message.channel, "channel_id": channel_id}
+    address: dict[str, Any] = {"reply_to": message.id, "channel": message.channel, "channel_id": channel_id}
     return _line(kind, content, retry_of=message.retry_of, **address, **more)
 
 

@@ -1,7 +1,7 @@
 """What a running daemon says about itself.
 
 Invariant: the daemon holds a lock on `status.json` for as long as it lives, so the file is believed only while it is
-locked. It is a hint, not state: it is overwritten in place within blocks that it already owns, which works on a full disk.
+locked. It is a hint, not state: it is overwritten in place, within blocks that it owns, which works on a full disk.
 """
 
 import fcntl

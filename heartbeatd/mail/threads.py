@@ -1,6 +1,6 @@
 """The last few exchanges of each thread, and the last alerts to each route, for a message's recap.
 
-Invariant: a file holds copies of what history and the outbox have, each once. Adding again after a crash changes nothing.
+Invariant: a file holds copies of what history and the outbox have, each once. A repeat after a crash changes nothing.
 """
 
 import time

@@ -80,7 +80,8 @@ class Approvals:
         calls_text = "".join(f"  {tool}: {printable(clip(given, 300))}\n" for (tool, given), _ in shown)
         rules = list(dict.fromkeys(clip(rule, 300) for _, some in shown for rule in some))
         text = (
-            f"Permission was denied for:\n{calls_text}To allow this, add to [claude] in {self._context.paths.settings}:\n"
+            f"Permission was denied for:\n{calls_text}"
+            f"To allow this, add to [claude] in {self._context.paths.settings}:\n"
             f"  allow = {json.dumps(rules, ensure_ascii=False)}"
         )
         return [outbox.answer(self._entry.message, "notice", text)]

@@ -68,7 +68,7 @@ class Blocks:
             return await self._bell.wait(min(left, policy.pace(limits)))
         elif still := await self._test(block):
             return await self.begin(still)
-        await self._context.patiently(self._clear)
+        return await self._context.patiently(self._clear)
 
     async def _test(self, block: Block) -> Block | None:
         self._sessions.discard_spare()

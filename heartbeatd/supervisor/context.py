@@ -32,6 +32,7 @@ class Context:
     emit: Emit = lambda event, context: None
     sources: dict[str, Source] = field(default_factory=dict)
     companions: list[Companion] = field(default_factory=list)
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # Held for a run, or for what must not overlap one.
     disk_trouble: Block | None = None  # Only in memory: the ledger cannot be written then.
     _waiting_for_disk: int = 0
 

@@ -14,6 +14,7 @@ def status_of(context: Context, supervisor: Supervisor, started: float, settings
     ledger, block, attempt = context.queue.ledger, context.blocked, supervisor.attempt
     approvals = attempt.approvals.waiting if attempt else []
     state: State
+    reason: str | None
     if block:
         state, reason = "blocked", block.reason
     elif attempt:

@@ -72,6 +72,8 @@ class Attempt:
 
     def finish(self, ending: Ending) -> None:
         self.approvals.close()
+        for companion in self._context.companions:
+            companion.session_ended(self.entry, self.session, ending)
         transcript = self.session.transcript
         self.run = replace(
             self.run,
@@ -117,5 +119,6 @@ class Attempt:
             return "You run unattended, and this session ends with your turn. Your final message is sent as the reply."
         return (
             f"Append your reply to {self._context.queue.outbox} as one line of JSON, with `action` set to `send`, the "
-            "`channelId` given below (else the `channel`), and `content`. If you append nothing, your final message is sent."
+            "`channelId` given below (else the `channel`), and `content`. "
+            "If you append nothing, your final message is sent."
         )

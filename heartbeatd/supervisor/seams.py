@@ -3,7 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from heartbeatd.claude.ending import Ending
 from heartbeatd.claude.session import Session
+from heartbeatd.mail.control import Handler
 from heartbeatd.mail.history import Run
 from heartbeatd.mail.ledger import Entry
 from heartbeatd.mail.message import Message
@@ -51,6 +53,19 @@ class Companion:
         """Called whenever the session has moved on. True ends it, and runs the entry again in a fresh one."""
         return False
 
+    def session_ended(self, entry: Entry, session: Session, ending: Ending) -> None:
+        """The transcript is complete, and the outcome is not committed yet."""
+
     def revise(self, entry: Entry, reply: str) -> str:
-        """The reply to a person, as it is to be sent."""
+        """The reply to a person, as it is to be sent. A full disk or a crash can repeat the call."""
         return reply
+
+    def commands(self) -> dict[str, Handler]:
+        """Control commands, by verb."""
+        return {}
+
+    async def maintain(self) -> None:
+        """The first phase of the heartbeat cycle."""
+
+    async def run(self) -> None:
+        """A loop of its own, for as long as the daemon runs."""

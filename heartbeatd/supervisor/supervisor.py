@@ -90,10 +90,11 @@ class Supervisor:
         if spent := policy.over_budget(self._context.spent_today, self._context.settings.limits):
             return await self.blocks.begin(self._context.describe_block("budget", spent))
         session = await self.sessions.parked(self.sessions.plan(entry.message.model))
-        # While the session started, the entry may have been cancelled or overtaken.
-        current = await self._context.patiently(self._next)
-        if current and current.id == entry.id and not self._stop_by and (message := self._queue.whole(current)):
-            await self._attempt(Attempt(self._context, current, message, session))
+        async with self._context.turn:
+            # While the session started, the entry may have been cancelled or overtaken.
+            current = await self._context.patiently(self._next)
+            if current and current.id == entry.id and not self._stop_by and (message := self._queue.whole(current)):
+                await self._attempt(Attempt(self._context, current, message, session))
         return None
 
     def _next(self) -> Entry | None:

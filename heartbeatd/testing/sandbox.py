@@ -1,4 +1,4 @@
-"""A throwaway HOME, and real heartbeatd programs inside it. Nothing is inherited: no key, login, endpoint or setting."""
+"""A throwaway HOME, with real heartbeatd programs in it. Nothing is inherited: no key, login, endpoint or setting."""
 
 import json
 import shutil
@@ -104,8 +104,8 @@ class Sandbox:
         return process.wait()
 
     def ctl(self, *arguments: str | Path, check: bool = True, **options: Any) -> subprocess.CompletedProcess[str]:
-        options = {"env": self.env, "cwd": self.home, "input": "", "timeout": 90} | options
-        done = subprocess.run(
+        options = {"env": self.env, "cwd": self.home, "input": "", "timeout": 90, **options}
+        done: subprocess.CompletedProcess[str] = subprocess.run(
             [program("heartbeatctl"), *arguments], capture_output=True, text=True, check=False, **options
         )
         if check and done.returncode:

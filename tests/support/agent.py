@@ -1,0 +1,137 @@
+"""One agent in a sandbox, driven only as a user can drive it."""
+
+import json
+import signal
+from contextlib import suppress
+
+import psutil
+
+from heartbeatd.testing import Say
+
+CLOSING = ("reply", "failure")
+
+
+class Agent:
+    def __init__(self, sandbox, name="coder", mode="interactive"):
+        self.sandbox = sandbox
+        self.model = sandbox.model
+        self.name = name
+        self.mode = mode
+        self.state = sandbox.state(name)
+        self.workspace = sandbox.workspace(name)
+        self.wait_for = sandbox.wait_for
+        self.process = None
+
+    def configure(self, claude=None, limits=None, **settings):
+        """Replace its settings, and set it up if it is new. Retries are quick unless a test says otherwise."""
+        claude, limits = {"mode": self.mode, **(claude or {})}, {"retry_delay": "200ms", **(limits or {})}
+        self.sandbox.configure(self.name, claude=claude, limits=limits, **settings)
+        if not self.state.exists():
+            self.ctl("init")
+        return self
+
+    def start(self, *options, env=None, **settings):
+        if settings or not self.state.exists():
+            self.configure(**settings)
+        self.process = self.sandbox.start(self.name, *options, env=env)
+        return self
+
+    def stop(self):
+        return self.sandbox.stop(self.process)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def reload(self, **settings):
+        before = self.log.count(" settings")
+        self.configure(**settings)
+        self.process.send_signal(signal.SIGHUP)
+        self.wait_for(lambda: self.log.count(" settings") > before)
+
+    def ctl(self, verb, *arguments, **options):
+        return self.sandbox.ctl(*verb.split(), self.name, *arguments, **options)
+
+    def json(self, verb, *arguments):
+        return json.loads(self.ctl(verb, *arguments, "--json").stdout)
+
+    def append(self, data):
+        self.sandbox.append(self.name, data)
+
+    def send(self, content, **fields):
+        """Append an inbox object, and return its id. By default that is the text itself."""
+        fields = {"id": content, "content": content, **fields}
+        self.append(json.dumps(fields) + "\n")
+        return fields["id"]
+
+    def ask(self, content, **fields):
+        """Send a message and return its closing line."""
+        return self.closing(self.send(content, **fields))
+
+    def lines(self, *kinds):
+        return [line for line in self.sandbox.outbox(self.name) if not kinds or line.get("kind") in kinds]
+
+    def texts(self, *kinds):
+        return [line["content"] for line in self.lines(*kinds)]
+
+    def closing(self, id):
+        return self.wait_for(lambda: [line for line in self.lines(*CLOSING) if line["reply_to"] == id])[0]
+
+    def closed(self, number, timeout=60):
+        """The closing lines, once there are that many."""
+        return self.wait_for(lambda: len(lines := self.lines(*CLOSING)) >= number and lines, timeout)
+
+    def record(self, id):
+        return self.wait_for(lambda: (shown := self.json("show", id))["closed"] and shown)
+
+    def status(self):
+        return self.json("status")
+
+    def until(self, state):
+        return self.wait_for(lambda: (status := self.status())["state"] == state and status)
+
+    @property
+    def log(self):
+        return self.sandbox.log(self.name)
+
+    def sessions(self):
+        """The daemon's live Claude Code processes."""
+        found = []
+        for child in psutil.Process(self.process.pid).children():
+            with suppress(psutil.Error):
+                found += [child] * ("--session-id" in child.cmdline())
+        return found
+
+    def parked(self):
+        """The parked session and its waiting hook, once there is one."""
+
+        def find():
+            for session in self.sessions():
+                with suppress(psutil.Error):
+                    for hook in session.children(recursive=True):
+                        if "/release" in " ".join(hook.cmdline()) and not hook.children():
+                            return session, hook
+            return None
+
+        return self.wait_for(find)
+
+
+def processes_in(home):
+    """Every live process whose HOME is this one."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if process.environ().get("HOME") == str(home) and process.status() != psutil.STATUS_ZOMBIE:
+                found.append(process)
+    return found
+
+
+def held_until(gate, answer=None):
+    """A script whose agent turns wait for a threading.Event."""
+
+    def script(request):
+        if request.has_tools:
+            gate.wait(120)
+        return answer or Say(f"echo: {request.message}")
+
+    return script
