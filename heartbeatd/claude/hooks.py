@@ -75,9 +75,8 @@ class Hooks:
 
     def advise(self, text: str) -> None:
         """Have the next tool call's result carry this text to the model."""
-        output = {"hookSpecificOutput": {"hookEventName": "PostToolUse", "additionalContext": text}}
         with suppress(OSError):
-            (self.folder / "draft").write_text(json.dumps(output))
+            (self.folder / "draft").write_text(json.dumps(text))
             (self.folder / "draft").replace(self.folder / "advice")
 
     @property
@@ -129,15 +128,19 @@ class Hooks:
             before=f"mkfifo {answer}; exec 3<>{answer}",
             after=f'read -r line <&3; rm {answer}; printf %s "$line"',
         )
-        advice = 'if test -e "$d/advice" && mv "$d/advice" "$d/advice.$$" 2>/dev/null; then cat "$d/advice.$$"; fi'
-        plain = ("PreToolUse", "PostToolUseFailure", "Stop", "StopFailure", "Notification", "PostCompact")
+        advice = (
+            'if test -e "$d/advice" && mv "$d/advice" "$d/advice.$$" 2>/dev/null; then printf \'{"hookSpecificOutput":'
+            '{"hookEventName":"NAME","additionalContext":%s}}\' "$(cat "$d/advice.$$")"; fi'
+        )
+        after_tool = ("PostToolUse", "PostToolUseFailure")
+        plain = ("PreToolUse", "Stop", "StopFailure", "Notification", "PostCompact")
         return {
             "hooks": {
                 # Only at start-up: SessionStart fires again after compaction.
                 "SessionStart": hook(command("SessionStart", after='read -r _ <"$d/release"'), _LONG_WAIT, "startup"),
                 "UserPromptSubmit": hook(guard),
                 "PermissionRequest": hook(ask, _LONG_WAIT),
-                "PostToolUse": hook(command("PostToolUse", after=advice)),
+                **{name: hook(command(name, after=advice.replace("NAME", name))) for name in after_tool},
                 **{name: hook(command(name)) for name in plain},
             },
             "statusLine": {"type": "command", "command": command("StatusLine")},

@@ -188,6 +188,8 @@ class Session:
     def _on_tool_hook(self, name: str, payload: Payload, ticket: str) -> None:
         if not self.clocks:
             return
+        if "ToolUse" in name:
+            self.transcript.read()  # So that the context's size is current whenever advice can be given.
         if name == "PreToolUse":
             self.tool = payload.tool_name
             self.tools[payload.tool_name] += 1

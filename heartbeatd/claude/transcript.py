@@ -1,5 +1,6 @@
 """What a session's transcript says. The format is internal to Claude Code, so every part of it is optional."""
 
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -64,6 +65,8 @@ class Transcript:
         self.api_error: tuple[str, str] | None = None  # The kind and the text, if that is the last thing said.
         self.resets_at = 0.0
         self.last_text = ""
+        self.recent_calls: deque[tuple[str, dict[str, Any]]] = deque(maxlen=12)
+        self.is_mid_turn = False  # The last answer called a tool.
         self.denied: list[tuple[str, dict[str, Any]]] = []
         self.context_tokens = 0
         self.cost = 0.0
@@ -122,7 +125,10 @@ class Transcript:
             return
         self.model_answered, self.api_error = True, None
         self.last_text = text or self.last_text
-        self._calls |= {block.id: block for block in blocks if block.type == "tool_use"}
+        calls = {block.id: block for block in blocks if block.type == "tool_use"}
+        self._calls |= calls
+        self.recent_calls += ((call.name, call.input) for call in calls.values())
+        self.is_mid_turn = bool(calls)
         tokens = {kind: _number(line.message.usage, key) for kind, (key, _) in _TOKEN_KINDS.items()}
         self._by_answer[line.message.id] = tokens
         self.context_tokens = sum(tokens.values()) - tokens["output"] or self.context_tokens

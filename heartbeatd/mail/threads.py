@@ -49,7 +49,9 @@ def recap(folder: Path, message: Message) -> str:
     """The newest exchanges that fit, oldest first."""
     if not message.thread:
         return ""
-    files = _file(folder, "thread", message.thread), _file(folder, "route", message.route)
+    # People answer an alert to "slack:C1" in the thread under it, whose route is "slack:C1/170.1".
+    routes = {message.route, message.route.partition("/")[0]}
+    files = _file(folder, "thread", message.thread), *(_file(folder, "route", route) for route in routes)
     kept: list[str] = []
     room = RECAP_BYTES
     for exchange in sorted((each for path in files for each in _load(path)), key=lambda each: -each.at)[:_EXCHANGES]:

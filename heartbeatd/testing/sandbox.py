@@ -125,7 +125,7 @@ class Sandbox:
         path = self.root / f"{name}.log"
         return path.read_text(errors="replace") if path.exists() else ""
 
-    def wait_for(self, condition: Callable[[], T | None], timeout: float = 60) -> T:
+    def wait_for(self, condition: Callable[[], T | None], timeout: float = 45) -> T:
         give_up = time.monotonic() + timeout
         while not (result := condition()):
             if time.monotonic() > give_up:

@@ -1,0 +1,53 @@
+import json
+import subprocess
+
+import pytest
+
+from heartbeatd import __version__
+from heartbeatd.cli import VERBS, parser
+from heartbeatd.paths import program
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        (["stauts"], 2, "Did you mean status?"),
+        (["init", "../up"], 2, "agent's name"),
+        (["send", "codr", "hi"], 1, "Did you mean coder?"),
+        (["send", "coder", " "], 2, "empty"),
+        (["send", "coder", "two", "words"], 2, "Quote text"),
+        (["send", "coder", "hi", "--timeout", "soon"], 2, "not a duration"),
+        (["show", "coder", "nothing"], 1, "no message has that id"),
+        (["attach", "coder"], 1, "it is stopped"),
+    ],
+)
+def test_a_mistake_gets_its_status_and_no_traceback(sandbox, agent, arguments, status, words):
+    agent.configure()
+    done = sandbox.ctl(*arguments, check=False)
+    assert (done.returncode, done.stdout) == (status, "")
+    assert words in done.stderr and "Traceback" not in done.stderr
+    assert (agent.state / "inbox.jsonl").read_bytes() == b""
+
+
+def test_send_takes_text_in_every_position_and_from_stdin(agent):
+    agent.configure()
+    for arguments in (["a"], ["--thread", "t", "b"], ["--", "--c"], ["--id", "x", "--", "-d"], ["-e f"]):
+        agent.ctl("send", *arguments)
+    agent.ctl("send", "-", input="g\nh\u2028\n")
+    sent = [json.loads(line)["content"] for line in (agent.state / "inbox.jsonl").read_text().splitlines()]
+    assert sent == ["a", "b", "--c", "-d", "-e f", "g\nh\u2028"]
+
+
+def test_send_refuses_what_is_too_large(agent):
+    done = agent.configure().ctl("send", "-", input="x" * (9 << 20), check=False)
+    assert done.returncode == 1 and "8 MiB" in done.stderr
+
+
+def test_both_programs_give_their_version(sandbox):
+    for name in ("heartbeatd", "heartbeatctl"):
+        done = subprocess.run([program(name), "--version"], env=sandbox.env, capture_output=True, text=True)
+        assert done.stdout == f"{name} {__version__}\n"
+
+
+def test_help_lists_every_verb():
+    assert set(VERBS) <= set(parser().format_help().split())

@@ -1,0 +1,189 @@
+"""Runs that go wrong through the message's own fault, and every way that a turn ends."""
+
+import json
+import signal
+import subprocess
+import threading
+
+import psutil
+import pytest
+
+from heartbeatd.testing import Call, Fail, Say, echo, steps
+from support.agent import held_until, processes_in
+
+BASH = {"allow": ["Bash"]}
+
+
+def project_hook(agent, event, command):
+    (folder := agent.workspace / ".claude").mkdir()
+    hooks = {event: [{"hooks": [{"type": "command", "command": command}]}]}
+    (folder / "settings.json").write_text(json.dumps({"hooks": hooks}))
+
+
+def only_for(text, answer):
+    return lambda request: answer if request.message == text else echo(request)
+
+
+@pytest.mark.parametrize("victim", ["session", "daemon"])
+def test_a_killed_run_is_retried_and_told_so(either, model, victim):
+    model.script = steps(Call("Bash", {"command": "touch began; sleep 600"}))
+    either.start(claude=BASH).send("work")
+    either.wait_for((either.workspace / "began").exists)
+    model.script = echo
+    if victim == "session":
+        either.sessions()[0].kill()
+    else:
+        either.kill()
+        either.start()
+    assert either.closing("work")["content"] == "echo: work"
+    assert "half done" in model.turns[-1].text and "half done" not in model.turns[0].text
+    assert [run["result"] for run in either.record("work")["runs"]] == ["crash", "replied"]
+    assert "sleep" not in [process.name() for process in processes_in(either.sandbox.home)]
+
+
+def test_a_message_that_kills_the_daemon_is_given_up_and_the_next_runs(agent, model):
+    def script(request):
+        if request.message == "poison":
+            agent.process.kill()
+            return Say("too late", delay=60)
+        return echo(request)
+
+    model.script = script
+    agent.configure(limits={"attempts": 2})
+    agent.send("poison"), agent.send("next")
+    for _ in range(2):
+        agent.start().process.wait(60)
+    failure, reply = agent.start().closed(2)
+    assert (failure["reply_to"], failure["kind"], failure["reason"]) == ("poison", "failure", "gave_up")
+    assert reply["content"] == "echo: next"
+    assert agent.status()["failed"] == 1
+
+
+def test_a_session_that_must_be_killed_after_its_reply_is_not_run_again(agent, model):
+    agent.configure(limits={"stall": "1s"})
+    project_hook(agent, "Stop", "sleep 600")
+    assert agent.start().ask("hi")["content"] == "echo: hi"
+    assert len(model.turns) == 1
+    assert "sleep" not in [process.name() for process in processes_in(agent.sandbox.home)]
+
+
+def test_a_frozen_session_that_ignores_sigterm_is_ended_by_stall(either, model):
+    def script(request):
+        if request.has_tools:
+            frozen.append(either.sessions()[0])
+            frozen[0].send_signal(signal.SIGSTOP)
+        return Say("never read")
+
+    frozen = []
+    model.script = script
+    line = either.start(limits={"stall": "2s", "attempts": 1}).ask("hi")
+    assert line["reason"] == "gave_up" and "stalled" in line["content"]
+    assert not frozen[0].is_running()
+
+
+def test_endless_progress_is_ended_by_the_deadline(either, model):
+    model.script = steps(Call("Bash", {"command": "sleep 0.2"}))
+    line = either.start(claude=BASH, limits={"deadline": "2s", "attempts": 1}).ask("loop")
+    assert line["reason"] == "gave_up" and "deadline" in line["content"]
+
+
+def test_a_tool_call_within_its_own_timeout_is_not_a_stall(either, model):
+    model.script = steps(Call("Bash", {"command": "python3 -c 'import time; time.sleep(4)'"}), Say("built"))
+    assert either.start(claude=BASH, limits={"stall": "2s", "attempts": 1}).ask("build")["content"] == "built"
+
+
+def test_a_stubborn_grandchild_is_ended_and_its_namesake_is_not(either, model):
+    stubborn = "env -i setsid nohup sh -c 'trap \"\" TERM; echo $$ > pid; exec sleep 601' >/dev/null 2>&1 &"
+    model.script = steps(Call("Bash", {"command": f"{stubborn} until test -s pid; do sleep 0.05; done"}), Say("left"))
+    namesake = subprocess.Popen(["sleep", "601"], env=either.sandbox.env)
+    try:
+        either.start(claude=BASH).ask("detach")
+        assert not psutil.pid_exists(int((either.workspace / "pid").read_text()))
+        assert namesake.poll() is None
+    finally:
+        namesake.kill()
+        namesake.wait()
+
+
+def test_a_project_stop_hook_gets_the_final_reply_sent_not_the_draft(either, model):
+    model.script = steps(Say("draft"), Say("final", delay=0.5))
+    either.configure()
+    project_hook(either, "Stop", "test -e once && exit 0; touch once; sleep 0.5; echo 'Try harder' >&2; exit 2")
+    assert either.start().ask("hi")["content"] == "final"
+    assert either.texts() == ["final"]
+
+
+def test_a_prompt_that_a_project_hook_refuses_is_refused(either, model):
+    either.configure()
+    project_hook(either, "UserPromptSubmit", "echo 'Not on Fridays' >&2; exit 2")
+    line = either.start().ask("hi")
+    assert line["reason"] == "refused" and "Not on Fridays" in line["content"]
+    assert model.requests == []
+
+
+def test_a_hook_event_from_another_session_is_ignored(agent, model):
+    gate = threading.Event()
+    model.script = held_until(gate)
+    agent.start().send("hi")
+    agent.wait_for(lambda: model.turns)
+    arguments = agent.sessions()[0].cmdline()
+    with open(arguments[arguments.index("--settings") + 1]) as settings:
+        stop_hook = json.load(settings)["hooks"]["Stop"][0]["hooks"][0]["command"]
+    event = {"session_id": "another", "hook_event_name": "Stop", "last_assistant_message": "stray"}
+    subprocess.run(["sh", "-c", stop_hook], input=json.dumps(event), text=True, env=agent.sandbox.env, check=True)
+    agent.sessions()[0].kill()  # Had the stray reply counted, it would now be taken as final.
+    gate.set()
+    assert agent.closing("hi")["content"] == "echo: hi"
+
+
+def test_background_work_is_awaited_where_it_is_switched_on(agent, model):
+    def script(request):
+        if "task-notification" in request.text.partition("started")[2]:
+            return Say("all done")
+        call = Call("Bash", {"command": "sleep 1; touch finished", "run_in_background": True})
+        return Say("started") if request.step else call
+
+    model.script = script
+    agent.start(claude=BASH | {"env": {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "0"}})
+    assert agent.ask("go")["content"] == "all done"
+    assert (agent.workspace / "finished").exists()
+
+
+def test_a_subagents_error_does_not_end_the_turn(either, model):
+    def script(request):
+        if not request.message:
+            return Fail(400, "invalid_request_error", "subagent trouble")
+        task = {"description": "help", "prompt": "do a part", "subagent_type": "general-purpose"}
+        return Say("carried on") if request.step else Call("Agent", task)
+
+    model.script = script
+    assert either.start().ask("delegate")["content"] == "carried on"
+    assert any(not request.message for request in model.turns)
+
+
+@pytest.mark.parametrize(
+    ("answer", "reason", "runs"),
+    [
+        (Fail(500), "gave_up", 2),
+        (Fail(400, "invalid_request_error", "unreadable"), "gave_up", 2),
+        (Say("", stop_reason="refusal"), "refused", 1),
+        (Say("cut", stop_reason="max_tokens"), "gave_up", 2),
+    ],
+    ids=["500", "400", "refusal", "output limit"],
+)
+def test_a_message_that_always_draws_an_error_does_not_block_the_others(either, model, answer, reason, runs):
+    model.script = only_for("bad", answer)
+    either.start(claude={"env": {"CLAUDE_CODE_MAX_RETRIES": "0"}}, limits={"attempts": 2})
+    either.send("bad"), either.send("good")
+    assert either.closing("good")["content"] == "echo: good"
+    assert either.closing("bad")["reason"] == reason
+    assert len(either.record("bad")["runs"]) == runs
+    assert either.lines("notice") == []
+
+
+def test_a_reply_that_quotes_a_limit_pauses_nothing(agent, model):
+    text = "You've hit your limit · resets 3pm. API Error: 401 · Please run /login"
+    model.script = steps(Say(text))
+    assert agent.start().ask("quote")["content"] == text
+    agent.until("idle")
+    assert agent.lines("notice") == []
