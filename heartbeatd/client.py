@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from heartbeatd.config.agent import Settings, load_settings
+from heartbeatd.cycle.state import load_timetable
 from heartbeatd.errors import HeartbeatError, SettingsError, describe, suggest
 from heartbeatd.mail import control, failed
 from heartbeatd.mail.framing import MAX_LINE, QUIET_IF_UNFINISHED, frames
@@ -153,6 +154,7 @@ class Client:
         status = Status(agent=self.name, state="stopped", failed=failed.count(self.paths.failed))
         try:
             ledger = self.ledger()
+            load_timetable(self.paths).describe(status)
             status.queued, status.paused = ledger.backlog + len(ledger.entries), ledger.paused
             status.reason = "paused by the operator" if ledger.paused else None
             status.model, status.day = self.settings.claude.model, self.settings.day(time.time())

@@ -1,12 +1,11 @@
 """What `pause`, `resume`, `cancel` and `retry` do to the queue. Each is safe to repeat after a crash."""
 
 import time
-from collections.abc import Collection
 from functools import partial
 
 from msgspec.structs import replace
 
-from heartbeatd.errors import HeartbeatError
+from heartbeatd.errors import HeartbeatError, the_one
 from heartbeatd.mail import failed
 from heartbeatd.mail.control import Handler
 from heartbeatd.mail.history import FAILURES, History, Record
@@ -21,18 +20,6 @@ def queue_commands(queue: Queue, daemon_runs: bool) -> dict[str, Handler]:
         "cancel": partial(_cancel, queue, daemon_runs),
         "retry": partial(_retry, queue),
     }
-
-
-def the_one(prefix: str, ids: Collection[str]) -> str | None:
-    """The id that a prefix stands for. A whole id wins over longer ones that start with it."""
-    if prefix in ids:
-        return prefix
-    found = sorted({id for id in ids if id.startswith(prefix)}) if prefix else []
-    if len(found) > 1:
-        raise HeartbeatError(
-            f"cannot tell which is meant by {prefix}: it starts {', '.join(found[:5])}. Give more of it"
-        )
-    return found[0] if found else None
 
 
 def closed_records(history: History, prefix: str) -> dict[str, Record]:

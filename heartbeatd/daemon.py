@@ -14,7 +14,9 @@ from typing import Any
 from heartbeatd import __version__, workspace
 from heartbeatd.commands import queue_commands
 from heartbeatd.config.agent import Settings, load_settings
+from heartbeatd.cycle.companion import Routine
 from heartbeatd.errors import HeartbeatError, SettingsError
+from heartbeatd.event_hooks.dispatcher import EventHooks
 from heartbeatd.mail import control
 from heartbeatd.mail.history import FAILURES, Record
 from heartbeatd.mail.ledger import PEOPLE
@@ -36,6 +38,7 @@ from heartbeatd.supervisor.viewers import Viewers
 log = logging.getLogger(__name__)
 
 _TIME_TO_END_SESSIONS = 15
+_TIME_FOR_LAST_HOOKS = 5
 
 
 def run(name: str, overrides: Mapping[str, Any]) -> None:
@@ -86,12 +89,17 @@ class Daemon:
         self._queue.on_closed.append(self._announce)
         self._context = Context(paths, settings, self._queue, Children(paths.key), self._changed.ring)
         self._supervisor = Supervisor(self._context)
+        self._hooks = EventHooks(self._context)
+        self._context.emit = self._hooks.emit
+        self._routine = Routine(self._context)
+        self._context.companions.append(self._routine)
         self._reception = Reception(self._context, self._watcher)
         self._viewers = Viewers(self._supervisor.sessions)
         self._supervisor.blocks.is_attached = self._viewers.someone_can_type
         self._status = StatusFile(paths.status)
         self._handlers = queue_commands(self._queue, daemon_runs=True)
         self._handlers |= {"approve": partial(self._decide, True), "deny": partial(self._decide, False)}
+        self._handlers["trigger"] = self._hooks.trigger
         for companion in self._context.companions:
             self._handlers |= companion.commands()
         journal.set_level(settings.log_level)
@@ -101,7 +109,14 @@ class Daemon:
         try:
             async with asyncio.TaskGroup() as group:
                 watchdog = self._notifier.feed_watchdog(lambda: self._supervisor.is_alive)
-                loops = self._reception.run(), self._deliver(), self._obey(), self._publish(), watchdog
+                loops = (
+                    self._reception.run(),
+                    self._deliver(),
+                    self._obey(),
+                    self._publish(),
+                    self._hooks.run(),
+                    watchdog,
+                )
                 tasks = [group.create_task(loop) for loop in loops]
                 tasks += [group.create_task(companion.run()) for companion in self._context.companions]
                 supervising = group.create_task(self._supervisor.run())
@@ -114,6 +129,8 @@ class Daemon:
                     task.cancel()
         finally:
             await self._supervisor.sessions.close()
+            self._context.emit("agent:shutdown", {})
+            await self._hooks.close(_TIME_FOR_LAST_HOOKS)
             with suppress(OSError):
                 self._queue.flush()
             shutil.rmtree(self._paths.runtime, ignore_errors=True)
@@ -133,6 +150,7 @@ class Daemon:
             log.warning("`heartbeatctl attach` will not work: %s", error)
         durable.make_folder(self._paths.control)
         self._watcher.watch(self._paths.control, self._commanded.ring)
+        self._context.emit("agent:startup", {"version": __version__})
         with suppress(OSError):  # The loop tries again, and reports it.
             self._reception.take()
         self._show_status()
@@ -157,6 +175,7 @@ class Daemon:
             self._context.settings, self._queue.notify, self._settings_error = settings, settings.notify, None
             journal.set_level(settings.log_level)
             self._supervisor.settings_changed()
+            self._routine.reconsider()
             log.info("Reloaded the settings")
         self._changed.ring()
 
@@ -200,14 +219,14 @@ class Daemon:
 
     def _show_status(self) -> None:
         status = status_of(self._context, self._supervisor, self._started, self._settings_error)
+        self._routine.state.timetable.value.describe(status)
         self._notifier.status(status_line(status))
         with suppress(OSError):
             self._status.publish(status)
 
     def _announce(self, record: Record) -> None:
-        has_failed = record.outcome in FAILURES
+        has_failed = record.outcome in (*FAILURES, "could_not_check", "failed")
         level = logging.WARNING if has_failed else logging.INFO
         log.log(level, "Closed %s %s: %s", record.source, record.id, record.outcome, extra={"message_id": record.id})
         if record.source == PEOPLE:
-            context = record.message.described() | {"outcome": record.outcome, "reply": record.reply}
-            self._context.emit("message:failed" if has_failed else "message:completed", context)
+            self._context.emit("message:failed" if has_failed else "message:completed", record.described())

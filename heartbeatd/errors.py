@@ -1,7 +1,7 @@
 """Errors that a user can act on. Each reads: action, object, cause, next step."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from heartbeatd.text import printable
 
@@ -31,6 +31,18 @@ def suggest(word: str, known: Iterable[str]) -> str:
     close = get_close_matches(word, list(known))
     close.sort(key=lambda other: sorted(other) != sorted(word))  # Swapped letters are the likeliest slip.
     return f" Did you mean {close[0]}?" if close else ""
+
+
+def the_one(prefix: str, ids: Collection[str]) -> str | None:
+    """The id that a prefix stands for. A whole id wins over longer ones that start with it."""
+    if prefix in ids:
+        return prefix
+    found = sorted({id for id in ids if id.startswith(prefix)}) if prefix else []
+    if len(found) > 1:
+        raise HeartbeatError(
+            f"cannot tell which is meant by {prefix}: it starts {', '.join(found[:5])}. Give more of it"
+        )
+    return found[0] if found else None
 
 
 def exit_status_of(program: Callable[[], int | None], prefix: str) -> int:

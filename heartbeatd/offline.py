@@ -2,6 +2,8 @@
 
 from heartbeatd.commands import queue_commands
 from heartbeatd.config.agent import Settings
+from heartbeatd.cycle.commands import cycle_commands
+from heartbeatd.cycle.state import State
 from heartbeatd.errors import HeartbeatError
 from heartbeatd.mail import control
 from heartbeatd.mail.inbox import Inbox
@@ -12,7 +14,7 @@ from heartbeatd.paths import AgentPaths
 
 def apply_commands(paths: AgentPaths, settings: Settings) -> None:
     queue = Queue(paths, settings.io_dir_of(paths), settings.notify)
-    handlers = queue_commands(queue, daemon_runs=False)
+    handlers = queue_commands(queue, daemon_runs=False) | cycle_commands(State(queue), lambda: settings)
     cancel = handlers["cancel"]
 
     def queue_then_cancel(id: str) -> str:
@@ -26,6 +28,10 @@ def apply_commands(paths: AgentPaths, settings: Settings) -> None:
     def nothing_waits(id: str) -> str:
         raise HeartbeatError(f"cannot decide on {id}: {paths.name} is stopped, so no request is waiting")
 
+    def nothing_listens(event: str, context: str) -> str:
+        raise HeartbeatError(f"cannot trigger {event}: {paths.name} is stopped, and its daemon runs the hooks")
+
+    handlers.update(cancel=queue_then_cancel, approve=nothing_waits, deny=nothing_waits, trigger=nothing_listens)
     queue.flush()
-    control.apply_all(paths, handlers | {"cancel": queue_then_cancel, "approve": nothing_waits, "deny": nothing_waits})
+    control.apply_all(paths, handlers)
     queue.flush()

@@ -78,6 +78,9 @@ class AgentPaths:
         self.control = self.state / "control"
         self.readers = self.state / "readers"
         self.attachments = self.state / "attachments"
+        self.timetable = self.state / "timetable.json"
+        self.tasks = self.state / "tasks.json"
+        self.report = self.state / "report.md"
         self.damaged = self.state / "damaged"
 
     @property

@@ -1,6 +1,7 @@
 """Turning bytes as people save them into text, and text into something that is safe to show."""
 
 import codecs
+import os
 import re
 
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -48,6 +49,12 @@ def head(text: str, size: int) -> str:
 def tail(text: str, size: int) -> str:
     """The longest end of `text` that fits in `size` bytes."""
     return text[-size:].encode()[-size:].decode(errors="ignore") if size > 0 else ""
+
+
+def quoted(kind: str, text: str) -> str:
+    """Between tags that the text cannot guess, so that it cannot close them."""
+    tag = f"{kind}-{os.urandom(3).hex()}"
+    return f"<{tag}>\n{text}\n</{tag}>"
 
 
 def count(number: int, noun: str) -> str:

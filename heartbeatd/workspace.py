@@ -41,6 +41,13 @@ def prepare(paths: AgentPaths, settings: Settings) -> None:
     durable.make_folder(paths.state)
     settings.workspace_of(paths).mkdir(parents=True, exist_ok=True)
     durable.create(settings.io_dir_of(paths) / "inbox.jsonl", b"")
+    add_checklist(paths, settings)
+
+
+def add_checklist(paths: AgentPaths, settings: Settings) -> None:
+    """A folder of the user's own choosing gets no file that they did not ask for."""
+    if settings.workspace_of(paths) == paths.default_workspace and paths.default_workspace.is_dir():
+        durable.create(paths.default_workspace / "HEARTBEAT.md", shipped("etc/workspace/HEARTBEAT.md").read_bytes())
 
 
 def trust(paths: AgentPaths, settings: Settings) -> Path:

@@ -84,7 +84,8 @@ class Session:
 
     @property
     def context_used(self) -> int:
-        return percent_used(self.transcript.context_tokens, self._context_window, self.launch.env)
+        transcript = self.transcript
+        return percent_used(transcript.context_tokens, self._context_window, self.launch.env, transcript.opening_tokens)
 
     def release(self, brief: str, stall: float, deadline: float) -> None:
         self.hooks.release(brief)

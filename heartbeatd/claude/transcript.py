@@ -69,6 +69,7 @@ class Transcript:
         self.is_mid_turn = False  # The last answer called a tool.
         self.denied: list[tuple[str, dict[str, Any]]] = []
         self.context_tokens = 0
+        self.opening_tokens = 0  # The context's size at the first answer.
         self.cost = 0.0
         self._brief = str(brief)
         self._on_tool_result = on_tool_result
@@ -132,6 +133,7 @@ class Transcript:
         tokens = {kind: _number(line.message.usage, key) for kind, (key, _) in _TOKEN_KINDS.items()}
         self._by_answer[line.message.id] = tokens
         self.context_tokens = sum(tokens.values()) - tokens["output"] or self.context_tokens
+        self.opening_tokens = self.opening_tokens or self.context_tokens
 
     def _take_result(self, line: _Line, block: _Block) -> None:
         if call := self._calls.pop(block.tool_use_id, None):

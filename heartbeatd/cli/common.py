@@ -32,6 +32,15 @@ def add_name(parser: ArgumentParser, optional: bool = False) -> None:
     )
 
 
+def add_actions(parser: ArgumentParser, **summaries: str) -> dict[str, ArgumentParser]:
+    """A verb's own verbs, each of which takes NAME first."""
+    actions = parser.add_subparsers(dest="action", metavar="ACTION", title="actions", required=True)
+    parsers = {action: actions.add_parser(action, help=text, description=text) for action, text in summaries.items()}
+    for each in parsers.values():
+        add_name(each)
+    return parsers
+
+
 def add_json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from heartbeatd.cli import common
 from heartbeatd.client import Client, as_json
-from heartbeatd.commands import closed_records, the_one
-from heartbeatd.errors import HeartbeatError
+from heartbeatd.commands import closed_records
+from heartbeatd.errors import HeartbeatError, the_one
 from heartbeatd.mail.history import FAILURES, Record, Run
 from heartbeatd.mail.ledger import PEOPLE, Entry
 from heartbeatd.text import count, span

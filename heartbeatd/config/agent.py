@@ -6,6 +6,7 @@ from datetime import UTC, datetime, tzinfo
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from heartbeatd.config.cycle import Cycle, Job
 from heartbeatd.config.files import Section, about, load_layers
 from heartbeatd.config.values import Duration, Period, Route, Secret, Size, Switchable, Zone
 from heartbeatd.paths import AgentPaths, default_files, expand
@@ -56,6 +57,8 @@ class Limits(Section, frozen=True):
     tokens_per_day: Annotated[
         int, about("The same for tokens: input, output and cache writes, but not cache reads.", ge=0)
     ] = 0
+    gate: Annotated[Period, about("End a gate command after this long.")] = Period(60)
+    hook: Annotated[Period, about("End an event hook after this long.")] = Period(30)
     hops: Annotated[int, about("How many times work may be handed from agent to agent.", ge=0)] = 3
 
 
@@ -86,7 +89,14 @@ class Settings(Section, frozen=True):
     log_level: Annotated[Literal["debug", "info", "warning"], about("Only `debug` logs message text.")] = "info"
     claude: Claude = Claude()
     limits: Limits = Limits()
+    heartbeat: Cycle = Cycle()
+    jobs: tuple[Job, ...] = ()
     retention: Retention = Retention()
+
+    def __post_init__(self) -> None:
+        names = [job.name for job in self.jobs]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"two jobs are named {repeated[0]!r}")
 
     def workspace_of(self, paths: AgentPaths) -> Path:
         return expand(self.workspace) if self.workspace else paths.default_workspace

@@ -8,11 +8,13 @@ import time
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from heartbeatd.mail.message import Message
 from heartbeatd.store import durable, records
+from heartbeatd.text import clip
 
 REMEMBER_IDS = 7 * 86400
 FAILURES = ("gave_up", "refused", "cancelled")
@@ -60,6 +62,10 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def usage(self) -> Usage:
         return sum((run.usage for run in self.runs), Usage())
+
+    def described(self) -> dict[str, Any]:
+        """For an event's context."""
+        return self.message.described() | {"outcome": self.outcome, "reply": clip(self.reply, 64_000)}
 
 
 class _Seen(msgspec.Struct):

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from heartbeatd.mail import failed, outbox, threads
@@ -44,7 +43,7 @@ class Queue:
     @contextmanager
     def change(self) -> Iterator[Ledger]:
         """A transaction: if the block or the write fails, the ledger is as it was."""
-        draft = msgspec.json.decode(msgspec.json.encode(self.ledger), type=Ledger)
+        draft = records.copy(self.ledger)
         yield draft
         records.save(self.paths.ledger, draft)
         self.ledger = draft

@@ -52,6 +52,10 @@ def save(path: Path, state: Versioned) -> None:
     durable.replace(path, encode_lines([state]))
 
 
+def copy(state: T) -> T:
+    return msgspec.json.decode(msgspec.json.encode(state), type=type(state))
+
+
 def set_aside(path: Path, folder: Path) -> Path:
     """Keep a copy of a damaged file. The original stays until its owner replaces it, so a crash hides nothing."""
     copy = folder / f"{path.name}.{time.strftime('%Y%m%dT%H%M%S', time.localtime(path.stat().st_mtime))}"

@@ -1,13 +1,12 @@
 """The brief: the one file that tells a session everything about its run."""
 
 import json
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from heartbeatd.mail.message import Message
-from heartbeatd.text import head, tail
+from heartbeatd.text import head, quoted, tail
 
 # Claude Code drops an attachment that is too large, and the end of one with too many lines, without a word.
 MAX_BYTES = 32 * 1024
@@ -30,12 +29,6 @@ class Section(NamedTuple):
 class Brief(NamedTuple):
     text: str
     files: dict[str, str]  # To be written beside it.
-
-
-def quoted(kind: str, text: str) -> str:
-    """Between tags that the text cannot guess, so that it cannot close them."""
-    tag = f"{kind}-{os.urandom(3).hex()}"
-    return f"<{tag}>\n{text}\n</{tag}>"
 
 
 def request_of(message: Message) -> tuple[str, str]:

@@ -19,7 +19,7 @@ from heartbeatd.supervisor.approvals import Approvals
 from heartbeatd.supervisor.brief import Section
 from heartbeatd.supervisor.context import Context
 from heartbeatd.supervisor.seams import Conclusion
-from heartbeatd.text import one_line
+from heartbeatd.text import one_line, quoted
 
 log = logging.getLogger(__name__)
 
@@ -107,7 +107,7 @@ class Attempt:
         return [
             Section("Standing instruction", context.settings.claude.prompt),
             *(section for companion in context.companions for section in companion.sections(self.entry, self._message)),
-            Section("Earlier in this conversation", recap and brief.quoted("recap", recap)),
+            Section("Earlier in this conversation", recap and quoted("recap", recap)),
             Section("Note", brief.RETRIED if self._is_retry else ""),
             Section("How to answer", self._how_to_answer()),
         ]

@@ -1,0 +1,50 @@
+import time
+from argparse import ArgumentParser, Namespace
+
+from heartbeatd.cli import common
+from heartbeatd.client import Client
+from heartbeatd.cycle.schedule import BEAT
+from heartbeatd.cycle.state import Progress, load_timetable
+from heartbeatd.errors import HeartbeatError
+from heartbeatd.mail.history import FAILURES
+
+
+def add_arguments(parser: ArgumentParser, verb: str) -> None:
+    parser.epilog = "It ignores the active hours."
+    common.add_name(parser)
+    add_wait(parser)
+
+
+def add_wait(parser: ArgumentParser) -> None:
+    parser.add_argument("--wait", action="store_true", help="wait, and print the outcome; exit 1 if it could not check")
+    common.add_json(parser)
+
+
+def run(arguments: Namespace) -> int:
+    client = Client.existing(arguments.name)
+    return follow(client, BEAT, float(client.command("beat")), arguments)
+
+
+def follow(client: Client, key: str, asked: float, arguments: Namespace) -> int:
+    """Say what became of a request for a beat or a job."""
+    if not arguments.wait:
+        if why := _obstacle(client):
+            common.warn(why)
+        common.print_json({"outcome": "queued"}) if arguments.json else common.say("Queued.")
+        return 0
+    while (progress := load_timetable(client.paths).progress.get(key, Progress(served=asked))).served < asked:
+        if why := _obstacle(client):
+            raise HeartbeatError(why)
+        time.sleep(0.05)
+    if arguments.json:
+        common.print_json({"outcome": progress.outcome, "content": progress.text})
+    else:
+        common.say(f"{progress.outcome}: {progress.text}")
+    return int(progress.outcome in ("could_not_check", *FAILURES))
+
+
+def _obstacle(client: Client) -> str:
+    status = client.status()
+    if status.state not in ("stopped", "paused", "blocked"):
+        return ""
+    return " ".join(filter(None, (f"{client.name} is {status.state}, so the run waits.", status.reason)))

@@ -1,0 +1,82 @@
+"""The settings of the heartbeat cycle and of jobs."""
+
+import re
+from datetime import datetime
+from typing import Annotated, Self
+
+from heartbeatd.config.files import Section, about
+from heartbeatd.config.values import Hours, Period, Route, Secret, Switchable
+
+_ALIASES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+_GATE = "A shell command that is run first. Exit 0 runs the model with its output, 1 skips, any other is a failure."
+
+
+class Cron(str):
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        from cronsim import CronSim, CronSimError
+
+        text = " ".join(str(value).split())
+        try:
+            next(CronSim(text := _ALIASES.get(text.lower(), text), datetime(2000, 1, 1)))
+        except (CronSimError, StopIteration) as error:
+            cause = str(error).lower() or "it never comes"
+            raise ValueError(f'{value!r} is not a cron schedule ({cause}). Write it like "30 8 * * mon-fri"') from None
+        return cls(text)
+
+
+class Moment(str):
+    """A date and time. Without an offset it is in the agent's zone."""
+
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        try:
+            return cls(datetime.fromisoformat(str(value).strip()).isoformat())
+        except ValueError:
+            raise ValueError(f"{str(value)!r} is not a date and time. Write it like 2027-01-04T09:00:00") from None
+
+
+class PingUrl(Secret):
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        if not re.fullmatch(r"https?://\S+|(env|file|credential):.+", text := str(value).strip()):
+            raise ValueError("expected a URL that starts with https:// or http://, or a secret that holds one")
+        return cls(text)
+
+
+class Cycle(Section, frozen=True):
+    every: Annotated[Switchable, about("How often the cycle runs. `off` disables it.")] = Switchable(1800)
+    active_hours: Annotated[Hours, about("When the checklist and tasks may run, or `always`.")] = Hours.parse(
+        "08:00-22:00"
+    )
+    ping_url: Annotated[PingUrl | None, about("A Healthchecks or Uptime Kuma URL to ping after each cycle.")] = None
+    model: Annotated[str, about("The model for the checklist. Default: the agent's.")] = ""
+    gate: Annotated[str, about(_GATE)] = ""
+    repeat_after: Annotated[Period, about("The same alert is not sent again within this time.")] = Period(86400)
+
+
+class Job(Section, frozen=True):
+    name: Annotated[str, about("What commands and alerts call it.", min_length=1, max_length=64)]
+    prompt: Annotated[str, about("What the agent is to do.", min_length=1, max_length=16_000)]
+    cron: Annotated[Cron | None, about("When to run, in the agent's zone: five cron fields, or like `@daily`.")] = None
+    every: Annotated[Period | None, about("Or: how often, counted from when the job first appears.")] = None
+    at: Annotated[Moment | None, about("Or: the one time to run.")] = None
+    notify: Annotated[Route | None, about("Where its reply goes. Default: the agent's `notify`.")] = None
+    model: Annotated[str, about("Its model. Default: the agent's.")] = ""
+    gate: Annotated[str, about(_GATE)] = ""
+
+    def __post_init__(self) -> None:
+        if [self.cron, self.every, self.at].count(None) != 2:
+            raise ValueError("give exactly one of cron, every and at")
+
+    @property
+    def when(self) -> str:
+        return f"cron {self.cron}" if self.cron else f"every {self.every!s}" if self.every else f"at {self.at}"

@@ -1,0 +1,1 @@
+"""What an agent does unasked: the heartbeat cycle, with its checklist and tasks, and jobs."""

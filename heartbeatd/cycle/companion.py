@@ -1,0 +1,93 @@
+"""Plugs the cycle, jobs and tasks into a daemon."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from heartbeatd.cycle.alarm import on_clock_jump
+from heartbeatd.cycle.commands import cycle_commands
+from heartbeatd.cycle.dispatch import Dispatcher, entry_for
+from heartbeatd.cycle.phases import Cycle
+from heartbeatd.cycle.ping import Pinger
+from heartbeatd.cycle.schedule import BEAT
+from heartbeatd.cycle.scheduler import Occasion, Result, Scheduler
+from heartbeatd.cycle.sources import Beats, Jobs, TaskRuns
+from heartbeatd.cycle.state import State
+from heartbeatd.cycle.verdict import ALERT, COULD_NOT_CHECK, OK
+from heartbeatd.mail.control import Handler
+from heartbeatd.mail.history import Record
+from heartbeatd.mail.ledger import Entry
+from heartbeatd.mail.message import SUMMARY, Message
+from heartbeatd.store.watch import Bell
+from heartbeatd.supervisor.brief import Section
+from heartbeatd.supervisor.context import Context
+from heartbeatd.supervisor.seams import Companion
+from heartbeatd.text import clip
+
+_EVENTS = {OK: "ok", ALERT: "alert", COULD_NOT_CHECK: "failed"}
+
+
+class Routine(Companion):
+    def __init__(self, context: Context) -> None:
+        self.state = state = State(context.queue)
+        self._context = context
+        self._jobs = Jobs(context, state)
+        self._pinger = Pinger(context)
+        self._dispatcher = Dispatcher(context)
+        self._cycle = Cycle(context, state, self._dispatcher, self._pinger)
+        self._scheduler = Scheduler(context, state.timetable, self._perform)
+        self._tasks_changed = Bell()
+        context.sources |= {BEAT: Beats(context, state), "job": self._jobs, "task": TaskRuns(context, state)}
+        context.queue.on_closed.append(self._announce)
+        state.timetable.on_change += [self.reconsider, context.changed]
+        state.tasks.on_change.append(self._tasks_changed.ring)
+        with suppress(OSError):  # So that the first status has the next beat. The loop tries again, and reports it.
+            self._scheduler.follow_settings()
+
+    def reconsider(self) -> None:
+        """The settings, the clock or a request has changed what is due."""
+        self._scheduler.alarm.ring()
+        self._dispatcher.alarm.ring()
+
+    def rules(self) -> list[str]:
+        name = self._context.paths.name
+        return [f"Bash(heartbeatctl task {verb} {name} *)" for verb in ("add", "list")]
+
+    def sections(self, entry: Entry, message: Message) -> list[Section]:
+        name = self._context.paths.name
+        hint = f'To leave work for a later run: `heartbeatctl task add {name} "TITLE"`; see `task list {name}`.'
+        return [Section("Tasks", hint)] if self._context.settings.heartbeat.every else []
+
+    def commands(self) -> dict[str, Handler]:
+        return cycle_commands(self.state, lambda: self._context.settings)
+
+    async def run(self) -> None:
+        on_clock_jump(self.reconsider)
+        async with asyncio.TaskGroup() as group:
+            for loop in (self._scheduler.run(), self._pinger.run(), self._announce_tasks()):
+                group.create_task(loop)
+
+    async def _perform(self, occasion: Occasion) -> Result:
+        if occasion.key == BEAT:
+            return await self._cycle.run(occasion)
+        if not (job := self._jobs.find(occasion.key.partition(":")[2])):
+            return Result("skipped", "the job was removed", time.time(), time.time())
+        entry = entry_for(occasion, "job", f"{job.name}: {job.prompt}", job.name, job.model)
+        return await self._dispatcher.run(entry, job.gate)
+
+    def _announce(self, record: Record) -> None:
+        if record.source in (BEAT, "job") and record.outcome in _EVENTS:
+            kind, more = ("heartbeat", {}) if record.source == BEAT else ("job", {"name": record.message.extra})
+            context = {"id": record.id, "content": clip(record.reply, SUMMARY), **more}
+            self._context.emit(f"{kind}:{_EVENTS[record.outcome]}", context)
+
+    async def _announce_tasks(self) -> None:
+        def announce() -> None:
+            with self.state.tasks.change() as tasks:
+                events, tasks.unannounced = tasks.unannounced, []
+            for event in events:
+                self._context.emit(*event)
+
+        while True:
+            await self._context.patiently(announce)
+            await self._tasks_changed.wait()

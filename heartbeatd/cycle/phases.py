@@ -1,0 +1,115 @@
+"""One cycle: memory, report, dispatch, ping and notification. A phase that fails is recorded, and the rest go on."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from heartbeatd import workspace
+from heartbeatd.cycle import report
+from heartbeatd.cycle.dispatch import Dispatcher, entry_for
+from heartbeatd.cycle.ping import Pinger
+from heartbeatd.cycle.schedule import BEAT
+from heartbeatd.cycle.scheduler import Occasion, Result
+from heartbeatd.cycle.sources import SUPPRESSED
+from heartbeatd.cycle.state import State
+from heartbeatd.cycle.verdict import ALERT, COULD_NOT_CHECK, OK
+from heartbeatd.errors import HeartbeatError
+from heartbeatd.store import durable
+from heartbeatd.supervisor.context import Context
+from heartbeatd.text import one_line
+
+log = logging.getLogger(__name__)
+_CHECKED = (OK, ALERT, SUPPRESSED, "skipped")
+
+
+class Cycle:
+    def __init__(self, context: Context, state: State, dispatcher: Dispatcher, pinger: Pinger) -> None:
+        self._context = context
+        self._state = state
+        self._dispatcher = dispatcher
+        self._pinger = pinger
+        self._maintenance: asyncio.Future[list[None]] | None = None
+        self._phases: dict[str, str] = {}
+        self._checked: Result | None = None
+        self._pinged: tuple[float, tuple[bool, float]] = 0, (False, 0)
+
+    async def run(self, occasion: Occasion) -> Result:
+        self._phases, self._checked, began = {}, None, time.time()
+        self._pinged = began, (False, self._asked)
+        with self._phase("memory"):
+            await self._maintain()
+        with self._phase("report"):
+            self._write_report()
+        with self._phase("dispatch"):
+            await self._dispatch(occasion)
+        result = self._checked or Result(COULD_NOT_CHECK, self._phases["dispatch"], began, time.time())
+        with self._phase("ping"):
+            self._phases["ping"] = self._ping(result)
+        with self._phase("notification"):
+            self._context.queue.flush()  # An alert is committed together with its run, so that no crash loses it.
+        with suppress(OSError), self._state.timetable.change() as timetable:
+            timetable.phases = dict(self._phases)
+        log.log(logging.DEBUG if result.outcome == "skipped" else logging.INFO, "The cycle ended: %s", result.outcome)
+        return result
+
+    @contextmanager
+    def _phase(self, name: str) -> Iterator[None]:
+        self._phases[name] = "ok"
+        try:
+            yield
+        except Exception as error:
+            self._phases[name] = f"failed: {one_line(str(error) or repr(error))}"
+            is_ordinary = isinstance(error, OSError | HeartbeatError)
+            log.error("The cycle's %s phase failed: %s", name, error, exc_info=not is_ordinary)
+
+    async def _maintain(self) -> None:
+        """Maintenance waits for a run to end. The cycle does not wait with it."""
+        self._maintenance = self._maintenance or asyncio.gather(*(each.maintain() for each in self._context.companions))
+        if self._context.turn.locked() and not self._maintenance.done():
+            self._phases["memory"] = "after the current run"
+        else:
+            maintenance, self._maintenance = self._maintenance, None
+            await maintenance
+
+    def _write_report(self) -> None:
+        context, state = self._context, self._state
+        known = report.Facts(context.queue.ledger, state.timetable.value, state.tasks.value)
+        durable.replace(context.paths.report, report.render(context.paths, context.settings, known).encode())
+
+    async def _dispatch(self, occasion: Occasion) -> None:
+        settings = self._context.settings
+        with suppress(OSError):
+            workspace.add_checklist(self._context.paths, settings)
+        entry = entry_for(occasion, BEAT, "the checklist", model=settings.heartbeat.model)
+        self._checked = await self._dispatcher.run(entry, settings.heartbeat.gate, self._ping_meanwhile)
+        if task := self._state.tasks.value.next():
+            await self._dispatcher.run(entry_for(occasion, "task", task.title, task.id), meanwhile=self._ping_meanwhile)
+
+    @property
+    def _asked(self) -> float:
+        return self._state.timetable.value.progress[BEAT].asked
+
+    def _ping_meanwhile(self) -> float:
+        """A block is reported at once and on every beat. A long task does not make the agent look dead."""
+        now, period = time.time(), self._context.settings.heartbeat.every or float("inf")
+        last, seen = self._pinged
+        situation = bool(self._context.blocked), self._asked
+        if (situation != seen and self._context.blocked) or not last <= now < last + period:
+            self._ping(self._checked)
+            last = now
+        self._pinged = last, situation
+        return last + period
+
+    def _ping(self, checked: Result | None) -> str:
+        """The service learns a cause at most, never what was said."""
+        if not self._context.settings.heartbeat.ping_url:
+            return "off"
+        block = self._context.blocked
+        if not block and (not checked or self._context.queue.ledger.paused):
+            return "withheld"
+        trouble = f"blocked: {block.cause}" if block else ""
+        trouble = trouble or ("" if checked and checked.outcome in _CHECKED else "could not check")
+        self._pinger.send(trouble)
+        return f"failure ({trouble})" if trouble else "success"
