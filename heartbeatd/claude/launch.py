@@ -55,7 +55,7 @@ class Launch:
 
     @property
     def has_background_tasks(self) -> bool:
-        return not _is_on(self.env, "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS")
+        return not is_on(self.env, "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS")
 
     def as_probe(self) -> "Launch":
         return replace(self, is_probe=True, env={**self.env, "CLAUDE_CODE_MAX_RETRIES": "0"})
@@ -124,7 +124,7 @@ def why_hooks_are_off(claude: Claude, env: Mapping[str, str], workspace: Path) -
         if value is True:
             return f"{path} sets {key}"
     reasons = [f"[claude] args has {argument}" for argument in _HOOKS_OFF_BY_ARGUMENT if argument in claude.args]
-    reasons += [f"{name} is set" for name in _HOOKS_OFF_BY_VARIABLE if _is_on(env, name)]
+    reasons += [f"{name} is set" for name in _HOOKS_OFF_BY_VARIABLE if is_on(env, name)]
     return " and ".join(reasons)
 
 
@@ -168,5 +168,5 @@ def _git_files(workspace: Path) -> list[Path]:
     return []
 
 
-def _is_on(env: Mapping[str, str], name: str) -> bool:
+def is_on(env: Mapping[str, str], name: str) -> bool:
     return env.get(name, "").lower() in ("1", "true", "yes", "on")

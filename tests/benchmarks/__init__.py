@@ -1,6 +1,7 @@
 """Benchmarks. Each module has `measure()`, which yields figures; `python -m benchmarks [NAME…]` prints them."""
 
 import tempfile
+import time
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -30,3 +31,22 @@ class Figure(NamedTuple):
 def sandbox():
     with tempfile.TemporaryDirectory() as root, ScriptedModel() as model, Sandbox(Path(root), model) as made:
         yield made
+
+
+def wait_until_quiet(*processes):
+    """A process that has just started goes on loading for a while."""
+    used = float("-inf")
+    while (now := sum(sum(each.cpu_times()[:2]) for each in processes)) - used > 0.015:
+        used = now
+        time.sleep(0.3)
+
+
+def seconds_of(action):
+    began = time.monotonic()
+    action()
+    return time.monotonic() - began
+
+
+def from_proc(process, field):
+    """A number from /proc/PID/status."""
+    return int(Path(f"/proc/{process.pid}/status").read_text().partition(f"\n{field}:")[2].split()[0])

@@ -4,49 +4,22 @@ They start the binary with hooks of their own, and use none of the daemon.
 """
 
 import json
-import os
-import subprocess
-import threading
-import uuid
-from contextlib import suppress
 
 import pytest
 
-from heartbeatd.claude.terminal import Terminal, screen_text
-from heartbeatd.testing import Call, Fail, Say, find_claude, prepare_home, steps
+from heartbeatd.claude.terminal import screen_text
+from heartbeatd.testing import Call, Fail, Say, steps
+from support.bare import Bare
 
 EVENTS = ("SessionStart", "UserPromptSubmit", "PreToolUse", "PermissionRequest", "PostToolUse", "Stop", "StopFailure")
 SCRIPT = Call("Bash", {"command": 'python3 -c \'open("made", "w")\''})
 
 
-class Bare:
-    """An interactive Claude Code in a terminal. Each hook logs its input, and then runs its entry of `then`."""
-
-    def __init__(self, sandbox):
-        self.root, self.wait_for = sandbox.root, sandbox.wait_for
-        (work := self.root / "work").mkdir()
-        self.work, self.home, self.id, self.output = work, sandbox.home, str(uuid.uuid4()), b""
-        self.env = prepare_home(self.home, sandbox.model.url, [work]) | {"CLAUDE_CODE_MAX_RETRIES": "0"}
-
-    def start(self, prompt="hello", settings=None, **then):
-        def hook(event):
-            command = f"(cat; echo) >> {self.root}/events; {then.get(event, 'true')}"
-            return [{"hooks": [{"type": "command", "command": command}]}]
-
-        settings = json.dumps({"hooks": {event: hook(event) for event in EVENTS}, **(settings or {})})
-        options = ["--permission-mode", "acceptEdits", "--name", "n", "--session-id", self.id, "--settings", settings]
-        ours, theirs = os.openpty()
-        self.process = subprocess.Popen(
-            [find_claude(), *options, "--", prompt],
-            env=self.env,
-            cwd=self.work,
-            start_new_session=True,
-            preexec_fn=Terminal.become_controlling,
-            **dict.fromkeys(("stdin", "stdout", "stderr"), theirs),
-        )
-        os.close(theirs)
-        threading.Thread(target=self._drain, args=(ours,), daemon=True).start()
-        return self
+class Observed(Bare):
+    def start(self, prompt="hello", **then):
+        """Each hook logs its input, and then runs its entry of `then`."""
+        log = f"(cat; echo) >> {self.root}/events"
+        return self.launch(prompt, {event: f"{log}; {then.get(event, 'true')}" for event in EVENTS})
 
     def events(self, name):
         path = self.root / "events"
@@ -58,20 +31,14 @@ class Bare:
 
     def transcript(self):
         """It is complete only once the process has gone."""
-        self.process.terminate()
-        self.process.wait(60)
+        self.end()
         with open(self.event("SessionStart")["transcript_path"]) as file:
             return [json.loads(line) for line in file]
-
-    def _drain(self, fd):
-        with suppress(OSError), open(fd, "rb", buffering=0) as terminal:
-            while data := terminal.read(65536):
-                self.output += data
 
 
 @pytest.fixture
 def claude(sandbox):
-    yield (bare := Bare(sandbox))
+    yield (bare := Observed(sandbox))
     bare.process.kill()
     bare.process.wait()
 

@@ -1,0 +1,64 @@
+"""What an agent costs while it has nothing to do."""
+
+import time
+from pathlib import Path
+
+import psutil
+
+from benchmarks import MIB, Figure, from_proc, sandbox, wait_until_quiet
+from support.agent import Agent
+
+WATCHED = 20
+AGENTS = 20
+
+
+def measure():
+    with sandbox() as box:
+        yield Figure("Idle daemon, resident", _after_a_message(Agent(box).start()).memory_info().rss / MIB, "MiB", 32)
+
+    with sandbox() as box:
+        daemon = _after_a_message(agent := _with_everything_on(box))
+        yield Figure("Idle daemon with everything on, resident", daemon.memory_info().rss / MIB, "MiB", 36)
+        before = from_proc(daemon, "voluntary_ctxt_switches")
+        time.sleep(WATCHED)
+        yield Figure(f"  wake-ups in {WATCHED} s", from_proc(daemon, "voluntary_ctxt_switches") - before, "", 0)
+        yield Figure("  its parked Claude Code, resident", agent.parked()[0].memory_info().rss / MIB, "MiB")
+
+    with sandbox() as box:
+        # With the unit's watchdog, though nobody listens.
+        unit = {"WATCHDOG_USEC": "30000000", "NOTIFY_SOCKET": str(box.root / "notify")}
+        agents = [Agent(box, f"agent{number}").start(env=unit, claude={"warm": False}) for number in range(AGENTS)]
+        for agent in agents:
+            agent.ask("hello")
+        wait_until_quiet(*(daemons := [psutil.Process(agent.process.pid) for agent in agents]))
+        before = _seconds_run(daemons)
+        time.sleep(WATCHED)
+        share = 100 * (_seconds_run(daemons) - before) / WATCHED
+        together = sum(daemon.memory_full_info().pss for daemon in daemons) / MIB
+        yield Figure(f"{AGENTS} idle agents with warm = false, PSS", together, "MiB", 500)
+        yield Figure("  of one core", share, "%", 1)
+
+
+def _with_everything_on(box):
+    (hooks := box.config / "hooks").mkdir()
+    (hooks / "note.py").write_text("def register(hooks): hooks.register('message', print)")
+    heartbeat = {"active_hours": "always", "ping_url": f"{box.model.url}/ping", "gate": "true"}
+    jobs = [{"name": "standup", "cron": "30 8 1 1 *", "prompt": "Go"}]
+    agent = Agent(box).configure(heartbeat=heartbeat, jobs=jobs, timezone="Europe/Berlin", claude={"approvals": "10m"})
+    agent.ctl("init", "--persona")
+    agent.ctl("memory add", "The greeting is hello")
+    (agent.workspace / "HEARTBEAT.md").write_text("- Check the disk")
+    agent.start().ctl("task add", "A task")
+    agent.ctl("beat", "--wait")
+    return agent
+
+
+def _after_a_message(agent):
+    agent.ask("hello")
+    wait_until_quiet(daemon := psutil.Process(agent.process.pid), agent.parked()[0])
+    return daemon
+
+
+def _seconds_run(processes):
+    """From the scheduler, which counts nanoseconds rather than ticks."""
+    return sum(int(Path(f"/proc/{each.pid}/schedstat").read_text().split()[0]) for each in processes) / 1e9

@@ -1,0 +1,109 @@
+"""The daemon beside `claude -p` and a bare parked session. The three take turns, so that they share any noise."""
+
+import os
+import subprocess
+import time
+from statistics import median
+
+import psutil
+
+from benchmarks import Figure, sandbox, seconds_of, wait_until_quiet
+from heartbeatd.testing import Call, Say, steps
+from support.agent import Agent
+from support.bare import Bare
+
+ROUNDS = 15
+BACKLOG = 20
+TOOL_CALLS = 40
+
+
+def measure():
+    with sandbox() as box:
+        race = Race(box)
+        rounds = [[race.to_first_request(way) for way in race.ways] for _ in range(ROUNDS)]
+        printed, floor, ours = (1000 * median(times) for times in zip(*rounds, strict=True))
+        yield Figure("To the first request: claude -p", printed, "ms")
+        yield Figure("To the first request: a bare parked session (the floor)", floor, "ms")
+        yield Figure("To the first request: heartbeatd, from the append", ours, "ms")
+        yield Figure("  against claude -p", ours / printed, "x", at_most=0.5)
+        yield Figure("  against the floor", ours / floor, "x", at_most=1.15)
+
+        rounds = [(seconds_of(race.print_loop), race.backlog()) for _ in range(3)]
+        printed, ours = (1000 * median(times) / BACKLOG for times in zip(*rounds, strict=True))
+        yield Figure("A backlog, per message: a claude -p loop", printed, "ms")
+        yield Figure("A backlog, per message: heartbeatd", ours, "ms")
+        yield Figure("  against the loop", ours / printed, "x", at_most=1.5)
+
+        rounds = [[race.per_tool_call(way) for way in race.ways[1:]] for _ in range(5)]
+        floor, ours = (1000 * median(times) for times in zip(*rounds, strict=True))
+        yield Figure("A tool call: a bare session", floor, "ms")
+        yield Figure("  added by heartbeatd", ours - floor, "ms", at_most=10)
+
+
+class Race:
+    """Each way runs one message to its end, and returns the moment at which it was handed over."""
+
+    def __init__(self, box):
+        self.model, self.bare, self.agent = box.model, Bare(box), Agent(box).start()
+        self.ways = self.printed, self.parked, self.heartbeatd
+        os.mkfifo(self.bare.work / "release")
+
+    def to_first_request(self, way):
+        self.model.requests.clear()
+        began = way()
+        return self.model.turns[0].received - began
+
+    def per_tool_call(self, way):
+        def script(request):
+            return Say("done") if request.step == TOOL_CALLS else Call("Bash", {"command": "true"})
+
+        self.model.requests.clear()
+        self.model.script = script
+        way()
+        self.model.script = steps(Say("done"))
+        return (self.model.turns[-1].received - self.model.turns[1].received) / (TOOL_CALLS - 1)
+
+    def print_loop(self):
+        for _ in range(BACKLOG):
+            self._print()
+
+    def backlog(self):
+        self._wait_for_parked()
+        goal = len(self.agent.lines()) + BACKLOG
+        return seconds_of(lambda: (self.agent.append("hello\n" * BACKLOG), self.agent.closed(goal)))
+
+    def printed(self):
+        self._wait_for_parked()
+        began = time.monotonic()
+        self._print()
+        return began
+
+    def parked(self):
+        work = self.bare.work
+        hooks = {"SessionStart": "touch parked; read _ <release", "Stop": "touch stopped"}
+        self.bare.launch('Do what @"brief.md" says', hooks, prefersReducedMotion=True)
+        self.bare.wait_for((work / "parked").exists)
+        wait_until_quiet(psutil.Process(self.bare.process.pid))
+        began = time.monotonic()
+        (work / "brief.md").write_text("hello")
+        (work / "release").write_text("\n")
+        self.bare.wait_for((work / "stopped").exists)
+        self.bare.end()
+        for name in ("parked", "stopped", "brief.md"):
+            (work / name).unlink()
+        return began
+
+    def heartbeatd(self):
+        self._wait_for_parked()
+        goal, began = len(self.agent.lines()) + 1, time.monotonic()
+        self.agent.append("hello\n")
+        self.bare.wait_for(lambda: self.model.requests)
+        self.agent.closed(goal)
+        return began
+
+    def _wait_for_parked(self):
+        wait_until_quiet(self.agent.parked()[0])
+
+    def _print(self):
+        argv, quiet = [*self.bare.argv, "-p", "hello"], subprocess.DEVNULL
+        subprocess.run(argv, env=self.bare.env, cwd=self.bare.work, stdin=quiet, stdout=quiet, check=True)
