@@ -11,7 +11,6 @@ from typing import Any
 import msgspec
 
 from heartbeatd.config.agent import Settings, load_settings
-from heartbeatd.cycle.state import load_timetable
 from heartbeatd.errors import HeartbeatError, SettingsError, describe, suggest
 from heartbeatd.mail import control, failed
 from heartbeatd.mail.framing import MAX_LINE, QUIET_IF_UNFINISHED, frames
@@ -151,6 +150,8 @@ class Client:
                 raise
 
     def _status_when_stopped(self) -> Status:
+        from heartbeatd.cycle.state import load_timetable
+
         status = Status(agent=self.name, state="stopped", failed=failed.count(self.paths.failed))
         try:
             ledger = self.ledger()

@@ -110,8 +110,8 @@ class Session:
         self.interrupt()
         exit = self._how_it_exited()
         in_tool = bool(self.clocks and self.clocks.tools)
+        self.terminal.close()  # While it has a terminal, it takes a quarter of a second longer to exit.
         await self._children.end(self.child, with_unmarked=self.clocks is not None)
-        self.terminal.close()
         self.hooks.close()
         self.transcript.read()
         if self._lost_events and self._reply is None:

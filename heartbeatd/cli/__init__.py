@@ -4,6 +4,7 @@ A verb's module has `add_arguments(parser, verb)` and `run(arguments)`.
 """
 
 import argparse
+import gc
 import sys
 from importlib import import_module
 
@@ -68,6 +69,7 @@ def parser(only: str | None = None) -> argparse.ArgumentParser:
 
 
 def main() -> int:
+    gc.set_threshold(100_000)  # Collecting while modules load only slows the start.
     # A reply can hold any character, whatever the locale.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     return exit_status_of(lambda: _run(sys.argv[1:] or ["--help"]), "heartbeatctl")
