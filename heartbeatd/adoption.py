@@ -16,11 +16,11 @@ from msgspec.structs import replace
 
 from heartbeatd import workspace
 from heartbeatd.config.agent import load_settings
-from heartbeatd.errors import HeartbeatError
+from heartbeatd.errors import HeartbeatError, SettingsError
 from heartbeatd.mail.framing import QUIET_IF_UNFINISHED, frames
 from heartbeatd.mail.inbox import Batch, Cursor, digest
 from heartbeatd.mail.queue import Queue
-from heartbeatd.paths import AgentPaths
+from heartbeatd.paths import AgentPaths, agent_names
 from heartbeatd.store import durable, follow
 from heartbeatd.store.locks import locked
 from heartbeatd.text import count, decode
@@ -58,6 +58,10 @@ class Adoption:
             raise self._refusal("it has no io/ folder, so it is not a claude-heartbeat folder")
         if self._paths.settings.exists() or self._paths.history.exists() or self._paths.spool.exists():
             raise self._refusal(f"the agent {self._paths.name} exists already. Choose another name")
+        for other in map(AgentPaths, agent_names()):
+            with suppress(SettingsError):
+                if load_settings(other).io_dir_of(other).resolve() == self._io.resolve():
+                    raise self._refusal(f"the agent {other.name} reads its inbox already")
         with suppress(FileNotFoundError, ValueError, psutil.NoSuchProcess):
             pid = int(decode((self._io / ".supervisor.pid").read_bytes()))
             if psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:

@@ -18,7 +18,7 @@ from heartbeatd.cycle.companion import Routine
 from heartbeatd.errors import HeartbeatError, SettingsError
 from heartbeatd.event_hooks.dispatcher import EventHooks
 from heartbeatd.mail import control
-from heartbeatd.mail.history import FAILURES, Record
+from heartbeatd.mail.history import TROUBLE, Record
 from heartbeatd.mail.ledger import PEOPLE
 from heartbeatd.mail.queue import Queue
 from heartbeatd.mail.status import StatusFile, live_status
@@ -52,7 +52,12 @@ def run(name: str, overrides: Mapping[str, Any]) -> None:
             raise HeartbeatError(
                 f"cannot start {name}: it is already running{holder}. See `heartbeatctl status {name}`"
             )
-        asyncio.run(_serve(paths, _set_up(paths, overrides), overrides))
+        settings = _set_up(paths, overrides)
+        durable.make_folder(io_dir := settings.io_dir_of(paths))
+        with locked(io_dir) as alone:
+            if not alone:
+                raise SettingsError(f"cannot start {name}: another agent reads the inbox in {io_dir}. Change io_dir")
+            asyncio.run(_serve(paths, settings, overrides))
 
 
 def _set_up(paths: AgentPaths, overrides: Mapping[str, Any]) -> Settings:
@@ -225,7 +230,7 @@ class Daemon:
             self._status.publish(status)
 
     def _announce(self, record: Record) -> None:
-        has_failed = record.outcome in (*FAILURES, "could_not_check", "failed")
+        has_failed = record.outcome in TROUBLE
         level = logging.WARNING if has_failed else logging.INFO
         log.log(level, "Closed %s %s: %s", record.source, record.id, record.outcome, extra={"message_id": record.id})
         if record.source == PEOPLE:

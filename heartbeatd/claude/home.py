@@ -1,6 +1,8 @@
 """Claude Code's own files. We read few of them, never its login, and edit only the trust mark."""
 
+import glob
 import json
+import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -14,6 +16,7 @@ from heartbeatd.text import decode
 
 _MANAGED = Path("/etc/claude-code/managed-settings.json")
 _PER_SESSION = ("projects/*", "session-env", "file-history", "debug", "todos", "tasks")
+_HOOK_TIMEOUT = 600
 
 
 class ClaudeHome:
@@ -21,6 +24,7 @@ class ClaudeHome:
         home, custom = Path(env.get("HOME") or Path.home()), env.get("CLAUDE_CONFIG_DIR")
         self.folder = Path(custom) if custom else home / ".claude"
         self.state_file = (Path(custom) if custom else home) / ".claude.json"
+        self._scratch = Path(env.get("CLAUDE_CODE_TMPDIR") or env.get("TMPDIR") or "/tmp", f"claude-{os.getuid()}")
 
     def state(self) -> dict[str, Any]:
         try:
@@ -71,6 +75,16 @@ class ClaudeHome:
                 return json.loads(decode(path.read_bytes()))[key], path
         return None, None
 
+    def hook_timeout(self, workspace: Path, event: str) -> float:
+        """How long the user's and the project's own hooks for an event may take; 0 if there are none."""
+        timeouts = [0.0]
+        for path in self.settings_files(workspace):
+            with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+                groups = json.loads(decode(path.read_bytes()))["hooks"][event]
+                awaited = (hook for group in groups for hook in group["hooks"] if not hook.get("async"))
+                timeouts += [float(hook.get("timeout", _HOOK_TIMEOUT)) for hook in awaited]
+        return max(timeouts)
+
     def status_of(self, pid: int) -> str:
         """`busy`, `idle` and the like, or "" if it cannot be read. An internal format."""
         try:
@@ -80,8 +94,9 @@ class ClaudeHome:
 
     def traces(self, session_prefix: str) -> Iterator[Path]:
         """The files and folders that sessions whose ids start so have left."""
-        for place in _PER_SESSION:
-            yield from self.folder.glob(f"{place}/{session_prefix}*")
+        # Not Path.glob, which fails when a folder vanishes under it.
+        for root, place in ((self._scratch, "*"), *((self.folder, place) for place in _PER_SESSION)):
+            yield from (root / found for found in glob.glob(f"{place}/{session_prefix}*", root_dir=root))
 
     def prune(self, session_prefix: str, older_than: float, total_size: int) -> None:
         """Remove the oldest traces of these sessions. No other session's are touched."""

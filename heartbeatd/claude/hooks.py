@@ -133,6 +133,7 @@ class Hooks:
             '{"hookEventName":"NAME","additionalContext":%s}}\' "$(cat "$d/advice.$$")"; fi'
         )
         after_tool = ("PostToolUse", "PostToolUseFailure")
+        # These must not fail: status 2 from a Stop hook would send the agent back to work.
         plain = ("PreToolUse", "Stop", "StopFailure", "Notification", "PostCompact")
         return {
             "hooks": {
@@ -141,7 +142,7 @@ class Hooks:
                 "UserPromptSubmit": hook(guard),
                 "PermissionRequest": hook(ask, _LONG_WAIT),
                 **{name: hook(command(name, after=advice.replace("NAME", name))) for name in after_tool},
-                **{name: hook(command(name)) for name in plain},
+                **{name: hook(command(name, after="true")) for name in plain},
             },
             "statusLine": {"type": "command", "command": command("StatusLine")},
             "permissions": {

@@ -105,7 +105,8 @@ def environment(claude: Claude) -> dict[str, str]:
 
 def home_of(claude: Claude) -> ClaudeHome:
     """Works even while another variable's secret is missing."""
-    chosen = {name: claude.env[name].reveal() for name in ("HOME", "CLAUDE_CONFIG_DIR") if name in claude.env}
+    folders = "HOME", "CLAUDE_CONFIG_DIR", "CLAUDE_CODE_TMPDIR", "TMPDIR"
+    chosen = {name: claude.env[name].reveal() for name in folders if name in claude.env}
     return ClaudeHome(inherited(claude) | chosen)
 
 

@@ -91,6 +91,7 @@ class Session:
         self.hooks.release(brief)
         self.clocks = Clocks(stall, deadline, time.monotonic())
         self._apply(Event.RELEASE)
+        self._await_their_hooks("SessionStart")
 
     def answer(self, request: PermissionRequest, allow: bool, why_not: str = "") -> None:
         self.hooks.answer(request.ticket, allow, why_not)
@@ -133,7 +134,14 @@ class Session:
         if not self.ended:
             self.hooks.drain()
             self.transcript.read()
+            if self.child.exited.result() and self.clocks and "Stop" in self.clocks.tools:
+                self._apply(Event.WORK)  # The project's Stop hook had yet to accept the reply.
             self._end_by(Event.EXIT)
+
+    def _await_their_hooks(self, event: str) -> None:
+        """Like a tool call, a project's hook is no stall while it is within its own timeout."""
+        if self.clocks and (timeout := self.launch.home.hook_timeout(self.launch.workspace, event)):
+            self.clocks.tool_started(event, timeout, time.monotonic())
 
     def _end_by(self, event: Event) -> None:
         if self.transcript.times_sent_back >= self._stops:
@@ -162,12 +170,13 @@ class Session:
         """A subagent's Stop or error does not end the turn."""
         match name:
             case "SessionStart":
-                self.transcript.path = Path(payload.transcript_path)
+                self.transcript.path = Path(payload.transcript_path or os.devnull)
                 self._apply(Event.START)
             case "Guard":
                 self._apply(Event.GUARD)
             case "UserPromptSubmit":
                 self._prompts += 1
+                self._tool_ended("SessionStart")
                 self._apply(Event.PROMPT)
             case "PreToolUse":
                 self._reply = None
@@ -201,8 +210,10 @@ class Session:
         elif name == "PermissionRequest":
             self.clocks.question_asked(time.monotonic())
             self.on_permission(request_from(payload, ticket))
-        elif name == "Stop" and not payload.agent_id and not payload.background_tasks:
-            self.clocks.tools.clear()
+        elif name == "Stop" and not payload.agent_id:
+            if not payload.background_tasks:
+                self.clocks.tools.clear()
+            self._await_their_hooks("Stop")
 
     def _tool_ended(self, id: str) -> None:
         if self.clocks:
@@ -225,6 +236,8 @@ class Session:
         self.hooks.drain()  # After looking, so that whatever came before the idleness is known.
         if self.transcript.read():
             self.clocks.progress(now)
+            if self.transcript.times_sent_back >= self._stops:
+                self._tool_ended("Stop")
             self.on_change()
         self._idle_since = (self._idle_since or now) if idle else None
         patience = _IDLE_WITH_TASKS * self._has_tasks if self.state is State.SETTLING else _IDLE_WITHOUT_STOP

@@ -1,5 +1,6 @@
 """What a session's transcript says. The format is internal to Claude Code, so every part of it is optional."""
 
+import os
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
@@ -66,6 +67,7 @@ class Transcript:
         self.resets_at = 0.0
         self.last_text = ""
         self.recent_calls: deque[tuple[str, dict[str, Any]]] = deque(maxlen=12)
+        self.on_call: Callable[[str, str, dict[str, Any]], None] = lambda id, tool, given: None
         self.is_mid_turn = False  # The last answer called a tool.
         self.denied: list[tuple[str, dict[str, Any]]] = []
         self.context_tokens = 0
@@ -85,7 +87,7 @@ class Transcript:
 
     def read(self) -> bool:
         """Take in the new lines, and say whether the conversation moved on."""
-        if not self.path or records.size_of(self.path) <= self._offset:
+        if not self.path or not os.path.isfile(self.path) or records.size_of(self.path) <= self._offset:
             return False
         progressed = False
         with self.path.open("rb") as file:
@@ -130,6 +132,8 @@ class Transcript:
         self._calls |= calls
         self.recent_calls += ((call.name, call.input) for call in calls.values())
         self.is_mid_turn = bool(calls)
+        for call in calls.values():
+            self.on_call(call.id, call.name, call.input)
         tokens = {kind: _number(line.message.usage, key) for kind, (key, _) in _TOKEN_KINDS.items()}
         self._by_answer[line.message.id] = tokens
         self.context_tokens = sum(tokens.values()) - tokens["output"] or self.context_tokens

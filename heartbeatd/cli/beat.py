@@ -6,7 +6,7 @@ from heartbeatd.client import Client
 from heartbeatd.cycle.schedule import BEAT
 from heartbeatd.cycle.state import Progress, load_timetable
 from heartbeatd.errors import HeartbeatError
-from heartbeatd.mail.history import FAILURES
+from heartbeatd.mail.history import TROUBLE
 
 
 def add_arguments(parser: ArgumentParser, verb: str) -> None:
@@ -40,7 +40,7 @@ def follow(client: Client, key: str, asked: float, arguments: Namespace) -> int:
         common.print_json({"outcome": progress.outcome, "content": progress.text})
     else:
         common.say(f"{progress.outcome}: {progress.text}")
-    return int(progress.outcome in ("could_not_check", *FAILURES))
+    return int(progress.outcome in TROUBLE)
 
 
 def _obstacle(client: Client) -> str:

@@ -4,7 +4,7 @@ from itertools import islice
 
 from heartbeatd.cli import common
 from heartbeatd.client import Client
-from heartbeatd.mail.history import FAILURES, Record
+from heartbeatd.mail.history import TROUBLE, Record
 from heartbeatd.text import clip, span
 
 
@@ -12,7 +12,7 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
     common.add_name(parser)
     parser.add_argument("-n", "--limit", metavar="N", type=int, default=20, help="the last N; 0 is all (default: 20)")
     parser.add_argument("--since", metavar="D", type=common.duration, help="only from the last D, like 2h or 1d")
-    parser.add_argument("--failed", action="store_true", help="only what was given up, refused or cancelled")
+    parser.add_argument("--failed", action="store_true", help="only what failed, was cancelled or could not check")
     parser.add_argument("--outcome", metavar="O", help="only this outcome, like reply or alert")
     parser.add_argument("--source", choices=("message", "beat", "job", "task"), help="only this kind of work")
     parser.add_argument("--thread", metavar="T", help="only this thread")
@@ -35,7 +35,7 @@ def run(arguments: Namespace) -> None:
 
 def _matches(record: Record, arguments: Namespace) -> bool:
     return (
-        (not arguments.failed or record.outcome in FAILURES)
+        (not arguments.failed or record.outcome in TROUBLE)
         and arguments.outcome in (None, record.outcome)
         and arguments.source in (None, record.source)
         and arguments.thread in (None, record.message.thread)

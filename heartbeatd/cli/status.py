@@ -74,7 +74,7 @@ def _text(arguments: Namespace, statuses: list[Status]) -> str:
 
 def _row(status: Status) -> tuple[object, ...]:
     today = f"{compact(status.today.tokens)} ${status.today.cost:.2f}" if status.today.runs else "-"
-    work = _work(status) or (status.cause or "").replace("_", " ")
+    work = _work(status) or (status.cause or "").replace("_", " ") or (status.state == "busy" and status.reason) or ""
     return status.agent, status.state, status.queued, when(status.last_beat), when(status.next_beat), today, work
 
 
@@ -90,7 +90,7 @@ def _details(status: Status) -> str:
         [
             ("Agent", status.agent),
             ("State", status.state + ", then paused" * (status.paused and status.state != "paused")),
-            ("Work", one_line(_work(status), 68)),
+            ("Work", one_line(_work(status) or (status.state == "busy" and status.reason) or "", 68)),
             ("Run", progress and work and progress + f", now {work.tool}" * bool(work.tool)),
             ("Queue", f"{status.queued:,} waiting, {status.failed:,} failed"),
             ("Beats", beats if status.last_beat or status.next_beat else ""),

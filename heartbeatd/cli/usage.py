@@ -18,7 +18,7 @@ def run(arguments: Namespace) -> None:
     rows = []
     for client in common.clients(arguments.name):
         today = date.fromisoformat(client.status().day or time.strftime("%Y-%m-%d"))
-        first = (today - timedelta(min(arguments.days, 10_000) - 1)).isoformat()
+        first = (today - timedelta(min(max(arguments.days, 0), 10_000) - 1)).isoformat()
         rows += [(day, client.name, usage) for day, usage in client.ledger().usage.items() if day >= first]
     rows.sort(key=lambda row: row[:2])
     if arguments.json:

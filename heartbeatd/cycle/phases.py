@@ -85,7 +85,9 @@ class Cycle:
         entry = entry_for(occasion, BEAT, "the checklist", model=settings.heartbeat.model)
         self._checked = await self._dispatcher.run(entry, settings.heartbeat.gate, self._ping_meanwhile)
         if task := self._state.tasks.value.next():
-            await self._dispatcher.run(entry_for(occasion, "task", task.title, task.id), meanwhile=self._ping_meanwhile)
+            entry = entry_for(occasion, "task", task.title, task.id)
+            ran = await self._dispatcher.run(entry, meanwhile=self._ping_meanwhile)
+            self._checked = self._checked._replace(text=f"{self._checked.text}\nTask {task.id}: {ran.outcome}")
 
     @property
     def _asked(self) -> float:

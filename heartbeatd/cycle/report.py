@@ -10,7 +10,7 @@ from heartbeatd.config.agent import Settings
 from heartbeatd.cycle.schedule import BEAT, key_of
 from heartbeatd.cycle.state import Progress, Timetable
 from heartbeatd.cycle.tasks import Tasks
-from heartbeatd.mail.history import FAILURES, History, Usage
+from heartbeatd.mail.history import TROUBLE, History, Usage
 from heartbeatd.mail.ledger import Ledger
 from heartbeatd.paths import AgentPaths
 from heartbeatd.text import count, one_line
@@ -32,7 +32,7 @@ def render(paths: AgentPaths, settings: Settings, facts: Facts) -> str:
     failures = []
     for record in islice(History(paths.history).newest(now - 86400), _MOST_READ):
         outcomes.setdefault(record.source, Counter())[record.outcome] += 1
-        if record.outcome in (*FAILURES, "could_not_check", "failed"):
+        if record.outcome in TROUBLE:
             failures.append(f"{_time(settings, record.closed)} {record.source} {record.id}: {record.reply}")
     today = facts.ledger.usage.get(settings.day(now), Usage())
     runs = [f"{source}s: {_tally(tally)}" for source, tally in sorted(outcomes.items())]

@@ -38,7 +38,8 @@ class _Source:
         if once:
             settings, now = self._context.settings, time.time()
             with self._state.timetable.change() as timetable:
-                if not verdict.is_news(timetable.sent, text, entry.id, now, settings.heartbeat.repeat_after):
+                gist = f"{entry.key} {found.why.partition(':')[0]} {found.said}"  # A cause's details vary.
+                if not verdict.is_news(timetable.sent, gist, entry.id, now, settings.heartbeat.repeat_after):
                     return Conclusion(SUPPRESSED if found.outcome == ALERT else found.outcome, text)
                 if entry.source == "beat" and found.said:
                     timetable.last_alert = clip(found.said, 2000)

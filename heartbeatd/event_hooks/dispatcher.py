@@ -120,9 +120,9 @@ class EventHooks:
         version, names = self._registered.get(path, (None, []))
         if version != (version_now := stamp(path)):
             names = []
-            with suppress(ValueError):
+            with suppress(ValueError):  # A file that did not load is tried again at the next event.
                 names = json.loads(await self._output(path, [*_RUNNER, path], event))
-            self._registered[path] = version_now, names
+                self._registered[path] = version_now, names
         for number, name in enumerate(names):
             if listens(name, event):
                 self._submit(f"{path} ({number + 1})", partial(self._call, path, [*_RUNNER, path, str(number)], event))

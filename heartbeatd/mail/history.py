@@ -18,6 +18,7 @@ from heartbeatd.text import clip
 
 REMEMBER_IDS = 7 * 86400
 FAILURES = ("gave_up", "refused", "cancelled")
+TROUBLE = (*FAILURES, "could_not_check", "failed")  # Those of beats, jobs and tasks as well.
 
 
 class Usage(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -46,6 +47,7 @@ class Run(msgspec.Struct, frozen=True, omit_defaults=True):
     transcript: str = ""
     tools: dict[str, int] = {}
     denied: tuple[str, ...] = ()
+    sent: tuple[str, ...] = ()  # What the agent itself appended to the outbox.
     usage: Usage = Usage()
     context: int = 0  # Per cent of the context window in use at the end.
 

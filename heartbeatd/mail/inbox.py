@@ -8,12 +8,16 @@ line. Once it has been quiet for 2 s, the taken lines become just those that it 
 another rewrite, simply starts that comparison again.
 """
 
+import errno
+import io
 import os
+import stat
 import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from hashlib import blake2b
+from itertools import takewhile
 from pathlib import Path
 from typing import BinaryIO
 
@@ -21,7 +25,7 @@ import msgspec
 from msgspec.structs import replace
 
 from heartbeatd.mail.framing import QUIET, QUIET_IF_UNFINISHED, Frame, frames
-from heartbeatd.store import durable, follow
+from heartbeatd.store import durable, follow, records
 
 _BATCH_LINES = 1000
 _BATCH_BYTES = 1 << 20
@@ -108,11 +112,21 @@ class Inbox:
         if status is None:
             return self._missing(cursor, quiet)
         if not self._file:
+            if not stat.S_ISREG(status.st_mode):  # Opening a FIFO would hang.
+                raise OSError(errno.EINVAL, "not a regular file", str(self.path))
             self._file = self.path.open("rb", buffering=0)
             self._deleted = False
         if not self._continues(self._file, cursor):
             return self._begin_rewrite(cursor, os.fstat(self._file.fileno()).st_ino)
+        if not cursor.rewritten and records.size_of(self._taken) < cursor.taken:
+            return self._retake(cursor)
         return self._advance(self._file, cursor, quiet) or self._end_rewrite(cursor, quiet)
+
+    def _retake(self, cursor: Cursor) -> Batch:
+        """The file of taken lines is damaged, but the inbox still has those lines."""
+        with self.path.open("rb") as file:
+            taken = takewhile(lambda frame: frame.end <= cursor.offset, frames(file, QUIET_IF_UNFINISHED))
+            return Batch(cursor, digests=[digest(frame) for frame in taken if frame.text], digests_are_all=True)
 
     def _continues(self, file: BinaryIO, cursor: Cursor) -> bool:
         return (
@@ -164,6 +178,9 @@ class Inbox:
                     continue
             batch.frames.append(frame)
             batch.digests.append(line)
+        if taken[0].text and (joined := _joined(file, cursor.offset, taken[0].end)):
+            batch.digests.append(digest(joined))
+            self._present += batch.digests[-1:] * (self._credits is not None)
         return batch
 
     def _take(self, file: BinaryIO, offset: int, quiet: float) -> list[Frame]:
@@ -188,6 +205,14 @@ class Inbox:
         if name not in self._changes or self._changes[name][0] != looks:
             self._changes[name] = looks, self._clock()
         return self._clock() - self._changes[name][1]
+
+
+def _joined(file: BinaryIO, start: int, end: int) -> Frame | None:
+    """A message after one with no newline shares its line, and after a rewrite the two would be read as one."""
+    reach = min(start, 1 << 16)
+    if before := os.pread(file.fileno(), reach, start - reach).rpartition(b"\n")[2]:
+        return next(frames(io.BytesIO(before + os.pread(file.fileno(), end - start, start)), QUIET_IF_UNFINISHED), None)
+    return None
 
 
 def _filled(taken: list[Frame]) -> list[Frame]:

@@ -21,6 +21,7 @@ PEOPLE = "message"
 MAX_OPEN = 32
 _RUNS_KEPT = 20
 _DAYS_KEPT = 92
+_RELAPSE = 3600
 
 
 class Entry(msgspec.Struct, omit_defaults=True):
@@ -58,6 +59,7 @@ class Block(msgspec.Struct, frozen=True, omit_defaults=True):
     since: float = 0
     until: float = 0  # When it is known to end.
     told: tuple[str, ...] = ()  # The causes that have had their notice.
+    times: int = 0  # How often it has been found.
 
 
 class Ledger(Versioned):
@@ -71,6 +73,7 @@ class Ledger(Versioned):
     unrecorded: list[Record] = []
     paused: bool = False
     blocked: Block | None = None
+    last_block: Block | None = None  # One that seemed to end, until a run proves that it has.
     usage: dict[str, Usage] = {}
 
     @property
@@ -156,9 +159,14 @@ class Ledger(Versioned):
 
     def block(self, block: Block, now: float) -> bool:
         """Says whether the operator has yet to be told of this cause."""
-        since, told = (self.blocked.since, self.blocked.told) if self.blocked else (now, ())
-        self.blocked = replace(block, since=since, told=tuple(dict.fromkeys((*told, block.cause))))
-        return block.cause not in told
+        relapse = self.last_block if self.last_block and abs(now - self.last_block.until) < _RELAPSE else None
+        before = self.blocked or relapse or block
+        told = tuple(dict.fromkeys((*before.told, block.cause)))
+        self.blocked = replace(block, since=before.since, told=told, times=before.times + 1)
+        return block.cause not in before.told
+
+    def unblock(self, now: float) -> None:
+        self.blocked, self.last_block = None, self.blocked and replace(self.blocked, until=now)
 
     def spend(self, day: str, usage: Usage) -> None:
         self.usage[day] = self.usage.get(day, Usage()) + usage

@@ -12,7 +12,7 @@ from heartbeatd.text import clip, mend
 MAX_CONTENT = 8 * 1024 * 1024
 MAX_LABEL = 1024
 SUMMARY = 4000
-TOO_LARGE = "it is larger than the limit of 8 MiB. Put the text in a file and send its path"
+TOO_LARGE = "it is larger than the limit of 8 MiB, JSON escapes included. Put the text in a file and send its path"
 
 _LABELS = {
     "id": "id",
@@ -75,7 +75,8 @@ def parse(text: str, now: float) -> Message:
         elif value is not None:
             unknown[key] = value
     if "content" not in known:
-        known["content"] = text
+        # It is somebody's data, in which these words mean something else.
+        known.update(content=text, model="", hops=0, outside="")
     elif unknown:
         known["extra"] = _as_text(unknown)
     known.update(id=known.get("id") or new_id(), received=now)

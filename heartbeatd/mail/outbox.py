@@ -61,18 +61,21 @@ def holds(path: Path, line: Line) -> bool:
     return any((ours := records.decode_line(raw, Line)) and ours.id == line.id for raw in found)
 
 
-def sent_by_others(path: Path, offset: int) -> list[str]:
-    """The content of each `send` line after `offset` that the daemon did not write."""
+def sent_by_others(path: Path, offset: int) -> list[tuple[str, str]]:
+    """The channelId and content of each `send` line after `offset` that the daemon did not write."""
     lines = records.read_lines(path, dict[str, Any], offset if offset <= records.size_of(path) else 0)
-    return [str(line.get("content", "")) for line in lines if line.get("action") == "send" and not _is_ours(line)]
+    sent = (line for line in lines if line.get("action") == "send" and not _is_ours(line))
+    return [(str(line.get("channelId", "")), str(line.get("content", ""))) for line in sent]
 
 
 def _is_ours(line: dict[str, Any]) -> bool:
     return line.get("kind") in ("reply", "failure", "alert", "notice") and {"id", "ts"} <= line.keys()
 
 
-def lagging_readers(paths: AgentPaths, path: Path) -> Iterator[str]:
+def lagging_readers(paths: AgentPaths, path: Path, size: int) -> Iterator[str]:
+    """Those short of `size`. A live reader is always a line behind just after a run, and follows a rotation."""
+    far_enough = follow.Position(follow.generation(path), size)
     for file in sorted(paths.readers.glob("*.json")):
         reader = records.decode_line(file.read_bytes(), Reader)
-        if reader is None or next(follow.lines_after(path, reader.position), None):
+        if not reader or (reader.position < far_enough and next(follow.lines_after(path, reader.position), None)):
             yield file.stem

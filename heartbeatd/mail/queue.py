@@ -161,6 +161,9 @@ class Queue:
             kept = (
                 f"A copy is in {records.set_aside(segment, self.paths.damaged)}" if segment.exists() else "It is gone"
             )
-            text = f"Part of the queue file {segment} is damaged, and the messages in that part cannot run. {kept}."
+            text = (
+                f"Part of the queue file {segment} is damaged, and the messages in that part cannot run. {kept}. "
+                f"Their lines are still in {self.inbox} or its rotated files: send those with no reply again."
+            )
             self.notice(ledger, text)
         log.error(text)

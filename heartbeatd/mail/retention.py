@@ -34,16 +34,17 @@ def rotate_inbox(queue: Queue, limits: Retention, now: float) -> None:
         abandoned = held is False or (held is None and now - status.st_mtime > 7 * _DAY)
         if abandoned and path in old[: -limits.rotated_files] and path.stat().st_size == read:
             path.unlink()
-    if not cursor.rewritten and cursor.offset == records.size_of(queue.inbox) >= limits.inbox:
+    is_spent = not cursor.rewritten and cursor.offset == records.size_of(queue.inbox) >= limits.inbox
+    if is_spent and not queue.inbox.is_symlink():  # Its writers would go on appending to the link's target.
         follow.rotate(queue.inbox)
 
 
 def rotate_outbox(queue: Queue, limits: Retention) -> None:
     """Call between runs, since an agent may write the outbox itself."""
     size = records.size_of(queue.outbox)
-    if size < limits.outbox or queue.ledger.unsent:
+    if size < limits.outbox or queue.ledger.unsent or queue.outbox.is_symlink():
         return
-    waiting_for = [f"the reader {name}" for name in outbox.lagging_readers(queue.paths, queue.outbox)]
+    waiting_for = [f"the reader {name}" for name in outbox.lagging_readers(queue.paths, queue.outbox, limits.outbox)]
     if locks.has_writers(queue.outbox):
         waiting_for.append("a program that holds it open")
     if waiting_for and size < limits.outbox_cap:

@@ -4,12 +4,13 @@ Invariant: the damaged file stays in place until the first commit replaces it, s
 """
 
 import logging
+import re
 from pathlib import Path
 
 from heartbeatd.mail import outbox
 from heartbeatd.mail.history import History
 from heartbeatd.mail.inbox import Cursor
-from heartbeatd.mail.ledger import Ledger
+from heartbeatd.mail.ledger import Ledger, Place
 from heartbeatd.mail.spool import Spool
 from heartbeatd.paths import AgentPaths
 from heartbeatd.store import follow, records
@@ -17,9 +18,17 @@ from heartbeatd.store import follow, records
 log = logging.getLogger(__name__)
 
 
+class _Essentials(records.Versioned):
+    """A ledger without these is damaged, not empty."""
+
+    inbox: Cursor
+    head: Place
+    end: Place
+
+
 def open_ledger(paths: AgentPaths, outbox_file: Path, notify: str | None) -> Ledger:
     try:
-        if ledger := records.load(paths.ledger, Ledger):
+        if records.load(paths.ledger, _Essentials) and (ledger := records.load(paths.ledger, Ledger)):
             return ledger
         if not paths.spool.exists() and not paths.history.exists():
             ledger = Ledger()
@@ -33,6 +42,8 @@ def open_ledger(paths: AgentPaths, outbox_file: Path, notify: str | None) -> Led
         f"The state file {paths.ledger} {problem}. The queue was rebuilt from the spool and history; waiting: "
         f"{ledger.backlog}. Attempt counts, a pause and the usage totals were lost."
     )
+    if not (paths.taken.exists() and re.fullmatch(rb"(?:[0-9a-f]{16}\n)*", paths.taken.read_bytes())):
+        text += " So was the list of lines already taken: those in the inbox that have no id run again."
     log.error(text)
     ledger.unsent.append(outbox.announce(notify, "notice", text))
     return ledger

@@ -13,9 +13,9 @@ from heartbeatd.store import durable
 
 @contextmanager
 def locked(path: Path, patience: float = 0) -> Iterator[bool]:
-    """Hold the lock if it can be had within `patience` seconds, and say whether it could."""
+    """Hold the lock on a file or folder if it can be had within `patience` seconds, and say whether it could."""
     durable.make_folder(path.parent)
-    fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    fd = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT, 0o600)
     try:
         give_up = time.monotonic() + patience
         while not (held := try_lock(fd, fcntl.LOCK_EX)) and time.monotonic() < give_up:

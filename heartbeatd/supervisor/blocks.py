@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 from heartbeatd.claude.ending import Cause
 from heartbeatd.claude.launch import CannotLaunch, stamp
-from heartbeatd.mail.ledger import Block, Ledger
+from heartbeatd.mail import outbox
+from heartbeatd.mail.ledger import PEOPLE, Block, Entry, Ledger
 from heartbeatd.store.watch import Bell
 from heartbeatd.supervisor import policy
 from heartbeatd.supervisor.context import Context
@@ -20,7 +21,6 @@ class Blocks:
         self._context = context
         self._sessions = sessions
         self._bell = bell
-        self._failures = 0
         self._check_at = 0.0  # So a block from before a restart is tested at once.
         self._surroundings: object = None
         self.is_attached: Callable[[], bool] = lambda: False
@@ -35,13 +35,24 @@ class Blocks:
             self._context.queue.notice(ledger, self._context.block_notice(block))
         return is_news
 
+    def defer(self, ledger: Ledger, entry: Entry, block: Block) -> None:
+        """Have one entry wait for its own model, and say so once."""
+        now, queue = time.time(), self._context.queue
+        delay = policy.next_check(block, self._context.settings.limits, len(entry.runs), now)
+        ledger.back_off(entry.id, now, delay, holds_place=False)
+        if not entry.caused_block:
+            entry.caused_block = True
+            text = f"The {entry.source} {entry.id} waits for the model {entry.message.model}. {block.reason}."
+            if entry.source == PEOPLE:
+                ledger.unsent.append(outbox.answer(entry.message, "notice", text))
+            else:
+                queue.notice(ledger, text)
+
     def began(self, block: Block, is_news: bool) -> None:
         if is_news:
             self._context.report_block(block)
-        self._failures += 1
-        self._check_at = time.time() + policy.next_check(
-            block, self._context.settings.limits, self._failures, time.time()
-        )
+        times, now = (self._context.queue.ledger.blocked or block).times, time.time()
+        self._check_at = now + policy.next_check(block, self._context.settings.limits, times, now)
         self._surroundings = self._look_around(block)
         if block.cause != "dialog":
             self._sessions.discard_spare()
@@ -65,13 +76,15 @@ class Blocks:
         elif block.cause == "dialog" and spare and not spare.ended and self.is_attached():
             return await self._bell.wait(1)
         elif 0 < left <= policy.longest_wait(limits) and self._look_around(block) == self._surroundings:
-            return await self._bell.wait(min(left, policy.pace(limits)))
+            return await self._bell.wait(min(left, policy.pace(limits), 60))
         elif still := await self._test(block):
             return await self.begin(still)
         return await self._context.patiently(self._clear)
 
     async def _test(self, block: Block) -> Block | None:
         self._sessions.discard_spare()
+        if block.cause == "disk":
+            self._sessions.check_room()
         if block.cause not in policy.PROBED:
             await self._sessions.parked(self._sessions.plan())
             return None
@@ -82,8 +95,7 @@ class Blocks:
 
     def _clear(self) -> None:
         with self._context.queue.change() as ledger:
-            ledger.blocked = None
-        self._failures = 0
+            ledger.unblock(time.time())
         log.info("No longer blocked")
 
     def _look_around(self, block: Block) -> object:

@@ -12,6 +12,7 @@ class Verdict(Enum):
     ANSWER = auto()
     REQUEUE = auto()  # The attempt is refunded.
     BLOCK = auto()  # So is this one.
+    DEFER = auto()  # And this: only the entry's own model is out of reach, so the others go on.
     RETRY = auto()
     GIVE_UP = auto()
     REFUSE = auto()
@@ -53,6 +54,7 @@ BLOCKS = {
     "disk": ("The disk is full or cannot be written", "Free some space, or mend the permissions"),
     "budget": ("The daily budget is spent", "Wait for the next day, or raise it under [limits] and reload the agent"),
 }
+OF_ONE_MODEL = {Cause.USAGE_LIMIT, Cause.OUTAGE, Cause.MODEL}
 # Only a request to the model shows that these have ended.
 PROBED = {"login", "billing", "usage_limit", "outage", "model", "brief"}
 

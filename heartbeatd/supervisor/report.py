@@ -1,6 +1,7 @@
 """The daemon's status, for `status.json` and for systemd."""
 
 import os
+import time
 
 from heartbeatd import __version__
 from heartbeatd.mail import failed
@@ -22,7 +23,9 @@ def status_of(context: Context, supervisor: Supervisor, started: float, settings
     elif ledger.paused:
         state, reason = "paused", "paused by the operator"
     else:
-        state, reason = "busy" if ledger.queued else "idle", None
+        waiting = next((entry for entry in ledger.entries if entry.wait(time.time())), None)
+        state = "busy" if ledger.queued else "idle"
+        reason = f"retrying {waiting.id} at {context.settings.local(waiting.not_before):%H:%M:%S}" if waiting else None
     return Status(
         agent=context.paths.name,
         state=state,

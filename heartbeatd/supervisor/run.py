@@ -19,7 +19,7 @@ from heartbeatd.supervisor.approvals import Approvals
 from heartbeatd.supervisor.brief import Section
 from heartbeatd.supervisor.context import Context
 from heartbeatd.supervisor.seams import Conclusion
-from heartbeatd.text import one_line, quoted
+from heartbeatd.text import clip, one_line, quoted
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +36,9 @@ class Attempt:
         self._message = message
         self._is_retry = any(run.result != Cause.UNUSED for run in entry.runs)
         self._outbox_length = records.size_of(context.queue.outbox)
+        self._sent_before = [text for run in entry.runs for text in run.sent]
+        self._named_the_outbox = False
+        session.transcript.on_call = self._on_call
 
     @property
     def work(self) -> Work:
@@ -83,6 +86,7 @@ class Attempt:
             transcript=str(transcript.path or ""),
             tools=dict(self.session.tools),
             denied=tuple(self.approvals.denied()),
+            sent=self._sent_by_the_agent(),
             usage=Usage(cost=transcript.cost, **transcript.tokens),
             context=self.session.context_used,
         )
@@ -90,13 +94,22 @@ class Attempt:
     def conclude(self, reply: str) -> Conclusion:
         if self.entry.source != PEOPLE:
             return self._context.sources[self.entry.source].conclude(self.entry, reply, self.run)
-        if self._context.settings.reply == "agent":
-            sent = outbox.sent_by_others(self._context.queue.outbox, self._outbox_length)
-            if sent:
-                return self._answer("\n".join(sent), outbox.answer(self.entry.message, "reply", "", action="done"))
+        if sent := [*self._sent_before, *self.run.sent]:
+            return self._answer("\n".join(sent), outbox.answer(self.entry.message, "reply", "", action="done"))
         for companion in self._context.companions:
             reply = companion.revise(self.entry, reply)
         return self._answer(reply, outbox.answer(self.entry.message, "reply", reply))
+
+    def _on_call(self, id: str, tool: str, given: dict[str, object]) -> None:
+        self._named_the_outbox |= "outbox" in str(given)
+
+    def _sent_by_the_agent(self) -> tuple[str, ...]:
+        """Other programs append too. A line is this run's if a tool call named the outbox, or it is for the sender."""
+        if self._context.settings.reply != "agent" or self.entry.source != PEOPLE or not self.session.tools:
+            return ()
+        lines = outbox.sent_by_others(self._context.queue.outbox, self._outbox_length)
+        for_the_sender = [text for channel_id, text in lines if self._message.route.endswith(f":{channel_id}")]
+        return tuple(for_the_sender or (text for _, text in lines if self._named_the_outbox))
 
     def _answer(self, reply: str, closing: Line) -> Conclusion:
         return Conclusion("reply", reply, [*self.approvals.report(), closing])
@@ -117,6 +130,9 @@ class Attempt:
             return ""
         if self._context.settings.reply == "final":
             return "You run unattended, and this session ends with your turn. Your final message is sent as the reply."
+        if self._sent_before:
+            sent = quoted("sent", clip("\n".join(self._sent_before), 2000))
+            return f"The earlier attempt already appended this to the outbox. Do not send it again:\n{sent}"
         return (
             f"Append your reply to {self._context.queue.outbox} as one line of JSON, with `action` set to `send`, the "
             "`channelId` given below (else the `channel`), and `content`. "

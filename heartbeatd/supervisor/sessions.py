@@ -26,6 +26,8 @@ _STALE_AFTER = 3600
 _DIALOG_AFTER = 10
 _BLANK_START_AFTER = 60
 _FAILED_STARTS = 3
+_EARLY_DEATHS = 10  # Of sessions that did start. Someone may be killing them.
+_ROOM_FOR_A_RUN = 256 * 1024
 _PROBE_TIMEOUT = 60
 
 
@@ -86,6 +88,18 @@ class Sessions:
         self.on_switch()
         return self.spare
 
+    def check_room(self) -> None:
+        """A session can park in far less room than its run needs."""
+        trial = self._context.paths.runtime / "trial"
+        try:
+            durable.make_folder(trial.parent)
+            try:
+                trial.write_bytes(bytes(_ROOM_FOR_A_RUN))
+            finally:
+                trial.unlink(missing_ok=True)
+        except OSError as error:
+            raise CannotLaunch("disk", f"{trial.parent}: {error.strerror}") from None
+
     def discard_spare(self) -> None:
         if session := self.spare:
             self.spare = None
@@ -104,15 +118,15 @@ class Sessions:
         self._failed_starts = self._failed_starts + 1 if ending.cause is Cause.UNUSED else 0
         return ending
 
-    def check_starts(self, why: str) -> None:
+    def check_starts(self, why: str, limit: int = _FAILED_STARTS) -> None:
         """Sessions that keep ending before their prompt cost no attempts, so something else must stop the loop."""
-        if self._failed_starts >= _FAILED_STARTS:
+        if self._failed_starts >= limit:
             self._failed_starts -= 1
             raise CannotLaunch("startup", why)
 
-    async def probe(self) -> Ending:
+    async def probe(self, model: str = "") -> Ending:
         """Ask the model for one word, with no tools, the way that a message would be put to it."""
-        launch = self.plan().as_probe()
+        launch = self.plan(model).as_probe()
         self.discard_spare()
         session = await self.parked(launch)
         self.activate(session)
@@ -165,7 +179,8 @@ class Sessions:
         log.warning("A session ended before it was used: %s", ending.text)
         was_healthy = time.time() - session.launched > _BLANK_START_AFTER
         self._failed_starts = 0 if was_healthy else self._failed_starts + 1
-        self.check_starts(f"{ending.text}; the screen says:\n{screen[-1000:]}" if screen else ending.text)
+        why = f"{ending.text}; the screen says:\n{screen[-1000:]}" if screen else ending.text
+        self.check_starts(why, _EARLY_DEATHS if session.transcript.path else _FAILED_STARTS)
 
     async def _discard(self, session: Session) -> None:
         await session.end()

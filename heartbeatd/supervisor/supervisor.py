@@ -80,7 +80,7 @@ class Supervisor:
     async def _step(self) -> None:
         await self._context.patiently(self._queue.flush)
         self._tidier.tidy()
-        if block := self._queue.ledger.blocked:
+        if (block := self._queue.ledger.blocked) and not self._queue.ledger.paused:
             return await self.blocks.wait_out(block)
         entry = await self._context.patiently(self._next)
         if entry is None:
@@ -130,12 +130,12 @@ class Supervisor:
         try:
             ending = await self._follow(attempt)
             attempt.finish(ending)
-            probe, block = await self._find_cause(attempt.entry, ending)
-            is_news = await self._context.patiently(partial(self._commit, attempt, ending, probe, block))
+            verdict, block = await self._decide(attempt.entry.id, ending)
+            is_news = await self._context.patiently(partial(self._commit, attempt, ending, verdict, block))
         finally:
             self.attempt = None
             self._context.changed()
-        if block:
+        if block and verdict is Verdict.BLOCK:
             self.blocks.began(block, is_news)
         elif ending.cause is Cause.UNUSED:
             self.sessions.check_starts(ending.text)
@@ -147,7 +147,7 @@ class Supervisor:
             attempt.release()
         except OSError as error:
             await self.sessions.finish(session)
-            return Ending(Cause.DISK, describe(error))
+            return Ending(Cause.DISK, f"{self._context.paths.runtime}: {error.strerror}")
         self._start_next_early()
         while not session.ended:
             self._busy_since = time.monotonic()
@@ -166,41 +166,48 @@ class Supervisor:
             with suppress(CannotLaunch):
                 self.sessions.start_spare(self.sessions.plan())
 
-    async def _find_cause(self, entry: Entry, ending: Ending) -> tuple[Ending | None, Block | None]:
-        """The probe that tells an outage from a bad message, and the block if it is the former."""
-        probe = None
+    async def _decide(self, id: str, ending: Ending) -> tuple[Verdict, Block | None]:
+        """Probes tell a bad message from an outage, and an outage of the entry's own model from one of all."""
+        entry, settings = self._queue.ledger.entry(id), self._context.settings
+        model, probe = entry.message.model, None
         try:
-            if policy.needs_probe(ending, entry) and not self._queue.ledger.entry(entry.id).cancelling:
-                probe = await self.sessions.probe()
+            if policy.needs_probe(ending, entry) and not entry.cancelling:
+                probe = await self.sessions.probe(model)
+            if (verdict := policy.judge(ending, probe, entry.attempts, settings.limits)) is not Verdict.BLOCK:
+                return verdict, None
+            outage = (probe and policy.outage_shown_by(probe)) or ending
+            if model not in ("", settings.claude.model) and outage.cause in policy.OF_ONE_MODEL:
+                if not (of_all := policy.outage_shown_by(await self.sessions.probe())):
+                    verdict = Verdict.REFUSE if outage.cause is Cause.MODEL else Verdict.DEFER
+                outage = of_all or outage
         except Stopping:
-            return Ending(Cause.INTERRUPTED), None
+            return Verdict.REQUEUE, None
         except CannotLaunch as error:
-            return None, self._context.describe_block(error.cause, str(error))
-        if policy.judge(ending, probe, 0, self._context.settings.limits) is not Verdict.BLOCK:
-            return probe, None
-        outage = (probe and policy.outage_shown_by(probe)) or ending
-        return probe, self._context.describe_block(outage.cause, outage.text, outage.resets_at)
+            return Verdict.BLOCK, self._context.describe_block(error.cause, str(error))
+        return verdict, self._context.describe_block(outage.cause, outage.text, outage.resets_at)
 
-    def _commit(self, attempt: Attempt, ending: Ending, probe: Ending | None, block: Block | None) -> bool:
+    def _commit(self, attempt: Attempt, ending: Ending, verdict: Verdict, block: Block | None) -> bool:
         """Says whether the block, if there is one, is news."""
-        conclusion = attempt.conclude(ending.text) if ending.cause is Cause.REPLIED else None
+        conclusion = attempt.conclude(ending.text) if verdict is Verdict.ANSWER else None
+        run = replace(attempt.run, result="api_error") if ending.cause is Cause.OUTAGE and not block else attempt.run
+        is_news = False
         with self._queue.change() as ledger:
             entry = ledger.entry(attempt.entry.id)
-            ledger.finish(entry.id, attempt.run, attempt.day)
-            verdict = (
-                Verdict.BLOCK if block else policy.judge(ending, probe, entry.attempts, self._context.settings.limits)
-            )
-            if verdict in (Verdict.BLOCK, Verdict.REQUEUE):
+            ledger.finish(entry.id, run, attempt.day)
+            if verdict in (Verdict.BLOCK, Verdict.REQUEUE, Verdict.DEFER):
                 ledger.refund(entry.id, attempt.day)
-                entry.caused_block |= block is not None
+            if block and verdict is Verdict.BLOCK:
+                is_news, entry.caused_block = self.blocks.record(ledger, block), True
+            elif block and verdict is Verdict.DEFER:
+                self.blocks.defer(ledger, entry, block)
             if conclusion:
                 ledger.close(entry, time.time(), *conclusion)
+                ledger.last_block = None
             else:
                 self._fail(ledger, entry, ending, verdict)
-            is_news = block is not None and self.blocks.record(ledger, block)
         level = logging.INFO if verdict in (Verdict.ANSWER, Verdict.REQUEUE) else logging.WARNING
-        result = f"{ending.cause} ({attempt.run.detail})" if attempt.run.detail else ending.cause
-        took, tokens = span(attempt.run.seconds), count(attempt.run.usage.tokens, "token")
+        result = f"{run.result} ({run.detail})" if run.detail else run.result
+        took, tokens = span(run.seconds), count(run.usage.tokens, "token")
         log.log(level, "Run of %s ended after %s and %s: %s", entry.id, took, tokens, result, extra=attempt.fields)
         return is_news
 

@@ -15,7 +15,6 @@ from heartbeatd.store import follow, records
 from heartbeatd.testing.model import ScriptedModel
 
 T = TypeVar("T")
-_MODEL_VARIABLES = ("ANTHROPIC_BASE_URL", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC")
 
 
 def find_claude() -> Path:
@@ -36,7 +35,8 @@ def prepare_home(home: Path, model_url: str, trusted: Iterable[Path] = ()) -> di
     projects = {str(path.resolve()): {"hasTrustDialogAccepted": True} for path in trusted}
     (home / ".claude.json").write_text(json.dumps({"hasCompletedOnboarding": True, "projects": projects}))
     basics = {"HOME": str(home), "PATH": "/usr/local/bin:/usr/bin:/bin", "TERM": "xterm-256color", "LANG": "C.UTF-8"}
-    return basics | dict(zip(_MODEL_VARIABLES, (model_url, "made-up-token", "1"), strict=True))
+    endpoint = {"ANTHROPIC_BASE_URL": model_url, "ANTHROPIC_AUTH_TOKEN": "made-up-token"}
+    return basics | endpoint | {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "CLAUDE_CODE_TMPDIR": f"{home}/.tmp"}
 
 
 class Sandbox:
@@ -51,7 +51,7 @@ class Sandbox:
         self.env["XDG_RUNTIME_DIR"] = str(root / "run")
         (root / "run").mkdir(mode=0o700, exist_ok=True)
         self._processes: list[subprocess.Popen[bytes]] = []
-        endpoint = {name: self.env.pop(name) for name in _MODEL_VARIABLES}
+        endpoint = {name: self.env.pop(name) for name in list(self.env) if name.startswith(("ANTHROPIC", "CLAUDE"))}
         write_toml(
             self.config / "defaults.toml", {"claude": {"command": str(claude or find_claude()), "env": endpoint}}
         )

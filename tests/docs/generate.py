@@ -36,7 +36,9 @@ def command(parser, depth=2):
         usage += [f"[{value}]" if each.nargs in ("?", "*") else value] * (not each.option_strings)
         rows += [(f"`{spelt}`", each.help)] * (value != "NAME")
     about = " ".join(filter(None, (parser.description, parser.epilog)))
-    text = f"{'#' * depth} {' '.join(usage)}\n\n{about}\n\n" + (table(("Argument", "Meaning"), rows) + "\n") * bool(rows)
+    text = f"{'#' * depth} {' '.join(usage)}\n\n{about}\n\n" + (table(("Argument", "Meaning"), rows) + "\n") * bool(
+        rows
+    )
     return text + "".join(command(each, depth + 1) for each in verbs.values())
 
 

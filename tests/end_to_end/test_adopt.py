@@ -6,7 +6,9 @@ import shlex
 
 import pytest
 
+from heartbeatd.errors import HeartbeatError
 from heartbeatd.testing import Call, Say
+from support.agent import Agent
 
 THEIRS = {"type": "command", "command": "node hooks/heartbeat.js"}
 OTHER = {"type": "command", "command": "true"}
@@ -58,6 +60,14 @@ def test_only_waiting_lines_run_and_their_relay_sends_each_reply_once(either, mo
     assert {request.message for request in model.turns} == {"appends", "forgets"}
     assert "haiku" in model.turns[0].body["model"] and "Read CLAUDE.md" in model.turns[0].text
     assert "idle ticks no longer exist" in either.log
+
+
+def test_two_agents_cannot_share_an_inbox(sandbox, agent, folder):
+    agent.ctl("adopt", folder)
+    assert "reads its inbox already" in sandbox.ctl("adopt", "second", folder, check=False).stderr
+    agent.start()
+    with pytest.raises(HeartbeatError, match="another agent reads the inbox"):
+        Agent(sandbox, "second").start(io_dir=str(folder / "io"))
 
 
 def test_a_dry_run_changes_nothing(sandbox, agent, folder):

@@ -38,6 +38,24 @@ def test_api_trouble_blocks_tells_once_and_ends_by_itself(either, model, cause):
     assert [line["channelId"] for line in either.lines("notice")] == ["1"]
 
 
+@pytest.mark.parametrize("cause", ["usage_limit", "outage"])
+def test_trouble_with_one_model_holds_up_only_the_message_that_wants_it(agent, model, cause):
+    model.script = lambda request: TROUBLES[cause] if "opus" in request.body["model"] else echo(request)
+    agent.start(claude={"env": NO_RETRIES, "models": ["opus"]}, limits=ONE_ATTEMPT).send("dear", model="opus")
+    assert agent.ask("usual")["content"] == "echo: usual"
+    agent.wait_for(lambda: agent.log.count("Run of dear ended") >= 2)
+    model.script = echo
+    assert agent.closing("dear")["content"] == "echo: dear"
+    assert [line["reply_to"] for line in agent.lines("notice")] == ["dear"]
+
+
+def test_a_block_that_returns_before_any_reply_is_told_once(agent, model):
+    model.script = lambda request: TROUBLES["login"] if request.has_tools else Say("OK")
+    agent.start(claude={"env": NO_RETRIES}, limits=ONE_ATTEMPT).send("one"), agent.send("two")
+    agent.closed(2)
+    assert agent.log.count("No longer blocked") == 2 and len(agent.lines("notice")) == 1
+
+
 def test_a_hung_api_is_an_outage_not_the_messages_fault(agent, model):
     model.script = lambda request: Say("late", delay=100)
     agent.start(limits=ONE_ATTEMPT | {"stall": "2s"}).send("hi")

@@ -3,8 +3,6 @@
 import json
 import subprocess
 
-import psutil
-
 from heartbeatd.store import follow
 from heartbeatd.testing import Say, steps
 
@@ -83,4 +81,5 @@ def test_only_this_agents_transcripts_are_pruned(agent):
     (theirs := ours.with_name("11111111-2222-4333-8444-555555555555.jsonl")).write_bytes(ours.read_bytes())
     agent.start(retention={"transcripts_size": "1KB"})
     agent.wait_for(lambda: not ours.exists())
-    assert theirs.exists() and psutil.pid_exists(agent.process.pid)
+    assert theirs.exists()
+    agent.wait_for(lambda: not list(agent.sandbox.home.glob(f".tmp/*/*/{ours.stem}")))

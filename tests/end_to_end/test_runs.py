@@ -14,9 +14,9 @@ from support.agent import held_until, processes_in
 BASH = {"allow": ["Bash"]}
 
 
-def project_hook(agent, event, command):
+def project_hook(agent, event, command, **more):
     (folder := agent.workspace / ".claude").mkdir()
-    hooks = {event: [{"hooks": [{"type": "command", "command": command}]}]}
+    hooks = {event: [{"hooks": [{"type": "command", "command": command, **more}]}]}
     (folder / "settings.json").write_text(json.dumps({"hooks": hooks}))
 
 
@@ -60,8 +60,7 @@ def test_a_message_that_kills_the_daemon_is_given_up_and_the_next_runs(agent, mo
 
 
 def test_a_session_that_must_be_killed_after_its_reply_is_not_run_again(agent, model):
-    agent.configure(limits={"stall": "1s"})
-    project_hook(agent, "Stop", "sleep 600")
+    project_hook(agent.configure(), "SessionEnd", "trap '' TERM HUP; sleep 600", timeout=600)
     assert agent.start().ask("hi")["content"] == "echo: hi"
     assert len(model.turns) == 1
     assert "sleep" not in [process.name() for process in processes_in(agent.sandbox.home)]
@@ -107,10 +106,45 @@ def test_a_stubborn_grandchild_is_ended_and_its_namesake_is_not(either, model):
 
 def test_a_project_stop_hook_gets_the_final_reply_sent_not_the_draft(either, model):
     model.script = steps(Say("draft"), Say("final", delay=0.5))
-    either.configure()
-    project_hook(either, "Stop", "test -e once && exit 0; touch once; sleep 0.5; echo 'Try harder' >&2; exit 2")
+    either.configure(limits={"stall": "2s"})
+    project_hook(either, "Stop", "test -e once && exit 0; touch once; sleep 3; echo 'Try harder' >&2; exit 2")
     assert either.start().ask("hi")["content"] == "final"
     assert either.texts() == ["final"]
+
+
+def test_a_session_that_dies_before_the_projects_stop_hook_has_spoken_is_retried(either, model):
+    model.script = steps(Say("draft"))
+    project_hook(either.configure(), "Stop", "test -e once && exit 0; touch once; sleep 600")
+    either.start().send("hi")
+    either.wait_for((either.workspace / "once").exists)
+    model.script = steps(Say("final"))
+    either.sessions()[0].kill()
+    assert either.closing("hi")["content"] == "final"
+
+
+def test_a_slow_start_hook_of_the_project_is_no_stall(agent):
+    project_hook(agent.configure(limits={"stall": "2s", "attempts": 1}), "SessionStart", "sleep 4")
+    assert agent.start().ask("hi")["content"] == "echo: hi"
+    assert agent.lines("notice") == []
+
+
+def test_an_agent_that_answers_for_itself_is_not_confused_with_another_writer(agent, model):
+    def script(request):
+        with (agent.state / "outbox.jsonl").open("a") as outbox:
+            outbox.write('{"action":"send","channelId":"999","content":"from cron"}\n')
+        return Say("the answer") if request.step else Call("Bash", {"command": "ls"})
+
+    model.script = script
+    assert agent.start(reply="agent").ask("hi", channelId="1")["content"] == "the answer"
+
+
+def test_a_retry_is_told_what_the_agent_already_sent(agent, model):
+    append = f"""echo '{{"action":"send","channelId":"1","content":"answered"}}' >> {agent.state}/outbox.jsonl"""
+    first = steps(Call("Bash", {"command": append}), Fail(500))
+    model.script = lambda request: Say("nothing more") if "already appended" in request.text else first(request)
+    agent.start(reply="agent", claude=BASH | {"env": {"CLAUDE_CODE_MAX_RETRIES": "0"}})
+    assert agent.ask("hi", channelId="1")["action"] == "done"
+    assert [line["content"] for line in agent.lines() if line["action"] == "send"] == ["answered"]
 
 
 def test_a_prompt_that_a_project_hook_refuses_is_refused(either, model):

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import os
 import tempfile
 from pathlib import Path
 
@@ -106,6 +107,32 @@ def test_a_file_that_was_seen_empty_for_two_seconds_starts_afresh(reader, second
     reader.path.write_bytes(b"")
     reader.read(after=seconds_empty)
     assert reader.append(b"a\n") == new
+
+
+def test_two_messages_that_share_a_line_do_not_run_as_one_after_a_rewrite(reader):
+    assert reader.append(b"deploy") + reader.read(after=2) + reader.append(b"delete\n") == ["deploy", "delete"]
+    reader.path.write_bytes(b"new\n" + reader.path.read_bytes())
+    assert reader.read(after=3) == ["new"]
+
+
+def test_a_lost_list_of_taken_lines_is_made_again(reader):
+    reader.append(b"a\nb\n")
+    reader.paths.taken.unlink()
+    reader.read()
+    reader.path.write_bytes(b"new\na\nb\n")
+    assert reader.read(after=3) == ["new"]
+
+
+def test_an_object_without_content_chooses_no_model(reader):
+    reader.append(b'{"host":"nas","model":"WD Red","hops":12}\n')
+    assert [(message.model, message.hops) for message in reader.messages] == [("", 0)]
+
+
+def test_an_inbox_that_is_no_regular_file_is_an_error_not_a_hang(reader):
+    reader.path.unlink()
+    os.mkfifo(reader.path)
+    with pytest.raises(OSError, match="not a regular file"):
+        reader.read()
 
 
 TEXT = st.text(st.sampled_from('ab 🫀é{}"\\:,\u2028'), max_size=12)

@@ -114,7 +114,7 @@ def test_a_torn_outbox_gets_a_newline_first(home):
     assert [line and line.reply_to for line in written(queue)] == [None, "m"]
 
 
-@pytest.mark.parametrize("damage", [b"", b'{"format":1,"head":', b"\0" * 100, b"[]", None])
+@pytest.mark.parametrize("damage", [b"", b'{"format":1,"head":', b"\0" * 100, b"[]", b'{"format":1}', None])
 def test_a_damaged_ledger_is_set_aside_reported_and_rebuilt(home, damage):
     accept(queue := open_queue(), "done", "waits", "waits too")
     answer(queue, queue.next(0))
@@ -154,6 +154,16 @@ def test_the_outbox_waits_for_a_reader_until_its_cap(home):
     assert follow.rotated(queue.outbox)
     reply, notice = written(queue)
     assert reply.reply_to == "m" and "the reader relay" in notice.content
+
+
+def test_a_reader_that_is_only_a_line_behind_does_not_hold_up_rotation(home):
+    accept(queue := open_queue(), "read")
+    drain(queue)
+    records.save(queue.paths.readers / "relay.json", outbox.Reader(position=follow.end_of(queue.outbox)))
+    accept(queue, "unread")
+    drain(queue)
+    retention.rotate_outbox(queue, Retention(outbox=Size(1)))
+    assert follow.rotated(queue.outbox) and not queue.ledger.unsent
 
 
 @pytest.mark.parametrize(("limits", "kept"), [(Retention(), [1, 30]), (Retention(history_size=Size(1)), [1])])
