@@ -23,6 +23,7 @@ from heartbeatd.mail.ledger import PEOPLE
 from heartbeatd.mail.queue import Queue
 from heartbeatd.mail.status import StatusFile, live_status
 from heartbeatd.paths import AgentPaths
+from heartbeatd.persona.companion import companions
 from heartbeatd.processes import Children
 from heartbeatd.service import journal
 from heartbeatd.service.notify import Notifier
@@ -93,6 +94,7 @@ class Daemon:
         self._queue.on_change += [self._changed.ring, self._unsent.ring]
         self._queue.on_closed.append(self._announce)
         self._context = Context(paths, settings, self._queue, Children(paths.key), self._changed.ring)
+        self._context.companions += companions(self._context)
         self._supervisor = Supervisor(self._context)
         self._hooks = EventHooks(self._context)
         self._context.emit = self._hooks.emit

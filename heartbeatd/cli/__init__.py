@@ -33,6 +33,8 @@ VERBS = {
     "retry": ("control", "send a failed message again"),
     "approve": ("control", "allow a waiting permission request"),
     "deny": ("control", "refuse a waiting permission request"),
+    "health": ("health", "show the health card: context, memory, advisor and unfinished work"),
+    "memory": ("memory", "search, add to or tidy an agent's memory"),
     "attach": ("attach", "watch the live Claude Code screen, or answer a dialog"),
     "doctor": ("doctor", "check the set-up, and say how to mend it"),
     "adopt": ("adopt", "take over a claude-heartbeat folder"),

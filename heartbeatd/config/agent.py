@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 from heartbeatd.config.cycle import Cycle, Job
 from heartbeatd.config.files import Section, about, load_layers
+from heartbeatd.config.persona import Persona
 from heartbeatd.config.values import Duration, Period, Route, Secret, Size, Switchable, Zone
 from heartbeatd.paths import AgentPaths, default_files, expand
 
@@ -92,6 +93,7 @@ class Settings(Section, frozen=True):
     heartbeat: Cycle = Cycle()
     jobs: tuple[Job, ...] = ()
     retention: Retention = Retention()
+    persona: Persona = Persona()
 
     def __post_init__(self) -> None:
         names = [job.name for job in self.jobs]

@@ -1,0 +1,5 @@
+from heartbeatd.config.files import Section
+
+
+class Persona(Section, frozen=True):
+    pass

@@ -1,0 +1,1 @@
+"""Persona files, memory, daily logs, context health and the advisor."""
