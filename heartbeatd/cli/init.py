@@ -4,7 +4,7 @@ from pathlib import Path
 
 from heartbeatd import workspace
 from heartbeatd.cli.common import add_name, print_fields, say, warn
-from heartbeatd.config.agent import load_settings
+from heartbeatd.config.agent import Settings, load_settings
 from heartbeatd.errors import HeartbeatError
 from heartbeatd.paths import AgentPaths
 from heartbeatd.service import units
@@ -19,6 +19,7 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
     parser.add_argument(
         "--allow", metavar="RULE", action="append", default=[], help='a permission rule, like "Bash(ls *)"'
     )
+    parser.add_argument("--persona", action="store_true", help="write SOUL.md, USER.md and MEMORY.md to start from")
     parser.add_argument("--start", action="store_true", help="also install, enable and start the unit")
 
 
@@ -37,12 +38,25 @@ def run(arguments: Namespace) -> None:
     settings = load_settings(paths)
     inbox = settings.io_dir_of(paths) / "inbox.jsonl"
     print_fields([("Settings", paths.settings), ("Workspace", settings.workspace_of(paths)), ("Inbox", inbox)])
+    if arguments.persona:
+        _write_persona(paths, settings)
     say(f"Marked the workspace trusted in {workspace.trust(paths, settings)}.")
     if arguments.start:
         start(paths.unit)
         say(f'Started. Try: heartbeatctl send {paths.name} --wait "hello"')
     else:
         say(f"Start it with: heartbeatctl init {paths.name} --start")
+
+
+def _write_persona(paths: AgentPaths, settings: Settings) -> None:
+    from heartbeatd.persona.files import Folder
+
+    written = Folder(settings.workspace_of(paths)).write_templates()
+    say(
+        f"Wrote {', '.join(written)} in the workspace: edit them." if written else "Kept the persona files as they are."
+    )
+    if settings.persona.enabled is False:
+        warn("They are not used while [persona] enabled is false.")
 
 
 def start(unit: str) -> None:

@@ -1,5 +1,28 @@
-from heartbeatd.config.files import Section
+"""The `[persona]` settings."""
+
+from typing import Annotated
+
+from heartbeatd.config.files import Section, about
+from heartbeatd.config.values import Period, Size
+
+_DAY = 86400
 
 
 class Persona(Section, frozen=True):
-    pass
+    enabled: Annotated[
+        bool | None, about("Turn persona and memory on or off. Default: on when the workspace has a SOUL.md.")
+    ] = None
+    memory_size: Annotated[
+        Size, about("Prune MEMORY.md once it is larger. The health card is yellow from here, and red from twice this.")
+    ] = Size(4096)
+    keep_entries: Annotated[Period, about("Pruning moves dated entries older than this to the archive.")] = Period(
+        30 * _DAY
+    )
+    keep_logs: Annotated[Period, about("Move daily logs older than this to the archive.")] = Period(90 * _DAY)
+    tidy_every: Annotated[
+        int, about("Do housekeeping after this many messages. 0 leaves it to the cycle and `memory tidy`.", ge=0)
+    ] = 10
+    recall: Annotated[int, about("The most entries that are recalled for a message. 0 is none.", ge=0, le=20)] = 5
+    handovers: Annotated[
+        int, about("How many times one message may move to a fresh session at 95% context.", ge=0, le=10)
+    ] = 2

@@ -1,0 +1,26 @@
+from argparse import ArgumentParser, Namespace
+
+from heartbeatd.cli.common import add_json, add_name, print_json, say
+from heartbeatd.client import Client, as_json
+from heartbeatd.mail.status import live_status
+from heartbeatd.persona import health, state
+
+
+def add_arguments(parser: ArgumentParser, verb: str) -> None:
+    parser.epilog = 'It needs no model and no daemon. With a persona, a message that is just "status" gets it too.'
+    add_name(parser)
+    add_json(parser)
+
+
+def run(arguments: Namespace) -> None:
+    client = Client.existing(arguments.name)
+    live = live_status(client.paths.status)
+    context = (
+        live.context if live and live.context is not None else health.last_context(client.ledger(), client.history)
+    )
+    found = health.examine(client.paths, client.settings, context, (live and live.model) or "")
+    if arguments.json:
+        crossings = state.peek(state.context_file(client.paths), state.ContextState).crossings
+        print_json(as_json(found) | {"crossings": crossings})
+    else:
+        say(health.card(found))

@@ -1,0 +1,88 @@
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+
+from heartbeatd.cli.common import add_json, add_name, print_json, say, warn
+from heartbeatd.client import Client
+from heartbeatd.errors import HeartbeatError, UsageError
+from heartbeatd.persona.files import Folder
+from heartbeatd.text import decode, one_line
+
+
+def add_arguments(parser: ArgumentParser, verb: str) -> None:
+    actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
+
+    def action(name: str, summary: str) -> ArgumentParser:
+        sub = actions.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        add_name(sub)
+        add_json(sub)
+        return sub
+
+    search = action("search", "rank the entries of MEMORY.md, the daily logs and the archive")
+    search.add_argument("words", metavar="QUERY", nargs="+", help="plain words; put -- before one with a leading dash")
+    search.add_argument("-n", "--limit", metavar="N", type=int, default=10, help="the best N; 0 is all (default: 10)")
+    add = action("add", "append a dated entry to MEMORY.md, and print its id")
+    add.add_argument("words", metavar="TEXT", nargs="+", help="the entry; with - it is read from stdin")
+    add.add_argument("--corrects", metavar="ID", help="the entry that this one replaces, which recall then hides")
+    add.add_argument("--pin", action="store_true", help="a lasting rule: never archived, and slower to fade")
+    add.add_argument("--log", action="store_true", help="append it to today's log instead")
+    tidy = action("tidy", "move old entries and old daily logs to memory/archive/")
+    tidy.add_argument("--dry-run", action="store_true", help="show what would move, and change nothing")
+
+
+def run(arguments: Namespace) -> None:
+    {"search": _search, "add": _add, "tidy": _tidy}[arguments.action](Client.existing(arguments.name), arguments)
+
+
+def _search(client: Client, arguments: Namespace) -> None:
+    from heartbeatd.persona.recall import Memory
+
+    limit = arguments.limit if arguments.limit > 0 else sys.maxsize
+    results = Memory(client.paths, client.settings).search(_text(arguments.words), limit)
+    if arguments.json:
+        print_json(results.hits)
+    elif results.hits:
+        for hit in results.hits:
+            labels = (hit.id, hit.date, f"{hit.file}:{hit.line}", "pinned" * hit.pinned, one_line(hit.heading, 60))
+            say("  ".join(filter(None, labels)) + "\n  " + hit.text.replace("\n", "\n  "))
+    else:
+        say("Nothing found.")
+    if results.unreadable:
+        raise HeartbeatError(f"cannot search all of the memory: {'; '.join(results.unreadable[:5])}")
+
+
+def _add(client: Client, arguments: Namespace) -> None:
+    from heartbeatd.persona.recall import Memory
+
+    if arguments.corrects == "":
+        raise UsageError("cannot correct: the id is empty")
+    text = decode(sys.stdin.buffer.read(1 << 20)) if arguments.words == ["-"] else _text(arguments.words)
+    id = Memory(client.paths, client.settings).add(text, arguments.corrects or "", arguments.pin, arguments.log)
+    print_json({"id": id}) if arguments.json else say(id)
+    if not Folder(client.settings.workspace_of(client.paths)).is_on(client.settings.persona):
+        warn(f"{client.name} has no persona, so its runs do not get this. See `heartbeatctl init --persona`")
+
+
+def _tidy(client: Client, arguments: Namespace) -> None:
+    from heartbeatd.persona.tidying import tidy
+
+    report = tidy(client, arguments.dry_run)
+    if arguments.json:
+        counts = {"pruned": len(report.pruned), "archived": len(report.archived)}
+        lists = {"entries": report.pruned, "logs": report.archived, "problems": report.problems}
+        print_json({**counts, **lists, "dry_run": arguments.dry_run, "deferred": report.deferred})
+    elif report.deferred:
+        say(f"{client.name} is in a run. Housekeeping follows as soon as that ends.")
+    elif report.moved and arguments.dry_run:
+        say(f"Would prune {len(report.pruned)} old memory entries, and archive {len(report.archived)} old daily logs:")
+        say("\n".join(f"  {line}" for line in (*report.pruned, *report.archived)))
+    elif report.moved:
+        say(report.notice)
+    elif not report.problems:
+        say("Nothing to tidy.")
+    if report.problems:
+        raise HeartbeatError("; ".join(report.problems))
+
+
+def _text(words: list[str]) -> str:
+    return decode(os.fsencode(" ".join(words)))

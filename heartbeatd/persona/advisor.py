@@ -1,0 +1,79 @@
+"""The advisor: whether it is on, what counts as a suggestion, and what the answer to one was. No I/O."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+from heartbeatd.persona import markdown
+
+Verdict = Literal["accepted", "declined", "ignored"]
+
+OPENING = "💡 SUGGESTION"
+QUESTION = "Want me to do this? (yes/no)"
+
+_SWITCH = re.compile(r"(?:proactive )?advis[oe]r(?: mode)?(?: is)?(?: (.*))?")
+_ON = re.compile(r"(?:on|yes|true|enabled?|active|1)(?! (?:or )?(?:off|no|false|disabled|inactive)\b)(?: .*)?")
+_MARKER = r"(?:[#>*_]+[ \t]*)*💡\ufe0f?[ \t*_]*SUGGESTION\b"
+_ASKING = r"Want me to do (?:this|that|it)\?[ \t*_]*(?:\(y(?:es)? ?/ ?no?\))?[*_]*"
+_SUGGESTION = re.compile(
+    # Without its question, a suggestion ends with the paragraph that follows its marker.
+    rf"(?i:{_MARKER}(?:(?!💡).){{0,3000}}?{_ASKING})|^{_MARKER}[\s:*_]*.*?(?=\n\s*\n|\Z)",
+    re.DOTALL | re.MULTILINE,
+)
+_CODE = re.compile(r"^ *(```|~~~).*?^ *\1|`[^`\n]+`", re.DOTALL | re.MULTILINE)
+_ALONE = r"(?=\s*(?:$|[^\w\s?']|please|thanks|thank you|thx|do it|go ahead|not now|don|leave))"
+_YES = re.compile(
+    rf"(?:yes|yeah|yep|yup|please do|do it|go ahead|go for it)\b|👍|(?:y|ok|okay|sure|ja|oui|sí){_ALONE}", re.IGNORECASE
+)
+_NO = re.compile(rf"(?:nope|nah|not now|no need)\b|👎|(?:no|n|don['’]t|skip(?: it)?|nein|non){_ALONE}", re.IGNORECASE)
+
+
+def is_on(user_lines: Sequence[str]) -> bool:
+    """The last "Advisor mode" in USER.md decides, as a line, bullet, box, table row, heading or front matter."""
+    blocks = (block for block in markdown.blocks(user_lines) if block.kind not in ("fence", "comment"))
+    lines = [line for block in blocks for line in markdown.prose_lines(block) if "~~" not in line]
+    on = False
+    for line, following in zip(lines, [*lines[1:], ""], strict=False):
+        text = markdown.without_bullet(line)
+        box = re.match(r"\[([ xX])\]", text)
+        if switch := _SWITCH.fullmatch(_words(text[box.end() :] if box else text)):
+            value = switch[1] or ("on" if box else _words(markdown.without_bullet(following)))
+            on = bool(_ON.fullmatch(value)) and not (box and box[1] == " ")
+    return on
+
+
+def limited(reply: str, may_suggest: bool) -> str:
+    """The reply with at most one suggestion, which ends in the question; or with none."""
+    for number, found in reversed(list(enumerate(_suggestions(reply)))):
+        before, after = reply[: found.start()], reply[found.end() :]
+        if number or not may_suggest:
+            before = re.sub(r"(?m)^-{3,}\Z", "", before.rstrip()).rstrip()
+            reply = "\n\n".join(filter(None, (before, after.strip())))
+        elif not re.search(_ASKING, found[0], re.IGNORECASE):
+            reply = f"{before}{found[0].rstrip()}\n\n{QUESTION}{after}"
+    return reply
+
+
+def suggestion_in(reply: str) -> str:
+    return next((found[0].strip() for found in _suggestions(reply)), "")
+
+
+def gist(suggestion: str) -> str:
+    """Without its marker and its question."""
+    return re.sub(rf"{_MARKER}[:*_]*|[*_]*{_ASKING}", "", suggestion, flags=re.IGNORECASE).strip()
+
+
+def verdict_of(answer: str) -> Verdict:
+    text = answer[:200].strip().lstrip("*_\"'")
+    return "accepted" if _YES.match(text) else "declined" if _NO.match(text) else "ignored"
+
+
+def _suggestions(reply: str) -> list[re.Match[str]]:
+    if "💡" not in reply:
+        return []
+    code = [found.span() for found in _CODE.finditer(reply)]
+    return [found for found in _SUGGESTION.finditer(reply) if not any(a <= found.start() < b for a, b in code)]
+
+
+def _words(text: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", text.casefold()))

@@ -1,0 +1,145 @@
+"""The persona files, daily logs and archive in one folder.
+
+Invariant: these files are the user's. This module only creates or appends to them, in the encoding and line
+ending that they have, and a file that cannot be read raises OSError: it is never taken for an empty one.
+"""
+
+import codecs
+import errno
+import os
+import re
+import stat
+from contextlib import suppress
+from datetime import date, timedelta
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from heartbeatd.config.persona import Persona
+from heartbeatd.paths import shipped
+from heartbeatd.persona import advisor, markdown, unfinished
+from heartbeatd.store import durable
+from heartbeatd.text import decode, mend
+
+SOUL, USER, MEMORY = "SOUL.md", "USER.md", "MEMORY.md"
+SUFFIXES = (".md", ".markdown")
+_LOG_NAME = re.compile(r"(daily[-_])?(\d{4}-\d\d-\d\d)(?:[-_. ].*)?\.(?:md|markdown)", re.IGNORECASE)
+_MOST_READ = 2 << 20
+_WIDE = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+
+
+class Log(NamedTuple):
+    day: date
+    name: str
+
+
+class Folder:
+    """Make one for each piece of work: it lists the logs once."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.logs_folder = root / "memory"
+        self.archive = self.logs_folder / "archive"
+
+    def file(self, name: str) -> Path:
+        """One of the three persona files, which some workspaces spell in lower case."""
+        spellings = self.root / name, self.root / name.lower(), self.root / name.capitalize()
+        return next(filter(os.path.lexists, spellings), spellings[0])
+
+    def is_on(self, settings: Persona) -> bool:
+        return os.path.lexists(self.file(SOUL)) if settings.enabled is None else settings.enabled
+
+    def write_templates(self) -> list[str]:
+        """Returns the names of those that were missing."""
+        durable.make_folder(self.logs_folder)
+        templates = {name: shipped(f"etc/workspace/{name}").read_bytes() for name in (SOUL, USER, MEMORY)}
+        return [name for name, text in templates.items() if durable.create(self.file(name), text)]
+
+    def advisor_is_on(self) -> bool:
+        return advisor.is_on(read_lines(self.file(USER)))
+
+    @cached_property
+    def logs(self) -> list[Log]:
+        return _logs_in(self.logs_folder)
+
+    def log_for(self, day: date) -> Path:
+        """Named as the workspace names its newest log."""
+        past = [log for log in self.logs if log.day <= day] or self.logs or _logs_in(self.archive)
+        newest = {log.name for log in past[-20:] if log.day == past[-1].day}
+        is_bare = bool(past) and f"daily-{past[-1].day}.md" not in newest and any(name[0].isdigit() for name in newest)
+        return self.logs_folder / (f"{day}.md" if is_bare else f"daily-{day}.md")
+
+    def unfinished(self, today: date) -> tuple[list[unfinished.Item], list[OSError]]:
+        """The open items, and the errors of the logs that could not be read."""
+        first = today - timedelta(unfinished.DAYS_BACK)
+        found, errors = [], []
+        for log in (log for log in self.logs if first <= log.day <= today):
+            try:
+                found.append((log.day, _marks_in(path := self.logs_folder / log.name, stamp(path))))
+            except OSError as error:
+                errors.append(error)
+        return unfinished.still_open(found, today), errors
+
+
+def day_in(name: str) -> date | None:
+    """The day of a daily log with this name."""
+    with suppress(ValueError):
+        return date.fromisoformat(found[2]) if (found := _LOG_NAME.fullmatch(name)) else None
+    return None
+
+
+def stamp(path: Path | str) -> int:
+    """Changes whenever the file does. 0 if there is none."""
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        return 0
+    return hash((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+def read_bytes(path: Path, most: int | None = None) -> bytes:
+    """Nothing if there is no such file. Of one that is larger than `most`, its two ends."""
+    if not os.path.lexists(path):
+        return b""
+    if not stat.S_ISREG((status := path.stat()).st_mode):  # Opening a FIFO would wait for ever.
+        raise OSError(errno.EINVAL, "not a regular file", str(path))
+    with path.open("rb") as file:
+        if most is None or status.st_size <= most:
+            return file.read()
+        start = file.read(most // 2)
+        file.seek(-(most // 2), os.SEEK_END)
+        return start + file.read(most // 2)
+
+
+def read_lines(path: Path, most: int = _MOST_READ) -> list[str]:
+    return markdown.split_lines(decode(read_bytes(path, most)))
+
+
+def wide_codec(data: bytes) -> str | None:
+    return _WIDE.get(data[:2])
+
+
+def append(path: Path, text: str) -> None:
+    """Add lines. If they open with a heading, a blank line comes first."""
+    start = read_bytes(path, 8192)
+    known = decode(start)
+    text = "\n" * (text.startswith("#") and bool(known.strip())) + mend(text).rstrip("\n") + "\n"
+    newline = "\r\n" if "\r\n" in known else "\n"
+    if codec := wide_codec(start):  # `durable.append` would mend its last line with a narrow newline.
+        text = "\n" * (not known.endswith("\n")) + text
+        durable.edit(path, read_bytes(path) + text.replace("\n", newline).encode(codec))
+    else:
+        durable.append(path, text.replace("\n", newline).encode())
+
+
+def _logs_in(folder: Path) -> list[Log]:
+    """Oldest first."""
+    try:
+        return sorted(Log(day, name) for name in os.listdir(folder) if (day := day_in(name)))
+    except FileNotFoundError:
+        return []
+
+
+@lru_cache(maxsize=32)
+def _marks_in(path: Path, stamp: int) -> tuple[unfinished.Mark, ...]:
+    return tuple(unfinished.marks(read_lines(path)))

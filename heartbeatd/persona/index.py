@@ -1,0 +1,163 @@
+"""The search cache: every entry of MEMORY.md, the logs and the archive, in SQLite FTS5.
+
+Invariant: it holds nothing that the files do not, and is brought up to date before each use. So it is never synced to
+disk, and one that is missing, damaged or from another release is simply built again.
+"""
+
+import json
+import os
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
+from datetime import date
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from heartbeatd.errors import HeartbeatError
+from heartbeatd.persona import entries, files, terms
+from heartbeatd.persona.files import Folder
+from heartbeatd.store import durable
+from heartbeatd.text import decode
+
+T = TypeVar("T")
+
+_VERSION = 1  # Raise it when the schema changes, or the way that files are split into entries or terms.
+_MOST_READ = 16 << 20
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS files (name BLOB PRIMARY KEY, stamp INTEGER) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS entries (
+    number INTEGER PRIMARY KEY, id TEXT, file BLOB, line INTEGER, day INTEGER, pinned INTEGER, heading TEXT, text TEXT
+);
+CREATE INDEX IF NOT EXISTS entries_by_file ON entries (file);
+CREATE TABLE IF NOT EXISTS corrections (file BLOB, old TEXT, new TEXT);
+CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(terms, tokenize='porter ascii', detail=none, columnsize=0);
+PRAGMA user_version = {_VERSION};
+COMMIT;
+"""
+
+
+class Found(NamedTuple):
+    id: str
+    file: str  # Relative to the workspace.
+    line: int
+    day: date | None
+    pinned: bool
+    heading: str
+    text: str
+
+
+class Index:
+    def __init__(self, db: sqlite3.Connection, folder: Folder) -> None:
+        self._db = db
+        self._folder = folder
+        self.errors: list[OSError] = []  # Of the files that could not be read.
+
+    def update(self, most: int | None = None) -> bool:
+        """Read the files that have changed, or at most that many. Says whether more are left."""
+        known = dict(self._db.execute("SELECT name, stamp FROM files"))
+        present = dict(self._stamps())
+        changed = [name for name in known.keys() | present.keys() if known.get(name) != present.get(name)]
+        with self._db:
+            for name in changed[:most]:
+                self._forget(name)
+                if name in present:
+                    self._read(name, present[name])
+        return most is not None and len(changed) > most > len(self.errors)
+
+    def size(self) -> int:
+        return int(self._db.execute("SELECT count(*) FROM entries").fetchone()[0])
+
+    def count(self, term: str) -> int:
+        return int(self._db.execute("SELECT count(*) FROM words(?)", [f'"{term}"']).fetchone()[0])
+
+    def holding(self, term: str) -> list[int]:
+        return [number for (number,) in self._db.execute("SELECT rowid FROM words(?)", [f'"{term}"'])]
+
+    def fetch(self, numbers: Iterable[int]) -> dict[int, Found]:
+        return self._select("number IN (SELECT value FROM json_each(?))", json.dumps(list(numbers)))
+
+    def find(self, id: str) -> Found | None:
+        return next(iter(self._select("id = ?", id).values()), None)
+
+    def corrections(self) -> dict[str, str]:
+        """For each entry that was corrected, the one that replaces it."""
+        return dict(self._db.execute("SELECT old, new FROM corrections"))
+
+    def _select(self, condition: str, value: str) -> dict[int, Found]:
+        rows = self._db.execute(f"SELECT * FROM entries WHERE {condition}", [value])
+        return {
+            number: Found(id, decode(file), line, date.fromordinal(day) if day else None, bool(pinned), heading, text)
+            for number, id, file, line, day, pinned, heading, text in rows
+        }
+
+    def _stamps(self) -> Iterator[tuple[bytes, int]]:
+        """Plain strings, since pathlib would take longer than the thousand calls to stat."""
+        root = f"{self._folder.root}/"
+        names = [self._folder.file(files.MEMORY).name, *(f"memory/{log.name}" for log in self._folder.logs)]
+        for folder, _, archived in os.walk(self._folder.archive, onerror=self._note):
+            names += (f"{folder[len(root) :]}/{name}" for name in archived if name.lower().endswith(files.SUFFIXES))
+        for name in names:
+            try:
+                yield os.fsencode(name), files.stamp(root + name)
+            except OSError as error:
+                self._note(error)
+
+    def _note(self, error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError):
+            self.errors.append(error)
+
+    def _forget(self, name: bytes) -> None:
+        self._db.execute("DELETE FROM words WHERE rowid IN (SELECT number FROM entries WHERE file = ?)", [name])
+        self._db.execute("DELETE FROM entries WHERE file = ?", [name])
+        self._db.execute("DELETE FROM corrections WHERE file = ?", [name])
+        self._db.execute("DELETE FROM files WHERE name = ?", [name])
+
+    def _read(self, name: bytes, stamp: int) -> None:
+        path = self._folder.root / os.fsdecode(name)
+        try:
+            notes = entries.notes(files.read_lines(path, _MOST_READ))
+        except OSError as error:
+            self.errors.append(error)
+            return
+        log_day = files.day_in(path.name)
+        with_body = {heading for note in notes for heading in note.above}
+        for note in (note for note in notes if note.block not in with_body):
+            day = log_day or note.day
+            for text in entries.pieces(note):
+                id = entries.id_of(text)
+                row = id, name, note.block.start + 1, day and day.toordinal(), note.pinned, note.heading[:200], text
+                number = self._db.execute("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
+                words = terms.indexed(f"{note.heading[:200]} {text}")
+                self._db.execute("INSERT INTO words (rowid, terms) VALUES (?, ?)", (number, words))
+                for old in entries.corrected_by(text):
+                    self._db.execute("INSERT INTO corrections VALUES (?, ?, ?)", (name, old, id))
+        self._db.execute("INSERT INTO files VALUES (?, ?)", (name, stamp))
+
+
+def using(cache: Path, folder: Folder, work: Callable[[Index], T], patience: float = 30) -> T:
+    """Do some work with the index. It is open only meanwhile, so an idle daemon holds none of it."""
+    try:
+        try:
+            return _using(cache, folder, work, patience)
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY:
+                raise
+        for path in (cache, cache.with_name(f"{cache.name}-journal")):
+            path.unlink(missing_ok=True)
+        return _using(cache, folder, work, patience)
+    except sqlite3.Error as error:
+        raise HeartbeatError(f"cannot use the search cache {cache}: {error}. It is safe to delete") from None
+
+
+def _using(cache: Path, folder: Folder, work: Callable[[Index], T], patience: float) -> T:
+    durable.make_folder(cache.parent)
+    with suppress(FileExistsError):
+        cache.touch(0o600, exist_ok=False)
+    with closing(sqlite3.connect(cache, timeout=patience, isolation_level="IMMEDIATE")) as db:
+        db.executescript("PRAGMA synchronous = OFF; PRAGMA cache_size = -256")
+        if not (version := db.execute("PRAGMA user_version").fetchone()[0]):
+            db.executescript(_SCHEMA)
+        elif version != _VERSION:
+            raise sqlite3.DatabaseError("another release made it")
+        return work(Index(db, folder))

@@ -1,0 +1,48 @@
+"""How the two companions speak to people, and keep their own troubles from the daemon."""
+
+import logging
+from collections.abc import Callable
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+from heartbeatd.errors import describe
+from heartbeatd.mail import outbox
+from heartbeatd.mail.ledger import PEOPLE, Entry
+from heartbeatd.persona import health
+from heartbeatd.supervisor.context import Context
+
+log = logging.getLogger(__name__)
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def tell(context: Context, text: str, about: Entry | None = None) -> None:
+    """A notice for the operator, or for the chat whose run it is about."""
+    notify = context.settings.notify
+    if about and about.source == PEOPLE and (about.message.channel_id or not notify):
+        line = outbox.answer(about.message, "notice", text)
+    else:
+        line = outbox.announce(notify, "notice", text, reply_to=about.id if about else "")
+    try:
+        with context.queue.change() as ledger:
+            ledger.unsent.append(line)
+    except OSError as error:
+        log.warning("Cannot store a notice: %s", describe(error))
+
+
+def card(context: Context, percent: int, model: str = "") -> str:
+    return health.card(health.examine(context.paths, context.settings, percent, model))
+
+
+def contained(method: Callable[P, T]) -> Callable[P, T | None]:
+    """These methods read whatever people and models wrote. A fault in one must not cost a message its run."""
+
+    @wraps(method)
+    def call(*arguments: P.args, **keywords: P.kwargs) -> T | None:
+        try:
+            return method(*arguments, **keywords)
+        except Exception:
+            log.exception("Carrying on without %s", method.__qualname__)
+            return None
+
+    return call

@@ -1,0 +1,130 @@
+"""Finding open work in daily logs. No I/O."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import date
+from itertools import groupby
+from typing import NamedTuple
+
+from heartbeatd.persona import markdown
+from heartbeatd.text import one_line
+
+HEADING = "📋 Resuming from last session:"
+DAYS_BACK = 8  # Yesterday, and the seven days before it.
+_SHOWN = 15
+_ROOM = 1500
+
+_OPEN_WORDS = (
+    r"next(?: steps?| actions?| up| time| session)?|up next|what s next|to ?dos?(?: list)?|action items?|follow ?ups?"
+    r"|(?:open|pending|remaining|outstanding|unfinished|uncompleted|incomplete)"
+    r"(?: (?:items?|tasks?|work|loops?|threads?|questions?|issues?|actions?|business))?"
+    r"|(?:work )?in progress|wip|blocked|blockers?|waiting(?: on| for)?|tomorrow|carry ?over|not done|backlog"
+)
+_OPEN_HEADING = re.compile(
+    rf"(?:(?:still|my|our|for|plans? for|left|things|today s|tomorrow s) )?(?:{_OPEN_WORDS})"
+    rf"(?: (?:and )?(?:{_OPEN_WORDS})| (?:for|from|on|this) .*)*"
+)
+_DONE_HEADING = re.compile(r"(?:done|completed?|finished|resolved|closed)(?: (?:today|items?|tasks?|work))?")
+_BOX = re.compile(r"\[([ xX✓✔/>-]?)\](?![(\[:])\s*|([☐⬜☑✅✔✓])\ufe0f?\s*")
+_TO_DO = re.compile(r"[*_]*(?:todo|to[- ]do|next steps?|follow[- ]up)[*_]*:[*_]*\s*(?=\S)", re.IGNORECASE)
+_DONE = re.compile(
+    r"^[*_]*(?:done|completed|finished)[*_]*:[*_]*"
+    r"|(?:[(\[]|[-–—:] )[*_]*(?:done|completed)[*_]*[)\]]?\.?$|[✅✔✓]|^~~(?=.+~~)",
+    re.IGNORECASE,
+)
+_PLACEHOLDER = re.compile(
+    r"[\W_]*(?:none|nothing|n/?a|tbd|todo|empty|no (?:open |pending )?(?:items|tasks|blockers))?"
+    r"(?: (?:yet|today|so far|for now|pending|open|outstanding|left))?[\W_]*"
+    r"|[*_]*(?:\[[^\]]*\]|<[^>:]*>|\{.*\}|\([^)]*\))[*_]*",
+    re.IGNORECASE,
+)
+_REMARK = re.compile(r" [-–—→] | \(|: ")
+
+
+class Mark(NamedTuple):
+    """An item that a log opens or ticks."""
+
+    text: str
+    is_done: bool
+
+
+class Item(NamedTuple):
+    text: str
+    day: date
+
+
+def marks(lines: Sequence[str]) -> Iterator[Mark]:
+    label: bool | None = None  # Whether a line such as "Next steps:" made the bullets that follow done, or open.
+    for block, above in markdown.with_headings(list(markdown.blocks(lines))):
+        if block.kind not in ("item", "text"):
+            label = label if block.kind == "comment" else None
+            continue
+        by_heading = next((said for heading in reversed(above) if (said := _says_done(heading.text)) is not None), None)
+        prose = list(markdown.prose_lines(block))
+        if block.kind == "item" and prose:
+            yield from _marks_in_item(prose, by_heading if label is None else label)
+        else:
+            yield from filter(None, (_mark(line.strip(), None) for line in prose))
+            label = _says_done(prose[-1]) if prose else None
+
+
+def still_open(logs: Iterable[tuple[date, Sequence[Mark]]], today: date) -> list[Item]:
+    """Newest day first. The logs come oldest first, and today's only ticks."""
+    items: dict[str, Item] = {}
+    for day, same_day in groupby(logs, lambda log: log[0]):
+        found = [mark for _, each in same_day for mark in each]
+        if day < today:
+            items |= {_key(mark.text): Item(mark.text, day) for mark in found if not mark.is_done}
+        for mark in (mark for mark in found if mark.is_done):
+            remarks = (mark.text[: remark.start()] for remark in _REMARK.finditer(mark.text))
+            if ticked := next((key for text in (mark.text, *remarks) if (key := _key(text)) in items), None):
+                del items[ticked]
+    return sorted(items.values(), key=lambda item: item.day, reverse=True)
+
+
+def as_list(items: Sequence[Item]) -> str:
+    shown: list[str] = []
+    room = _ROOM
+    for item in items[:_SHOWN]:
+        if (room := room - len((line := f"- {one_line(item.text, 160)}").encode())) < 0:
+            break
+        shown.append(line)
+    more = [f"- …and {len(items) - len(shown):,} more"] * (len(shown) < len(items))
+    return "\n".join((HEADING, *shown, *more)) if items else ""
+
+
+def _marks_in_item(prose: Sequence[str], is_done: bool | None) -> Iterator[Mark]:
+    """A nested bullet is a detail of its parent, unless it has a box or its parent is only a label."""
+    bullets: list[tuple[int, str]] = []
+    for line in prose:
+        if markdown.BULLET.match(line) or not bullets:
+            bullets.append((markdown.indent(line), markdown.without_bullet(line).strip()))
+        else:
+            bullets[-1] = bullets[-1][0], f"{bullets[-1][1]} {line.strip()}"
+    first = bullets[0][1]
+    depth = bullets[0][0]
+    if len(bullets) > 1 and (said := _says_done(first)) is not None:
+        is_done, depth, bullets = said, bullets[1][0], bullets[1:]
+    yield from filter(None, (_mark(text, is_done if at <= depth else None) for at, text in bullets))
+
+
+def _mark(text: str, is_done: bool | None) -> Mark | None:
+    """`is_done` is what its place says: None where a plain line is no work at all."""
+    if box := _BOX.match(text):
+        text, is_done = text[box.end() :], (box[1] or box[2] or " ") not in " />☐⬜"
+    elif to_do := _TO_DO.match(text):
+        text, is_done = text[to_do.end() :], False
+    if _DONE.search(text):
+        text, is_done = _DONE.sub("", text), True
+    return None if is_done is None or _PLACEHOLDER.fullmatch(text.strip()) else Mark(text.strip(), is_done)
+
+
+def _says_done(title: str) -> bool | None:
+    if len(title) > 80:
+        return None
+    words = re.sub(r"^[\d ]+|[\d ]+$", "", _key(re.sub(r"\(.*\)", "", title)))
+    return False if _OPEN_HEADING.fullmatch(words) else True if _DONE_HEADING.fullmatch(words) else None
+
+
+def _key(text: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", text.casefold()))
