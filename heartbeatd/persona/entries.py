@@ -23,6 +23,7 @@ _PINNED_HEADING = re.compile(
 )
 _OPEN_BOX = re.compile(r"(?m)^\s*[-*+]\s*\[ \]\s*\S")
 _CORRECTS = re.compile(r"\(corrects ([0-9a-f]{10})\)")
+_LABEL = re.compile(r"[*_]*[\w ]{1,24}[*_]*:[*_]*|[\W_]*")
 _LONGEST_PIECE = 1500
 
 
@@ -94,7 +95,7 @@ def pieces(note: Note) -> Iterator[str]:
     if note.block.kind in ("rule", "comment", "front"):
         return
     text = markdown.without_comments(markdown.without_bullet(note.block.text)).strip()
-    at = 0
+    at = len(text) if _LABEL.fullmatch(text) else 0
     while at < len(text):
         end = at + _LONGEST_PIECE
         if end < len(text):

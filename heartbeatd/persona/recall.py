@@ -112,7 +112,11 @@ def rank(
     """Age decides among entries that match about equally well, so an old answer still beats a fresh near miss."""
     relevance = _relevance(found, query, unasked)
     hidden = found.corrections()
-    candidates = {number: entry for number, entry in found.fetch(relevance).items() if entry.id not in hidden}
+    candidates = {
+        number: entry
+        for number, entry in found.fetch(relevance).items()
+        if entry.id not in hidden and not (unasked and _quotes_a_message(entry))
+    }
     close = ranking.CLOSE * max((relevance[number] for number in candidates), default=0)
 
     def order(number: int) -> tuple[bool, float, str, int]:
@@ -128,6 +132,11 @@ def rank(
         hit = Hit(id, text, file, line, day.isoformat() if day else None, heading, pinned, float(f"{2**score:.4g}"))
         hits.setdefault(id, hit)
     return list(hits.values())
+
+
+def _quotes_a_message(entry: Found) -> bool:
+    """A checkpoint's copy of an earlier request would match a similar one better than any fact does."""
+    return entry.heading.startswith("Checkpoint [") and entry.text.startswith(">")
 
 
 def _relevance(found: Index, query: str, unasked: bool) -> dict[int, float]:

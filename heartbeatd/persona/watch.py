@@ -157,10 +157,13 @@ class ContextWatch(Companion):
         run.heard = said
         if said == before or self._asked != run.entry.id:
             return
-        is_answer = run.awaits_words and not run.session.hooks.advice_is_pending
-        if words := checkpoints.tagged_in(said) or (said if is_answer else ""):
+        tagged = checkpoints.tagged_in(said)
+        if tagged or (run.awaits_words and not run.session.hooks.advice_is_pending):
             run.awaits_words = False
-            self._save_words(run, "### In the agent's words", words)
+            # Only a checkpoint proper makes the one before it needless.
+            self._save_words(
+                run, "### In the agent's words", tagged or said, "" if tagged else self._carried(run).own_words
+            )
 
     @contained
     def _save_summary(self, run: _Run, summary: str) -> None:
@@ -168,8 +171,8 @@ class ContextWatch(Companion):
             place = self._save_words(run, "## Compaction summary", checkpoints.summary_in(summary))
             log.info("Claude Code compacted the context of %s. Its summary is in %s", run.entry.id, place or "no log")
 
-    def _save_words(self, run: _Run, heading: str, words: str) -> str:
-        self._carry(run, own_words=checkpoints.shortened(words, _WORDS_CARRIED))
+    def _save_words(self, run: _Run, heading: str, words: str, earlier: str = "") -> str:
+        self._carry(run, own_words=checkpoints.shortened(f"{earlier}\n\n{words}".strip(), _WORDS_CARRIED))
         logged = checkpoints.quote(checkpoints.shortened(words, _WORDS_LOGGED))
         return self._append(f"{heading} [{self._now():%H:%M}]\n\n{logged}")
 
