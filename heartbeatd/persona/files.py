@@ -12,6 +12,7 @@ import stat
 from contextlib import suppress
 from datetime import date, timedelta
 from functools import cached_property, lru_cache
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ from heartbeatd.text import decode, mend
 
 SOUL, USER, MEMORY = "SOUL.md", "USER.md", "MEMORY.md"
 SUFFIXES = (".md", ".markdown")
-_LOG_NAME = re.compile(r"(daily[-_])?(\d{4}-\d\d-\d\d)(?:[-_. ].*)?\.(?:md|markdown)", re.IGNORECASE)
+_LOG_NAME = re.compile(r"(?:daily[-_])?(\d{4}-\d\d-\d\d)(?:[-_. ].*)?\.(?:md|markdown)", re.IGNORECASE)
 _MOST_READ = 2 << 20
 _WIDE = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
@@ -73,7 +74,7 @@ class Folder:
         """The open items, and the errors of the logs that could not be read."""
         first = today - timedelta(unfinished.DAYS_BACK)
         found, errors = [], []
-        for log in (log for log in self.logs if first <= log.day <= today):
+        for log in sorted(log for log in self.logs if first <= log.day <= today):
             try:
                 found.append((log.day, _marks_in(path := self.logs_folder / log.name, stamp(path))))
             except OSError as error:
@@ -81,10 +82,10 @@ class Folder:
         return unfinished.still_open(found, today), errors
 
 
-def day_in(name: str) -> date | None:
-    """The day of a daily log with this name."""
+@lru_cache(maxsize=2048)
+def log_named(name: str) -> Log | None:
     with suppress(ValueError):
-        return date.fromisoformat(found[2]) if (found := _LOG_NAME.fullmatch(name)) else None
+        return Log(date.fromisoformat(found[1]), name) if (found := _LOG_NAME.fullmatch(name)) else None
     return None
 
 
@@ -135,7 +136,7 @@ def append(path: Path, text: str) -> None:
 def _logs_in(folder: Path) -> list[Log]:
     """Oldest first."""
     try:
-        return sorted(Log(day, name) for name in os.listdir(folder) if (day := day_in(name)))
+        return sorted(filter(None, map(log_named, os.listdir(folder))), key=attrgetter("day"))
     except FileNotFoundError:
         return []
 

@@ -57,7 +57,8 @@ class Index:
         """Read the files that have changed, or at most that many. Says whether more are left."""
         known = dict(self._db.execute("SELECT name, stamp FROM files"))
         present = dict(self._stamps())
-        changed = [name for name in known.keys() | present.keys() if known.get(name) != present.get(name)]
+        changed = [name for name, stamp in present.items() if known.pop(name, None) != stamp]
+        changed += known  # What is left of them has gone.
         with self._db:
             for name in changed[:most]:
                 self._forget(name)
@@ -68,8 +69,10 @@ class Index:
     def size(self) -> int:
         return int(self._db.execute("SELECT count(*) FROM entries").fetchone()[0])
 
-    def count(self, term: str) -> int:
-        return int(self._db.execute("SELECT count(*) FROM words(?)", [f'"{term}"']).fetchone()[0])
+    def count(self, term: str, most: int) -> int:
+        """How many entries hold it, counting no further than `most`."""
+        counting = "SELECT count(*) FROM (SELECT 1 FROM words(?) LIMIT ?)"
+        return int(self._db.execute(counting, (f'"{term}"', most)).fetchone()[0])
 
     def holding(self, term: str) -> list[int]:
         return [number for (number,) in self._db.execute("SELECT rowid FROM words(?)", [f'"{term}"'])]
@@ -99,7 +102,7 @@ class Index:
             names += (f"{folder[len(root) :]}/{name}" for name in archived if name.lower().endswith(files.SUFFIXES))
         for name in names:
             try:
-                yield os.fsencode(name), files.stamp(root + name)
+                yield name.encode(errors="surrogateescape"), files.stamp(root + name)
             except OSError as error:
                 self._note(error)
 
@@ -114,16 +117,16 @@ class Index:
         self._db.execute("DELETE FROM files WHERE name = ?", [name])
 
     def _read(self, name: bytes, stamp: int) -> None:
-        path = self._folder.root / os.fsdecode(name)
+        path = self._folder.root / name.decode(errors="surrogateescape")
         try:
             notes = entries.notes(files.read_lines(path, _MOST_READ))
         except OSError as error:
             self.errors.append(error)
             return
-        log_day = files.day_in(path.name)
+        log = files.log_named(path.name)
         with_body = {heading for note in notes for heading in note.above}
         for note in (note for note in notes if note.block not in with_body):
-            day = log_day or note.day
+            day = log.day if log else note.day
             for text in entries.pieces(note):
                 id = entries.id_of(text)
                 row = id, name, note.block.start + 1, day and day.toordinal(), note.pinned, note.heading[:200], text

@@ -1,8 +1,10 @@
 """How well an entry answers a query, and how its rank fades. No I/O."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from datetime import date
+from itertools import chain
 
 HALF_LIFE = 30
 PINNED_HALF_LIFE = 180
@@ -13,25 +15,26 @@ _PARTLY = 0.15
 _SEVERAL = 3
 
 
-def weight(holders: int, total: int) -> float:
-    """Rarer terms say more. One that no entry holds counts as the rarest, against all of them."""
-    return math.log(1 + total / max(holders, 1))
-
-
-def matches(holders: Mapping[str, Iterable[int]]) -> dict[int, list[str]]:
-    matched: dict[int, list[str]] = {}
+def relevance(holders: Mapping[str, Sequence[int]], total: int) -> dict[int, float]:
+    """For each entry that holds a term, its share of the query. Rarer terms weigh more, and unknown ones most."""
+    weights = {term: math.log(1 + total / max(len(numbers), 1)) for term, numbers in holders.items()}
+    whole = sum(weights.values())
+    shares: dict[int, float] = {}
     for term, numbers in holders.items():
         for number in numbers:
-            matched.setdefault(number, []).append(term)
-    return matched
+            shares[number] = shares.get(number, 0) + weights[term] / whole
+    return shares
 
 
-def fits(matched: Sequence[str], relevance: float, counts: Mapping[str, int], total: int) -> bool:
-    """Whether an entry is worth showing unasked: it has most of a message's terms, or some and a rare one."""
-    if relevance >= _MOSTLY:
-        return True
-    has_rare = any(counts[term] <= max(_SEVERAL, total // 50) for term in matched)
-    return has_rare and (relevance >= _PARTLY or len(matched) >= _SEVERAL)
+def fitting(holders: Mapping[str, Sequence[int]], total: int) -> dict[int, float]:
+    """Those that are worth showing unasked: they have most of a message, or some of it and one of its rare terms."""
+    rare = {number for numbers in holders.values() if len(numbers) <= max(_SEVERAL, total // 50) for number in numbers}
+    held = Counter(chain.from_iterable(holders.values()))
+    return {
+        number: share
+        for number, share in relevance(holders, total).items()
+        if share >= _MOSTLY or (number in rare and (share >= _PARTLY or held[number] >= _SEVERAL))
+    }
 
 
 def half_lives(day: date | None, today: date, pinned: bool, uses: int) -> float:

@@ -8,6 +8,7 @@ import math
 import time
 from collections.abc import Mapping
 from datetime import date
+from itertools import accumulate
 from pathlib import Path
 
 import msgspec
@@ -24,7 +25,7 @@ from heartbeatd.text import mend, printable
 MAX_TEXT = 1400
 _PROBE = "a plain entry"
 _MOST_TERMS = 64
-_MOST_UNASKED = 3000  # Matches that are looked at for a message, rarest terms first. This bounds its delay.
+_MOST_UNASKED = 2500  # Matches that are looked at for a message, rarest terms first. This bounds its delay.
 
 
 class Hit(msgspec.Struct, frozen=True):
@@ -140,27 +141,16 @@ def _quotes_a_message(entry: Found) -> bool:
 
 
 def _relevance(found: Index, query: str, unasked: bool) -> dict[int, float]:
-    """For each entry that matches, the share of the query's weight that it has."""
     # A long message usually has its point at one end.
     sought = terms.sought(query if len(query) <= 4000 else f"{query[:2000]} {query[-2000:]}", telling_only=unasked)
     if len(sought) > _MOST_TERMS:
         sought = sought[: _MOST_TERMS // 2] + sought[-_MOST_TERMS // 2 :]
-    total, counts = found.size(), {term: found.count(term) for term in sought}
-    weights = {term: ranking.weight(count, total) for term, count in counts.items()}
-    holders: dict[str, list[int]] = {}
-    looked_at = 0
-    for term in sorted(sought, key=counts.__getitem__):
-        if unasked and (looked_at := looked_at + counts[term]) > _MOST_UNASKED:
-            del weights[term]
-        elif counts[term]:
-            holders[term] = found.holding(term)
-    whole = sum(weights.values())
-    relevance = {}
-    for number, matched in ranking.matches(holders).items():
-        share = sum(weights[term] for term in matched) / whole
-        if not unasked or ranking.fits(matched, share, counts, total):
-            relevance[number] = share
-    return relevance
+    if not unasked:
+        return ranking.relevance({term: found.holding(term) for term in sought}, found.size())
+    rarest_first = sorted((found.count(term, _MOST_UNASKED + 1), term) for term in sought)
+    so_far = accumulate(count for count, _ in rarest_first)
+    affordable = (term for (_, term), count in zip(rarest_first, so_far, strict=True) if count <= _MOST_UNASKED)
+    return ranking.fitting({term: found.holding(term) for term in affordable}, found.size())
 
 
 def _append(path: Path, entry: str, is_log: bool) -> None:

@@ -13,6 +13,7 @@ HEADING = "📋 Resuming from last session:"
 DAYS_BACK = 8  # Yesterday, and the seven days before it.
 _SHOWN = 15
 _ROOM = 1500
+_LONGEST = 500
 
 _OPEN_WORDS = (
     r"next(?: steps?| actions?| up| time| session)?|up next|what s next|to ?dos?(?: list)?|action items?|follow ?ups?"
@@ -46,6 +47,7 @@ class Mark(NamedTuple):
 
     text: str
     is_done: bool
+    keys: tuple[str, ...]  # Its words; then the same without each remark, such as "(PR 12)", that a tick may add.
 
 
 class Item(NamedTuple):
@@ -74,11 +76,9 @@ def still_open(logs: Iterable[tuple[date, Sequence[Mark]]], today: date) -> list
     for day, same_day in groupby(logs, lambda log: log[0]):
         found = [mark for _, each in same_day for mark in each]
         if day < today:
-            items |= {_key(mark.text): Item(mark.text, day) for mark in found if not mark.is_done}
+            items |= {mark.keys[0]: Item(mark.text, day) for mark in found if not mark.is_done}
         for mark in (mark for mark in found if mark.is_done):
-            remarks = (mark.text[: remark.start()] for remark in _REMARK.finditer(mark.text))
-            if ticked := next((key for text in (mark.text, *remarks) if (key := _key(text)) in items), None):
-                del items[ticked]
+            items.pop(next((key for key in mark.keys if key in items), ""), None)
     return sorted(items.values(), key=lambda item: item.day, reverse=True)
 
 
@@ -110,13 +110,17 @@ def _marks_in_item(prose: Sequence[str], is_done: bool | None) -> Iterator[Mark]
 
 def _mark(text: str, is_done: bool | None) -> Mark | None:
     """`is_done` is what its place says: None where a plain line is no work at all."""
+    text = text[:_LONGEST]
     if box := _BOX.match(text):
         text, is_done = text[box.end() :], (box[1] or box[2] or " ") not in " />☐⬜"
     elif to_do := _TO_DO.match(text):
         text, is_done = text[to_do.end() :], False
     if _DONE.search(text):
         text, is_done = _DONE.sub("", text), True
-    return None if is_done is None or _PLACEHOLDER.fullmatch(text.strip()) else Mark(text.strip(), is_done)
+    if is_done is None or _PLACEHOLDER.fullmatch(text := text.strip()):
+        return None
+    shorter = [text[: remark.start()] for remark in _REMARK.finditer(text)][:3]
+    return Mark(text, is_done, tuple(map(_key, (text, *reversed(shorter)))))
 
 
 def _says_done(title: str) -> bool | None:
