@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-# Claude Code's window is this size, unless the first request alone would half fill it. It compacts a reserve short.
+# Claude Code's window is this size, unless the first request alone would half fill it.
 _USUAL_WINDOW = 400_000
-_RESERVE = 33_000
+_RESERVE = 32_000
 _SMALLEST_MODEL = 200_000
 
 

@@ -11,9 +11,9 @@ Verdict = Literal["accepted", "declined", "ignored"]
 OPENING = "💡 SUGGESTION"
 QUESTION = "Want me to do this? (yes/no)"
 
-_SWITCH = re.compile(r"(?:proactive )?advis[oe]r(?: mode)?(?: is)?(?: (.*))?")
-_ON = re.compile(r"(?:on|yes|true|enabled?|active|1)(?! (?:or )?(?:off|no|false|disabled|inactive)\b)(?: .*)?")
-_MARKER = r"(?:[#>*_]+[ \t]*)*💡\ufe0f?[ \t*_]*SUGGESTION\b"
+_SWITCH = re.compile(r"(?:proactive )?advis[oe]r( mode)?(?: is)?(?: (.*))?")
+_ON = re.compile(r"(?:on|yes|true|enabled?|active|1)(?! (?:or )?(?:off|no|false|disabled|inactive)\b)( .*)?")
+_MARKER = r"(?:[#>*_][#>*_ \t]{0,8})?💡\ufe0f?[ \t*_]*SUGGESTION\b"
 _ASKING = r"Want me to do (?:this|that|it)\?[ \t*_]*(?:\(y(?:es)? ?/ ?no?\))?[*_]*"
 _SUGGESTION = re.compile(
     # Without its question, a suggestion ends with the paragraph that follows its marker.
@@ -21,7 +21,7 @@ _SUGGESTION = re.compile(
     re.DOTALL | re.MULTILINE,
 )
 _CODE = re.compile(r"^ *(```|~~~).*?^ *\1|`[^`\n]+`", re.DOTALL | re.MULTILINE)
-_ALONE = r"(?=\s*(?:$|[^\w\s?']|please|thanks|thank you|thx|do it|go ahead|not now|don|leave))"
+_ALONE = r"(?=\s*(?:$|[^\w\s?'-]|-\s|please|thanks|thank you|thx|do it|go ahead|not now|don|leave))"
 _YES = re.compile(
     rf"(?:yes|yeah|yep|yup|please do|do it|go ahead|go for it)\b|👍|(?:y|ok|okay|sure|ja|oui|sí){_ALONE}", re.IGNORECASE
 )
@@ -37,8 +37,9 @@ def is_on(user_lines: Sequence[str]) -> bool:
         text = markdown.without_bullet(line)
         box = re.match(r"\[([ xX])\]", text)
         if switch := _SWITCH.fullmatch(_words(text[box.end() :] if box else text)):
-            value = switch[1] or ("on" if box else _words(markdown.without_bullet(following)))
-            on = bool(_ON.fullmatch(value)) and not (box and box[1] == " ")
+            said = _ON.fullmatch(switch[2] or ("on" if box else _words(markdown.without_bullet(following))))
+            # Only the full form may go on with a remark: "Advisor: on leave" is about a person.
+            on = said is not None and (not said[1] or all(switch.groups())) and not (box and box[1] == " ")
     return on
 
 

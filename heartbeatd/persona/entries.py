@@ -23,7 +23,7 @@ _PINNED_HEADING = re.compile(
 )
 _OPEN_BOX = re.compile(r"(?m)^\s*[-*+]\s*\[ \]\s*\S")
 _CORRECTS = re.compile(r"\(corrects ([0-9a-f]{10})\)")
-_LABEL = re.compile(r"[*_]*[\w ]{1,24}[*_]*:[*_]*|[\W_]*")
+_LABEL = re.compile(r"\*{0,2}[\w ]{1,24}\*{0,2}:[*_]{0,2}|[\W_]*")
 _LONGEST_PIECE = 1500
 
 
@@ -71,6 +71,12 @@ def notes(lines: Sequence[str]) -> list[Note]:
     return found
 
 
+def leaves(found: Sequence[Note]) -> list[Note]:
+    """All but the headings that have something under them."""
+    parents = {heading for note in found for heading in note.above}
+    return [note for note in found if note.block not in parents]
+
+
 def stale(lines: Sequence[str], before: date) -> list[Stale]:
     """The dated bullets and sections from before a day. A section that holds anything lasting stays."""
     found = notes(lines)
@@ -111,8 +117,9 @@ def id_of(text: str) -> str:
     return f"{zlib.crc32(words):08x}{zlib.crc32(words[::-1]) >> 24:02x}"
 
 
-def corrected_by(text: str) -> list[str]:
-    return _CORRECTS.findall(text)
+def corrected_by(note: Note) -> list[str]:
+    """The ids that it replaces. A quotation, such as a checkpoint's copy of a message, replaces nothing."""
+    return _CORRECTS.findall(note.block.text) if note.block.kind in ("item", "text") else []
 
 
 def _title(blocks: Sequence[Block]) -> Block | None:

@@ -46,8 +46,8 @@ def excerpt(lines: Sequence[str], room: int) -> Excerpt:
     if cost(whole := "\n".join(lines).strip("\n")) <= room:
         return Excerpt(whole, False)
     groups: tuple[list[Note], ...] = [], [], []
-    for note in reversed(entries.notes(lines)):
-        if note.block.kind not in ("heading", "rule"):
+    for note in reversed(entries.leaves(entries.notes(lines))):
+        if note.block.kind != "rule":
             groups[0 if note.pinned else 1 if note.day else 2].append(note)
     kept: dict[Block, str] = {}
     wanted = [sum(_cost_of(lines, block) for block in _with_headings(group)) for group in groups]

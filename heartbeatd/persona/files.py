@@ -64,17 +64,17 @@ class Folder:
         return _logs_in(self.logs_folder)
 
     def log_for(self, day: date) -> Path:
-        """Named as the workspace names its newest log."""
-        past = [log for log in self.logs if log.day <= day] or self.logs or _logs_in(self.archive)
-        newest = {log.name for log in past[-20:] if log.day == past[-1].day}
-        is_bare = bool(past) and f"daily-{past[-1].day}.md" not in newest and any(name[0].isdigit() for name in newest)
-        return self.logs_folder / (f"{day}.md" if is_bare else f"daily-{day}.md")
+        """Named as the workspace names its newest log. One with a topic in its name counts only if all have one."""
+        logs = self.logs or _logs_in(self.archive)
+        plain = (log for log in reversed(logs) if log.day <= day and log.name.endswith(f"{log.day}.md"))
+        model = next(plain, logs[-1] if logs else None)
+        return self.logs_folder / (f"{day}.md" if model and model.name[0].isdigit() else f"daily-{day}.md")
 
     def unfinished(self, today: date) -> tuple[list[unfinished.Item], list[OSError]]:
         """The open items, and the errors of the logs that could not be read."""
         first = today - timedelta(unfinished.DAYS_BACK)
         found, errors = [], []
-        for log in sorted(log for log in self.logs if first <= log.day <= today):
+        for log in (log for log in self.logs if first <= log.day <= today):
             try:
                 found.append((log.day, _marks_in(path := self.logs_folder / log.name, stamp(path))))
             except OSError as error:
@@ -136,7 +136,7 @@ def append(path: Path, text: str) -> None:
 def _logs_in(folder: Path) -> list[Log]:
     """Oldest first."""
     try:
-        return sorted(filter(None, map(log_named, os.listdir(folder))), key=attrgetter("day"))
+        return sorted(filter(None, map(log_named, sorted(os.listdir(folder)))), key=attrgetter("day"))
     except FileNotFoundError:
         return []
 

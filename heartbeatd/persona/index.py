@@ -124,8 +124,7 @@ class Index:
             self.errors.append(error)
             return
         log = files.log_named(path.name)
-        with_body = {heading for note in notes for heading in note.above}
-        for note in (note for note in notes if note.block not in with_body):
+        for note in entries.leaves(notes):
             day = log.day if log else note.day
             for text in entries.pieces(note):
                 id = entries.id_of(text)
@@ -133,7 +132,7 @@ class Index:
                 number = self._db.execute("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
                 words = terms.indexed(f"{note.heading[:200]} {text}")
                 self._db.execute("INSERT INTO words (rowid, terms) VALUES (?, ?)", (number, words))
-                for old in entries.corrected_by(text):
+                for old in entries.corrected_by(note):
                     self._db.execute("INSERT INTO corrections VALUES (?, ?, ?)", (name, old, id))
         self._db.execute("INSERT INTO files VALUES (?, ?)", (name, stamp))
 

@@ -83,17 +83,23 @@ class Kept(Generic[S]):
 
     def __init__(self, path: Path, kind: type[S], damaged: Path, tell: Callable[[str], None]) -> None:
         self._path = path
+        self._may_save = True
+        self.state = kind()
         try:
-            self.state = records.load(path, kind) or kind()
-        except records.Damaged:
-            self.state = kind()
-            tell(f"{path} was damaged, and starts afresh. A copy is in {records.set_aside(path, damaged)}.")
-            self.save()
+            try:
+                self.state = records.load(path, kind) or self.state
+            except records.Damaged:
+                tell(f"{path} was damaged, and starts afresh. A copy is in {records.set_aside(path, damaged)}.")
+                self.save()
+        except OSError as error:
+            self._may_save = False
+            tell(f"Cannot use {describe(error)}. It is left as it is until the agent is started again.")
 
     def save(self) -> bool:
         try:
-            records.save(self._path, self.state)
+            if self._may_save:
+                records.save(self._path, self.state)
         except OSError as error:
             log.warning("Cannot save state: %s", describe(error))
             return False
-        return True
+        return self._may_save

@@ -1,0 +1,96 @@
+import pytest
+
+from heartbeatd.persona import advisor, sittings
+
+SUGGESTION = "💡 SUGGESTION\n\nThe disk is filling.\nI could rotate the logs.\n\nWant me to do this? (yes/no)"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("Advisor mode: on", "- **Advisor mode:** ON", "* **Advisor Mode**: `on`", "| Advisor mode | on |"),
+        *("## Advisor mode\n\nOn", "### Advisor mode: enabled", "- [x] Advisor mode", "> _advisor mode_ = yes"),
+        *(
+            "---\nadvisor_mode: true\n---",
+            "Name: Bo\nAdvisor mode: ✅ on (since May)",
+            "Advisor mode: on <!-- or off -->",
+        ),
+        *("- Settings\n  - Proactive advisor mode: on", "Advisor mode: off\n\nAdvisor mode: on"),
+    ],
+)
+def test_the_advisor_is_on_in_any_ordinary_spelling(text):
+    assert advisor.is_on(text.split("\n"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("", "Advisor mode: off", "**Advisor mode:**", "- [ ] Advisor mode: on", "Advisor mode: on/off"),
+        *(
+            "<!-- Advisor mode: on -->",
+            "```\nAdvisor mode: on\n```",
+            "~~Advisor mode: on~~",
+            "Advisor mode: only never",
+        ),
+        *("Write `Advisor mode: on` to get tips", "Advisor: Dr Yes", "Advisor: on leave until May"),
+        "## Advisor mode\nOn some days I might want it.",
+    ],
+)
+def test_and_off_otherwise(text):
+    assert not advisor.is_on(text.split("\n"))
+
+
+@pytest.mark.parametrize(
+    "suggestion",
+    [
+        SUGGESTION,
+        "---\n\n**💡 Suggestion:** It fills. I could rotate. **Want me to do this? (yes/no)**",
+        "## 💡 SUGGESTION\nIt fills.\nI could rotate.",
+    ],
+)
+def test_a_suggestion_that_is_not_allowed_is_taken_out(suggestion):
+    assert advisor.limited(f"Done.\n\n{suggestion}\n\nBye.", may_suggest=False) == "Done.\n\nBye."
+
+
+def test_only_the_first_suggestion_stays_and_it_ends_in_the_question():
+    assert advisor.limited(f"Done.\n\n{SUGGESTION}\n\n{SUGGESTION}", may_suggest=True) == f"Done.\n\n{SUGGESTION}"
+    assert advisor.limited(SUGGESTION.rpartition("\n\n")[0], may_suggest=True) == SUGGESTION
+
+
+@pytest.mark.parametrize("reply", [f"The format:\n```\n{SUGGESTION}\n```", "💡 Suggestion boxes are by the door."])
+def test_a_reply_that_only_mentions_one_is_left_alone(reply):
+    assert advisor.limited(reply, may_suggest=False) == reply
+
+
+@pytest.mark.parametrize(
+    ("verdict", "answers"),
+    [
+        ("accepted", ["yes", "Yes please!", " y ", "OK.", "go ahead", "👍", "**yes**", "sure, thanks"]),
+        ("declined", ["no", "No.", "no thanks", "No, leave it", "nope", "not now", "n"]),
+        ("ignored", ["yesterday's log?", "no idea why it fails", "now deploy", "ok so what broke", "no-one came", ""]),
+    ],
+)
+def test_answers(verdict, answers):
+    assert {answer: advisor.verdict_of(answer) for answer in answers} == dict.fromkeys(answers, verdict)
+
+
+def may_suggest(*messages):
+    """Whether each message, given as "DAY TEXT", may get a suggestion. Only the first does get one."""
+    sitting, allowed = None, []
+    for message in messages:
+        step = sittings.step(sitting, *message.split(" ", 1))
+        sitting = sittings.after_reply(step.sitting, False, "" if allowed else SUGGESTION)
+        allowed.append(step.sitting.may_suggest)
+    return allowed
+
+
+def test_one_a_sitting_and_none_in_the_sitting_after_a_no_or_no_answer():
+    assert may_suggest("1 hi", "1 yes", "1 hi", "2 hi") == [True, False, False, True]
+    assert may_suggest("1 hi", "1 no", "5 hi", "5 hi", "6 hi") == [True, False, False, False, True]
+    assert may_suggest("1 hi", "1 something else", "2 hi", "3 hi") == [True, False, False, True]
+    assert may_suggest("1 hi", "2 hi", "2 yes", "3 hi") == [True, False, False, True]
+
+
+def test_an_answer_counts_after_another_message_or_after_midnight():
+    assert may_suggest("1 hi", "1 what would that take?", "1 yes", "2 hi") == [True, False, False, True]
+    assert may_suggest("1 hi", "2 yes") == [True, True]
