@@ -1,4 +1,4 @@
-"""The persona's sections of a brief. It only reads: what goes wrong is returned, for the caller to report."""
+"""The persona's sections of a brief. It writes only the search cache, and leaves its troubles for the caller to tell."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,6 +20,7 @@ FILES_ROOM = 14 * 1024
 RECALL_ROOM = 2000
 _HIT_ROOM = 500
 _WAIT_FOR_CACHE = 5
+_INDEXED_AT_ONCE = 40
 _TITLES = {files.SOUL: "who you are", files.USER: "who you work for", files.MEMORY: "what you remember"}
 
 _HOW_MEMORY_WORKS = """\
@@ -52,6 +53,14 @@ def resuming(items: str, is_shown_for_you: bool) -> Section:
     )
     advice = f"From your recent logs. {shown}. Work on an item only if the request calls for that."
     return Section("Unfinished work", f"{advice}\n\n{quoted('items', items)}")
+
+
+def index_some(paths: AgentPaths, folder: Folder) -> bool:
+    """Says whether more is left. A failure is left for the next brief to report."""
+    try:
+        return index.using(state.cache_file(paths), folder, lambda found: found.update(_INDEXED_AT_ONCE), patience=1)
+    except (OSError, HeartbeatError):
+        return False
 
 
 @dataclass

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from heartbeatd.errors import HeartbeatError, describe
+from heartbeatd.errors import describe
 from heartbeatd.mail.control import Handler
 from heartbeatd.mail.history import Record
 from heartbeatd.mail.ledger import PEOPLE, Entry
@@ -32,7 +32,6 @@ _ROUTES_KEPT = 200
 _USES_KEPT = 1000
 _TROUBLES_KEPT = 50
 _SUGGESTION_KEPT = 1000
-_INDEXED_AT_ONCE = 40
 
 
 def companions(context: Context) -> list[Companion]:
@@ -193,15 +192,10 @@ class Persona(Companion):
 
     @contained
     def _index_some(self) -> bool:
-        """Says whether more is left. In small parts, so that years of logs neither hold up the start nor a message."""
-        from heartbeatd.persona import briefing  # noqa: F401 - the first message then does not wait for the import.
-        from heartbeatd.persona.index import using
+        """In small parts, so that years of logs do not hold up the other loops."""
+        from heartbeatd.persona import briefing
 
-        try:
-            cache = state.cache_file(self._context.paths)
-            return using(cache, self._folder(), lambda index: index.update(_INDEXED_AT_ONCE), patience=1)
-        except (OSError, HeartbeatError):
-            return False  # The next brief reports it.
+        return briefing.index_some(self._context.paths, self._folder())
 
     def _tidy_soon(self) -> Report:
         if self._context.turn.locked():

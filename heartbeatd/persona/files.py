@@ -25,6 +25,7 @@ from heartbeatd.text import decode, mend
 SOUL, USER, MEMORY = "SOUL.md", "USER.md", "MEMORY.md"
 SUFFIXES = (".md", ".markdown")
 _LOG_NAME = re.compile(r"(?:daily[-_])?(\d{4}-\d\d-\d\d)(?:[-_. ].*)?\.(?:md|markdown)", re.IGNORECASE)
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _MOST_READ = 2 << 20
 _WIDE = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
@@ -113,7 +114,8 @@ def read_bytes(path: Path, most: int | None = None) -> bytes:
 
 
 def read_lines(path: Path, most: int = _MOST_READ) -> list[str]:
-    return markdown.split_lines(decode(read_bytes(path, most)))
+    """Without the colour codes that a command's output brings into a log."""
+    return markdown.split_lines(_COLOUR.sub("", decode(read_bytes(path, most))))
 
 
 def wide_codec(data: bytes) -> str | None:

@@ -30,7 +30,7 @@ _BOX = re.compile(r"\[([ xX✓✔/>-]?)\](?![(\[:])\s*|([☐⬜☑✅✔✓])\uf
 _TO_DO = re.compile(r"[*_]*(?:todo|to[- ]do|next steps?|follow[- ]up)[*_]*:[*_]*\s*(?=\S)", re.IGNORECASE)
 _DONE = re.compile(
     r"^[*_]*(?:done|completed|finished)[*_]*:[*_]*"
-    r"|(?:[(\[]|[-–—:] )[*_]*(?:done|completed)[*_]*[)\]]?\.?$|[✅✔✓]|^~~(?=.+~~)",
+    r"|(?:[(\[]|[-–—:] )[*_]*(?:done|completed)[*_]*[)\]]?\.?$|[✅✔✓][\W\d]*$|^~~(?=.+~~)",
     re.IGNORECASE,
 )
 _PLACEHOLDER = re.compile(

@@ -1,9 +1,15 @@
 """Persona and memory in a running daemon, with the real Claude Code."""
 
+import asyncio
 import json
 import re
 import threading
 
+from heartbeatd.config.agent import load_settings
+from heartbeatd.mail.queue import Queue
+from heartbeatd.paths import AgentPaths
+from heartbeatd.persona.companion import companions
+from heartbeatd.supervisor.context import Context
 from heartbeatd.testing import Call, Fail, Say, steps
 from support.agent import held_until
 
@@ -162,3 +168,25 @@ def test_the_agent_may_use_its_own_memory_and_no_other(agent, workspace):
     agent.start(claude={"permission_mode": "dontAsk"}).ask("learn")
     assert f"MEMORY.md:1\n  {workspace.today}: herons like fish" in agent.model.turns[-1].text
     assert "planted" not in (agent.sandbox.workspace("coder2") / "MEMORY.md").read_text()
+
+
+def test_the_cycle_tidies_only_between_runs_and_announces_it(home, workspace):
+    async def cycle():
+        paths = AgentPaths("coder")
+        context = Context(paths, load_settings(paths), Queue(paths, paths.state), None, lambda: None)
+        events = asyncio.Queue()
+        context.emit = lambda *event: events.put_nowait(event)
+        persona, _ = companions(context)
+        loop = asyncio.create_task(persona.run())
+        async with context.turn:
+            await persona.maintain()
+            await asyncio.sleep(0)
+            assert old.exists()
+        assert await events.get() == ("memory:synced", {"pruned": 0, "archived": 1})
+        await persona.maintain()
+        assert await events.get() == ("memory:synced", {"pruned": 0, "archived": 0})
+        assert len(context.queue.ledger.unsent) == 1
+        loop.cancel()
+
+    old = workspace.log(91, "- old")
+    asyncio.run(cycle())

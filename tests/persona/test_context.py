@@ -12,9 +12,9 @@ WINDOW = 400_000
 CONTINUES = "An earlier session began this request"
 
 
-def at(percent, text="", command="sleep 0.4"):
+def at(percent, text="", command="sleep 0.4", window=WINDOW):
     """The tool takes long enough for the usage to reach the transcript."""
-    return Call("Bash", {"command": command}, text=text, input_tokens=WINDOW * percent // 100)
+    return Call("Bash", {"command": command}, text=text, input_tokens=window * percent // 100)
 
 
 SMALL = at(1, command="true")  # Claude Code would widen its window for a first request that is large.
@@ -75,12 +75,10 @@ def test_handovers_are_bounded_also_across_a_restart(agent):
         if CONTINUES in request.text and not second_began.is_set():
             second_began.set()
             return Say("never sent", delay=30)
-        return steps(at(96), Say("done", delay=0.5))(request)
+        return steps(at(96, window=1_000_000), Say("done", delay=0.5))(request)
 
     agent.model.script = script
-    agent.start(
-        persona={"handovers": 1}, claude={"env": {"CLAUDE_CODE_AUTO_COMPACT_WINDOW": WINDOW, "DISABLE_COMPACT": 1}}
-    )
+    agent.start(persona={"handovers": 1}, claude={"env": {"DISABLE_COMPACT": 1}})
     agent.send("long")
     agent.wait_for(second_began.is_set)
     agent.kill()
@@ -114,3 +112,10 @@ def test_the_window_is_the_one_that_claude_code_was_seen_to_use(opening, tokens,
 def test_the_status_line_corrects_the_window():
     reported = {"context_window_size": 1_000_000, "total_input_tokens": 100_000, "used_percentage": 50}
     assert percent_used(150_000, reported, {}) == 75
+
+
+@pytest.mark.parametrize(
+    ("env", "percent"), [({"DISABLE_AUTO_COMPACT": "1"}, 6), ({"CLAUDE_CODE_AUTO_COMPACT_WINDOW": "50000"}, 60)]
+)
+def test_variables_that_change_the_window(env, percent):
+    assert percent_used(60_000, {"context_window_size": 1_000_000}, env) == percent

@@ -15,6 +15,7 @@ def open_items(workspace):
 @pytest.mark.parametrize(
     "log",
     [
+        "\x1b[31m- [ ] ship it\x1b[0m",
         *("- [ ] ship it", "* [] ship it", "1. [ ] ship it", "[ ] ship it", "-[ ] ship it", "TODO: ship it"),
         *("## Next steps\n- ship it", "### 📋 To-Do:\n\n1. ship it", "## TODO (for tomorrow)\n+ ship it"),
         *("**Next steps:**\n- ship it", "Did a lot.\nOpen items:\n- ship it", "To do\n-----\n• ship it"),
