@@ -1,4 +1,4 @@
-"""The persona's sections of a brief. It writes only the search cache, and leaves its troubles for the caller to tell."""
+"""The persona's sections of a brief. It writes only the search cache. The caller reports its troubles."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,8 +13,8 @@ from heartbeatd.persona.excerpt import Excerpt
 from heartbeatd.persona.files import Folder
 from heartbeatd.persona.index import Index
 from heartbeatd.persona.recall import Hit
-from heartbeatd.supervisor.brief import Section, quoted
-from heartbeatd.text import head, one_line
+from heartbeatd.supervisor.brief import Section
+from heartbeatd.text import head, one_line, quoted
 
 FILES_ROOM = 14 * 1024
 RECALL_ROOM = 2000

@@ -61,9 +61,8 @@ class Persona(Companion):
 
     @contained
     def answer_at_once(self, message: Message) -> str | None:
-        return (
-            self._watch.card() if health.is_asked_for(message.content) and not message.outside and self._is_on else None
-        )
+        is_asked = health.is_asked_for(message.content) and not message.outside
+        return self._watch.card() if is_asked and self._is_on else None
 
     def rules(self) -> list[str]:
         own = (f"heartbeatctl memory {verb} {self._context.paths.name}" for verb in ("search", "add", "tidy"))
@@ -114,9 +113,8 @@ class Persona(Companion):
         from heartbeatd.persona import briefing  # An agent without a persona does not pay for SQLite.
 
         context, brief = self._context, briefing.Briefing(self._context.paths, self._folder(), self._today)
-        brief.recall(
-            "" if entry.source == "beat" else message.content, self._state.uses, context.settings.persona.recall
-        )
+        query = "" if entry.source == "beat" else message.content  # A beat's is only a label.
+        brief.recall(query, self._state.uses, context.settings.persona.recall)
         sections, resuming, may_suggest = brief.sections(), "", False
         if entry.source == PEOPLE and (step := self._step(message, context.today)):
             if resuming := "" if step.sitting.resumed else brief.unfinished():
@@ -152,6 +150,7 @@ class Persona(Companion):
     def _count(self, record: Record) -> None:
         self._state.messages += 1
         if 0 < self._context.settings.persona.tidy_every <= self._state.messages:
+            self._state.messages = 0
             self._tidy_due.ring()
         if record.runs:
             self._settle(record)
@@ -175,9 +174,8 @@ class Persona(Companion):
         if step := self._step(record.message, self._context.settings.day(run.started)):
             resumed = bool(briefed.resuming) or unfinished.HEADING in record.reply
             suggestion = checkpoints.shortened(advisor.suggestion_in(record.reply), _SUGGESTION_KEPT)
-            state.put(
-                self._state.sittings, route, sittings.after_reply(step.sitting, resumed, suggestion), _ROUTES_KEPT
-            )
+            sitting = sittings.after_reply(step.sitting, resumed, suggestion)
+            state.put(self._state.sittings, route, sitting, _ROUTES_KEPT)
             if step.verdict:
                 self._log_verdict(step, record.id)
 
@@ -207,9 +205,6 @@ class Persona(Companion):
     def _tidy(self) -> Report:
         context = self._context
         report = housekeeping.tidy(self._folder(), context.settings.persona, self._today)
-        if self._state.messages:
-            self._state.messages = 0
-            self._kept.save()
         if report.moved:
             log.info("%s", report.notice)
             notices.tell(context, f"{report.notice}\n\n{self._watch.card()}")

@@ -24,7 +24,7 @@ V = TypeVar("V")
 
 class PersonaState(records.Versioned):
     last: str = ""  # The run of the last reply that the sittings know of.
-    messages: int = 0  # Since the last housekeeping.
+    messages: int = 0  # Toward `tidy_every`.
     sittings: dict[str, Sitting] = {}  # The latest of each route.
     uses: dict[str, int] = {}  # How many messages each entry was recalled for.
     told: dict[str, str] = {}  # For each trouble with a file, the day of its last notice.

@@ -26,9 +26,10 @@ from heartbeatd.persona.checkpoints import Level
 from heartbeatd.persona.files import Folder
 from heartbeatd.persona.notices import contained
 from heartbeatd.persona.state import Carried, ContextState, Crossing, Kept
-from heartbeatd.supervisor.brief import Section, quoted
+from heartbeatd.supervisor.brief import Section
 from heartbeatd.supervisor.context import Context
 from heartbeatd.supervisor.seams import Companion
+from heartbeatd.text import quoted
 
 log = logging.getLogger(__name__)
 

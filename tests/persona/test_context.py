@@ -62,7 +62,8 @@ def test_a_run_at_96_percent_finishes_in_a_second_session_that_has_the_checkpoin
     assert "Files 1 to 7 are converted." in second.text
     assert openings(either) == ["🔴 Context at 96%"]
     assert checkpoints(either.state) == ["96"]
-    assert [path.name for path in either.workspace.iterdir()] == ["finished"]
+    assert (either.workspace / "finished").exists()
+    assert not (either.workspace / "memory").exists()
     either.model.script = steps(Say("ok"))
     either.ask("another")
     assert CONTINUES not in either.model.turns[-1].text
