@@ -72,6 +72,9 @@ class Persona(Companion):
         self._briefed = _Briefed()
         return (self._is_on and self._sections(entry, message)) or []
 
+    def gives_soul(self) -> bool:
+        return self._is_on
+
     def revise(self, entry: Entry, reply: str) -> str:
         if (briefed := self._briefed).id != entry.id:
             return reply

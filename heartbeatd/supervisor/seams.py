@@ -49,6 +49,10 @@ class Companion:
     def sections(self, entry: Entry, message: Message) -> list[Section]:
         return []
 
+    def gives_soul(self) -> bool:
+        """Whether its sections hold SOUL.md, so that a beat need not add it."""
+        return False
+
     def observe(self, entry: Entry, session: Session) -> bool:
         """Called whenever the session has moved on. True ends it, and runs the entry again in a fresh one."""
         return False

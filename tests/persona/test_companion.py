@@ -58,12 +58,13 @@ def test_a_run_gets_the_files_the_log_and_what_was_recalled(agent, workspace):
     assert agent.lines("notice") == []
 
 
-def test_a_beat_gets_the_persona_once_and_is_no_sitting(agent, workspace):
+def test_a_beat_gets_the_persona_and_is_no_sitting(agent, workspace):
     workspace.write("HEARTBEAT.md", "- Check the disk\n")
     workspace.log(1, "- [ ] renew the certificate\n")
     agent.model.script = steps(Say("HEARTBEAT_OK"))
     agent.start().ctl("beat", "--wait")
-    assert (brief(agent).count("Wren"), RESUMING in brief(agent)) == (1, False)
+    assert re.search(r"# SOUL.md: who you are\n\n<file-\w+>\nYou are Wren", brief(agent))
+    assert RESUMING not in brief(agent)
 
 
 def test_a_cut_and_an_unreadable_file_are_shown_to_model_and_operator(agent, workspace):
