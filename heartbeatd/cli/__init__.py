@@ -39,6 +39,7 @@ VERBS = {
     "doctor": ("doctor", "check the set-up, and say how to mend it"),
     "adopt": ("adopt", "take over a claude-heartbeat folder"),
     "remove": ("remove", "stop an agent for good; data is kept unless --purge"),
+    "gateway": ("gateway", "set up, test and inspect the chat and webhook gateway"),
     "demo": ("demo", "try it offline, with a scripted model and no account"),
 }
 
