@@ -1,0 +1,201 @@
+"""The gateway's settings."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from heartbeatd.config.files import Section, about, load_layers
+from heartbeatd.config.values import Period, Route, Secret, Size
+from heartbeatd.errors import SettingsError, UsageError
+from heartbeatd.paths import AgentPaths, config_home
+
+_MB = 1024 * 1024
+CHANNELS = ("discord", "slack", "telegram", "webhook", "apprise")
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ip_address(host).is_loopback
+    return host.lower() == "localhost"
+
+
+class Id(str):
+    """A user's id, written as a number or as text."""
+
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        if type(value) not in (int, str) or not re.fullmatch(r"[A-Z0-9]+", text := str(value).strip()):
+            raise ValueError(
+                f"{value!r} is not a user id. Names and wildcards are not taken: write to the bot, and the "
+                "gateway's log gives your id"
+            )
+        return cls(text)
+
+
+class AgentName(str):
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        try:
+            return cls(AgentPaths(str(value).strip()).name)
+        except UsageError as error:
+            raise ValueError(str(error)) from None
+
+
+class Address(str):
+    """`host:port`. A port alone is on loopback."""
+
+    host, port = "127.0.0.1", 3457
+
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        found = re.fullmatch(r"(?:(?:\[([\da-fA-F:.]+)\]|([\w.-]*)):)?(\d{1,5})", str(value).strip())
+        if not found or int(found[3]) > 65535:
+            raise ValueError(f'{value!r} is not an address. Write it as host:port, like "127.0.0.1:3457"')
+        address = cls(found[0])
+        address.host, address.port = found[1] or found[2] or cls.host, int(found[3])
+        return address
+
+
+class Url(str):
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        with suppress(ValueError):
+            parts = urlsplit(text := str(value).strip())
+            if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+                return cls(text)
+        raise ValueError("it is not a URL that starts with https:// or http://")  # Not quoted: it may be a secret.
+
+
+class Http(Section, frozen=True):
+    listen: Annotated[Address, about("The address to listen on.")] = Address("127.0.0.1:3457")
+    token: Annotated[Secret | None, about("The bearer token for messages and metrics.")] = None
+    no_token: Annotated[bool, about("Ask for no token. Only on a loopback address.")] = False
+    agent: Annotated[AgentName | None, about("The agent for `POST /inject`. Default: the only one.")] = None
+    max_body: Annotated[Size, about("The largest request. A message's own limit of 8 MiB also holds.")] = Size(9 * _MB)
+    per_minute: Annotated[int, about("Messages a minute, and so the largest burst.", ge=1)] = 30_000
+
+    def __post_init__(self) -> None:
+        if self.no_token and self.token is not None:
+            raise ValueError("it has both token and no_token. Remove one")
+        if self.no_token and not is_loopback(self.listen.host):
+            raise ValueError(f"no_token is only for a loopback address, and {self.listen} is not one. Set a token")
+
+
+class Chat(Section, frozen=True):
+    token: Annotated[Secret, about("The bot's token.")]
+    allow: Annotated[tuple[Id, ...], about("The ids of the users who are heard. Empty means nobody.")] = ()
+    agent: Annotated[AgentName | None, about("The agent for every other chat. Default: the only one.")] = None
+    chats: Annotated[dict[str, AgentName], about("Chat ids with their agents. These chats need no mention.")] = {}
+
+
+class Telegram(Chat, frozen=True):
+    api_url: Annotated[Url, about("The Bot API server.")] = Url("https://api.telegram.org")
+
+
+class Discord(Chat, frozen=True):
+    api_url: Annotated[Url, about("The API, with its version.")] = Url("https://discord.com/api/v10")
+
+
+class Slack(Chat, frozen=True, kw_only=True):
+    app_token: Annotated[Secret, about("The app-level token, for Socket Mode.")]
+    api_url: Annotated[Url, about("The Web API.")] = Url("https://slack.com/api")
+
+
+class Webhook(Section, frozen=True):
+    url: Annotated[Secret, about("Where to post.")]
+    secret: Annotated[Secret | None, about("Signs each request, by Standard Webhooks.")] = None
+    kind: Annotated[
+        Literal["auto", "standard", "discord", "slack"], about("The body's format. `auto` goes by the URL.")
+    ] = "auto"
+
+
+class Inbound(Section, frozen=True):
+    secret: Annotated[Secret, about("The secret that the sender signs with.")]
+    kind: Annotated[
+        Literal["auto", "github", "standard"],
+        about("How requests are signed. `auto` is `standard` for a whsec_ secret."),
+    ] = "auto"
+    events: Annotated[
+        tuple[str, ...], about("The events that start a run, like `issues.opened` or `issues`. Empty means all.")
+    ] = ()
+    agent: Annotated[AgentName | None, about("The agent that handles them. Default: the only one.")] = None
+    prompt: Annotated[str, about("What the agent is asked to do with the payload.", max_length=100_000)] = (
+        "Summarise this event."
+    )
+    reply_to: Annotated[Route | None, about("The route for the reply. Default: the outbox only.")] = None
+    max_body: Annotated[Size, about("The largest payload.")] = Size(25 * _MB)
+    per_minute: Annotated[int, about("Events a minute that may start a run.", ge=1)] = 600
+
+
+class Delivering(Section, frozen=True):
+    retry_delay: Annotated[
+        Period, about("The first back-off; it doubles, up to 300 times. Also paces reconnecting.")
+    ] = Period(1)
+    give_up: Annotated[Period, about("Set a delivery aside if it still fails at this age.")] = Period(86400)
+    max_file: Annotated[Size, about("The largest attachment, in either direction.")] = Size(20 * _MB)
+
+
+class GatewaySettings(Section, frozen=True):
+    http: Annotated[Http | None, about("Messages and metrics over HTTP.")] = None
+    telegram: Annotated[Telegram | None, about("A Telegram bot.")] = None
+    discord: Annotated[Discord | None, about("A Discord bot.")] = None
+    slack: Annotated[Slack | None, about("A Slack app, in Socket Mode.")] = None
+    webhooks: Annotated[dict[str, Webhook], about("The routes `webhook:NAME`.")] = {}
+    apprise: Annotated[dict[str, Secret], about("The routes `apprise:NAME`, each an Apprise URL.")] = {}
+    inbound: Annotated[dict[str, Inbound], about("The hooks at `POST /hooks/NAME`.")] = {}
+    routes: Annotated[dict[str, tuple[Route, ...]], about("For each agent, more routes that it may write to.")] = {}
+    delivery: Annotated[Delivering, about("Retries and files.")] = Delivering()
+
+    def __post_init__(self) -> None:
+        if self.http and self.http.token is None and not self.http.no_token and not self.inbound:
+            raise ValueError(
+                "[http] has no token. Set one (`heartbeatctl gateway init` makes one), or on loopback no_token = true"
+            )
+
+    @property
+    def chat_sections(self) -> dict[str, Chat]:
+        sections = {"discord": self.discord, "slack": self.slack, "telegram": self.telegram}
+        return {channel: section for channel, section in sections.items() if section}
+
+    @property
+    def channels(self) -> list[str]:
+        return [*self.chat_sections, *["webhook"] * bool(self.webhooks), *["apprise"] * bool(self.apprise)]
+
+    def agents(self) -> Iterator[tuple[str, str | None]]:
+        """Each key that chooses an agent, with its choice."""
+        if self.http and self.http.agent:
+            yield "http.agent", self.http.agent
+        for channel, section in self.chat_sections.items():
+            if section.agent or not section.chats:
+                yield f"{channel}.agent", section.agent
+            yield from ((f"{channel}.chats", agent) for agent in section.chats.values())
+        yield from ((f"inbound.{name}.agent", hook.agent) for name, hook in self.inbound.items())
+        yield from (("routes", agent) for agent in self.routes)
+
+    def objection_to(self, route: str) -> str:
+        """Why nothing delivers to this route, or ""."""
+        channel, _, address = route.partition(":")
+        if channel not in CHANNELS:
+            return f"there is no channel {channel!r}; the channels are {', '.join(CHANNELS)}"
+        if channel == "webhook":
+            return "" if address in self.webhooks else f"gateway.toml has no [webhooks.{address}]"
+        if channel == "apprise":
+            return "" if address in self.apprise else f"gateway.toml has no {address} in [apprise]"
+        if channel not in self.chat_sections:
+            return f"gateway.toml has no [{channel}]"
+        shape = {"discord": r"\d+", "slack": r"#?[\w-]+(/[\d.]+)?", "telegram": r"(-?\d+|@\w+)(/\d+)?"}[channel]
+        return "" if re.fullmatch(shape, address, re.ASCII) else f"{address!r} is not the id of a {channel} chat"
+
+
+def settings_file() -> Path:
+    return config_home() / "gateway.toml"
+
+
+def load_gateway_settings() -> GatewaySettings:
+    if not settings_file().exists():
+        raise SettingsError(f"cannot read the settings: there is no {settings_file()}. Run `heartbeatctl gateway init`")
+    return load_layers(GatewaySettings, [settings_file()])

@@ -1,0 +1,146 @@
+"""The agents as the gateway sees them: their settings, and the way into their inboxes.
+
+Invariant: `Link.accept` returns only when the message is on disk. Messages that arrive together share one fsync.
+"""
+
+import asyncio
+import json
+import logging
+import time
+from contextlib import suppress
+from functools import cached_property
+
+import msgspec
+
+from heartbeatd.client import Client
+from heartbeatd.config.agent import load_settings
+from heartbeatd.config.values import Size
+from heartbeatd.errors import HeartbeatError, SettingsError, UsageError, suggest
+from heartbeatd.gateway.access import routes_in, salvaged_settings
+from heartbeatd.gateway.files import Workspace
+from heartbeatd.mail.framing import MAX_LINE
+from heartbeatd.mail.history import REMEMBER_IDS
+from heartbeatd.mail.message import TOO_LARGE, Message, objection, parse
+from heartbeatd.paths import agent_names
+from heartbeatd.store import records
+from heartbeatd.store.watch import Bell
+from heartbeatd.text import mend, one_line
+
+log = logging.getLogger(__name__)
+
+_IDS_KEPT = 10_000  # Only to keep repeats out of the inbox. The daemon drops any that get past.
+_RECALLED_BYTES = 1024 * 1024
+
+
+class NoAgent(HeartbeatError):
+    pass
+
+
+class _Taken(msgspec.Struct):
+    id: str
+
+
+class Link:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.client = Client(name)
+        self.paths = self.client.paths
+        self.routes: set[str] = set()  # Those that its own settings name.
+        self.waiters: dict[Bell, str] = {}  # Each is rung when the message with that id closes.
+        self._batch: dict[str, bytes] = {}
+        self._written: asyncio.Future[str] | None = None
+        self.read_settings()
+
+    def read_settings(self) -> None:
+        try:
+            self.client.settings, self.routes = load_settings(self.paths), set()
+        except SettingsError:  # Its daemon says what is wrong. Replies, and the notice that it failed, must still go.
+            self.client.settings = salvaged_settings(self.paths)
+        self.routes.update(routes_in(self.client.settings))
+
+    def workspace(self, max_file: Size) -> Workspace:
+        return Workspace(self.client.settings.workspace_of(self.paths), max_file)
+
+    def has_seen(self, id: str) -> bool:
+        return self._seen.get(id, 0) > time.time() - REMEMBER_IDS
+
+    async def accept(self, message: Message) -> bool:
+        """Says whether the message is new. A UsageError is the message's fault; any other is the disk's."""
+        if self.has_seen(message.id):
+            return False
+        is_new = message.id not in self._batch
+        self._batch.setdefault(message.id, _line_of(message))
+        if not self._written:
+            self._written = asyncio.get_running_loop().create_future()
+            asyncio.get_running_loop().call_soon(self._write, self._written)
+        if error := await asyncio.shield(self._written):
+            raise HeartbeatError(error)
+        return is_new
+
+    def _write(self, written: "asyncio.Future[str]") -> None:
+        batch, self._batch, self._written = self._batch, {}, None
+        try:
+            self.client.append(b"".join(batch.values()))
+        except (HeartbeatError, OSError) as error:
+            return written.set_result(str(error))
+        self._seen.update(dict.fromkeys(batch, time.time()))
+        if len(self._seen) > 2 * _IDS_KEPT:
+            self._seen = dict(list(self._seen.items())[-_IDS_KEPT:])
+        return written.set_result("")
+
+    @cached_property
+    def _seen(self) -> dict[str, float]:
+        """After a restart, the end of the inbox tells what was written but perhaps not acknowledged."""
+        path = self.client.io_dir / "inbox.jsonl"
+        with suppress(OSError):
+            status = path.stat()
+            found = records.read_lines(path, _Taken, max(0, status.st_size - _RECALLED_BYTES))
+            return {each.id: min(status.st_mtime, time.time() - REMEMBER_IDS + 86400) for each in found}
+        return {}
+
+
+class Agents:
+    def __init__(self) -> None:
+        self.links: dict[str, Link] = {}
+        self.changed = Bell()
+
+    def refresh(self) -> None:
+        names = agent_names()
+        self.links = {name: link for name, link in self.links.items() if name in names}
+        for link in self.links.values():
+            link.read_settings()
+        self.links |= {name: Link(name) for name in names if name not in self.links}
+
+    def get(self, name: str | None) -> Link:
+        """With no name, the only agent."""
+        if name and name not in self.links and name in agent_names():
+            self.refresh()
+            self.changed.ring()
+        if name in self.links or (name is None and len(self.links) == 1):
+            return self.links[name or next(iter(self.links))]
+        if name is None:
+            raise NoAgent("cannot tell which agent is meant: gateway.toml names none for this. Set `agent` there")
+        raise NoAgent(
+            f"cannot find the agent {one_line(name, 80)}.{suggest(name[:80], self.links)} "
+            "`heartbeatctl init NAME` makes one"
+        )
+
+
+def _line_of(message: Message) -> bytes:
+    fields = {
+        name: mend(value) if type(value) is str else value for name, value in msgspec.to_builtins(message).items()
+    }
+    fields.setdefault("ts", time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()))
+    extra = json.loads(fields.pop("extra", "{}"))
+    line = records.encode_lines([fields | {name: value for name, value in extra.items() if name not in fields}])
+    read_back = parse(line.decode(), 0) if len(line) < MAX_LINE else None
+    if why := objection(read_back) if read_back else TOO_LARGE:
+        raise UsageError(f"cannot take the message: {why}")
+    # A second spelling of a label, left among the unknown fields, must not stand in for the one that we checked.
+    if extra and read_back and _labels(read_back) != _labels(message):
+        raise UsageError("cannot take the message: it has two spellings of one field. Give each once")
+    return line
+
+
+def _labels(message: Message) -> tuple[str, ...]:
+    return message.id, message.route, message.thread, message.retry_of

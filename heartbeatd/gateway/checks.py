@@ -1,0 +1,98 @@
+"""The gateway's part of `heartbeatctl doctor`. It changes nothing and sends no message."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import suppress
+
+from heartbeatd.client import Client
+from heartbeatd.config.gateway import GatewaySettings, load_gateway_settings
+from heartbeatd.config.values import Secret
+from heartbeatd.diagnosis import Finding, as_the_unit_sees_it, modes_of
+from heartbeatd.errors import HeartbeatError, SettingsError, suggest
+from heartbeatd.gateway import extra
+from heartbeatd.gateway.access import routes_in, values_in
+from heartbeatd.gateway.places import Places
+from heartbeatd.gateway.report import report
+from heartbeatd.gateway.secrets import explain
+from heartbeatd.paths import agent_names
+
+
+def of_routes(client: Client) -> Iterator[Finding]:
+    """Whether something delivers each route in an agent's settings."""
+    with suppress(SettingsError):  # Reported with the settings themselves.
+        for route in dict.fromkeys(routes_in(client.settings)):
+            text = f"nothing delivers to {route}: there is no gateway"
+            found = Finding("problem", "route", text, "heartbeatctl gateway init --start")
+            if Places().settings.exists():
+                found = _of_route(load_gateway_settings(), route)
+            if found.level != "ok" and any(path.stem != "gateway" for path in client.paths.readers.glob("*.json")):
+                found = found._replace(level="warning", fix="nothing, if another reader of the outbox delivers it")
+            yield found
+
+
+def of_gateway() -> Iterator[Finding]:
+    places = Places()
+    if not (now := report(None)):
+        return
+    try:
+        settings = load_gateway_settings()
+    except SettingsError as error:
+        yield Finding("problem", "settings", str(error), "correct that file")
+        return
+    yield Finding("ok", "settings", str(places.settings))
+    yield from _of_choices(settings)
+    secrets = [path for secret in values_in(settings, Secret) for path in secret.files(places.settings)]
+    yield modes_of([places.state, places.environment, *secrets])
+    try:
+        with extra.libraries(), as_the_unit_sees_it(places.environment):
+            yield from asyncio.run(_of_services(settings, now.running))
+    except SettingsError as error:
+        yield Finding("problem", "libraries", str(error), "install the gateway extra")
+    if now.running:
+        yield Finding("ok", "process", f"running as {now.pid}")
+    for note in now.notes:
+        text, *more = note.removeprefix("gateway: ").split("\n")
+        yield Finding("warning", "process", text, more[-1].strip() if more else "")
+
+
+def _of_route(settings: GatewaySettings, route: str) -> Finding:
+    if why := settings.objection_to(route):
+        return Finding("problem", "route", f"nothing delivers to {route}: {why}", "correct the route, or gateway.toml")
+    return Finding("ok", "route", route)
+
+
+def _of_choices(settings: GatewaySettings) -> Iterator[Finding]:
+    names = agent_names()
+    for key, name in dict.fromkeys(settings.agents()):
+        if name and name not in names:
+            text = f"{key} names {name}, which does not exist.{suggest(name, names)}"
+            yield Finding("problem", "agent", text, f"correct it, or run: heartbeatctl init {name}")
+        elif not name and len(names) != 1:
+            yield Finding("problem", "agent", f"{key} is not set, and there is no single agent", "set it")
+    for channel, section in settings.chat_sections.items():
+        if not section.allow:
+            fix = "write to the bot; the gateway's log then gives your id"
+            yield Finding("warning", channel, "allow is empty, so nobody is heard", fix)
+    chats = (f"{channel}:{chat}" for channel, section in settings.chat_sections.items() for chat in section.chats)
+    yield from (_of_route(settings, route) for route in dict.fromkeys((*routes_in(settings), *chats)))
+
+
+async def _of_services(settings: GatewaySettings, is_running: bool) -> list[Finding]:
+    from heartbeatd.gateway import services
+    from heartbeatd.gateway.http import Credentials
+    from heartbeatd.gateway.services.base import as_failures, new_session
+
+    async def check(name: str) -> Finding:
+        try:
+            if name == "http":
+                Credentials.of(settings)
+                return Finding("ok", name, "the token and the hooks' secrets are usable")
+            with as_failures():
+                return Finding("ok", name, await services.make(name, settings, session).check())
+        except HeartbeatError as error:
+            # The gateway may have variables and credentials that we lack.
+            is_unknown = "credential:" in str(error) or (is_running and "variable is not set" in str(error))
+            return Finding("warning" if is_unknown else "problem", name, explain(error), "check it in gateway.toml")
+
+    async with new_session() as session:
+        return await asyncio.gather(*map(check, settings.channels + ["http"] * bool(settings.http or settings.inbound)))

@@ -1,0 +1,116 @@
+"""What a person can do from a chat at once, with no model: status, cancel, approve and deny."""
+
+import re
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from heartbeatd.client import Client
+from heartbeatd.errors import HeartbeatError
+from heartbeatd.mail.status import Approval, live_status
+from heartbeatd.text import count, one_line, span
+
+_COMMAND = re.compile(r"([/!]?)(status|cancel|approve|deny|help|start)(?:\s+`?([^\s`]+)`?)?", re.IGNORECASE)
+_HELP = """\
+Write to {agent} here. These need no model:
+{sign}status        what it is doing
+{sign}cancel [ID]   cancel this chat's message
+{sign}approve [ID]  allow a permission request
+{sign}deny [ID]     refuse one
+This chat is the route {route}"""
+
+
+class Command(NamedTuple):
+    verb: str
+    id: str
+    is_marked: bool  # By a leading / or !. Without one, "cancel" may be an answer to the agent's question.
+
+
+class Chat(NamedTuple):
+    """A chat with its own agent, and all the agents that may have asked something in it."""
+
+    route: str
+    client: Client
+    everyone: Iterable[Client]
+
+    def means(self, command: Command) -> bool:
+        """Whether this is a command here, or just a word for the agent."""
+        if command.is_marked:
+            return True
+        if command.verb in ("approve", "deny"):
+            return bool(self._requests(command.id))
+        if command.verb == "cancel":
+            return not command.id and bool(self._own_message())
+        return command.verb == "status" and not command.id
+
+    def obey(self, command: Command) -> str:
+        """It may block while the daemon answers."""
+        try:
+            if command.verb in ("approve", "deny"):
+                return self._decide(command)
+            if command.verb == "cancel":
+                id = command.id or self._own_message()
+                return self.client.command("cancel", id=id) if id else "Nothing from this chat is waiting or running."
+            if command.verb == "status":
+                return self._status()
+        except HeartbeatError as error:
+            return f"{str(error)[0].upper()}{str(error)[1:]}"
+        return _HELP.format(agent=self.client.name, route=self.route, sign=sign_for(self.route))
+
+    def _status(self) -> str:
+        status = self.client.status()
+        lines = [f"{status.agent} is {status.state}" + (f": {status.reason}" if status.reason else "")]
+        if status.remedy:
+            lines.append(status.remedy)
+        if work := status.current:
+            # What was asked in another chat is not this one's business.
+            about = one_line(work.text, 80) if self._holds(work.route) else f"a {work.source} from elsewhere"
+            lines.append(f"Working for {span(round(time.time() - work.started))} on {about} ({work.id})")
+        for request in status.approvals:
+            given = f": {one_line(request.input)}" * self._holds(request.route)
+            lines.append(f"Request {request.id} asks to use {request.tool}{given}")
+        lines.append(f"{status.queued:,} waiting, {status.failed:,} failed; {count(status.today.runs, 'run')} today")
+        return "\n".join([*lines, f"This chat is the route {self.route}"])
+
+    def _own_message(self) -> str:
+        """This chat's message that is running, else its newest that waits."""
+        status = live_status(self.client.paths.status)
+        if status and status.current and self._holds(status.current.route):
+            return status.current.id
+        with suppress(HeartbeatError, OSError):
+            return ["", *(entry.id for entry in self.client.waiting() if self._holds(entry.message.route))][-1]
+        return ""
+
+    def _decide(self, command: Command) -> str:
+        found = self._requests(command.id)
+        if len(found) == 1:
+            return found[0][0].command(command.verb, id=found[0][1].id)
+        if found:
+            return f"Several requests are waiting. Name one: {', '.join(request.id for _, request in found)}"
+        return f"No {'such ' * bool(command.id)}request is waiting here. It may have timed out."
+
+    def _requests(self, id: str) -> list[tuple[Client, Approval]]:
+        """Those that were asked in this chat, and by its id any of this chat's agent."""
+        statuses = ((client, live_status(client.paths.status)) for client in self.everyone)
+        waiting = [(client, request) for client, status in statuses if status for request in status.approvals]
+        return [
+            (client, request)
+            for client, request in waiting
+            if request.id.startswith(id.lower())
+            and (self._holds(request.route) or (client is self.client and request.id == id.lower()))
+        ]
+
+    def _holds(self, route: str) -> bool:
+        """A chat and the threads in it count as one place."""
+        return route == self.route or route.startswith(f"{self.route}/") or self.route.startswith(f"{route}/")
+
+
+def command_in(text: str) -> Command | None:
+    found = _COMMAND.fullmatch(text.strip())
+    return Command(found[2].lower(), found[3] or "", bool(found[1])) if found else None
+
+
+def sign_for(route: str) -> str:
+    """Slack keeps whatever starts with a slash for itself."""
+    return "!" if route.startswith("slack:") else "/"

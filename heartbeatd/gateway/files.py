@@ -1,0 +1,71 @@
+"""Files that travel with messages.
+
+Invariant: an incoming file is whole on disk before the message that names it. An outgoing file is opened first and
+judged afterwards, so a link that is swapped in between cannot lead out of the workspace.
+"""
+
+import os
+import re
+import stat
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from heartbeatd.config.values import Size
+from heartbeatd.errors import HeartbeatError
+from heartbeatd.mail.failed import file_name
+from heartbeatd.paths import AgentPaths
+from heartbeatd.store import durable
+from heartbeatd.text import mend, tail
+
+
+class Upload(NamedTuple):
+    name: str
+    data: bytes
+
+
+class Workspace(NamedTuple):
+    """Where an agent's outgoing files must be."""
+
+    folder: Path
+    max_file: Size
+
+    def objection_to(self, name: str) -> str:
+        try:
+            self._open(name).close()
+        except HeartbeatError as error:
+            return str(error)
+        return ""
+
+    def read(self, name: str) -> Upload:
+        with self._open(name) as file:
+            return Upload(safe_name(name), file.read(self.max_file))
+
+    def _open(self, name: str) -> BinaryIO:
+        try:
+            # O_PATH opens nothing yet, so a FIFO or a device is harmless.
+            fd = os.open(self.folder / os.path.expanduser(name), os.O_PATH)
+            try:
+                status, handle = os.fstat(fd), f"/proc/self/fd/{fd}"
+                if not Path(os.readlink(handle)).is_relative_to(self.folder.resolve()):
+                    raise ValueError(f"it is outside the workspace {self.folder}")
+                if not stat.S_ISREG(status.st_mode):
+                    raise ValueError("it is not an ordinary file")
+                if status.st_size > self.max_file:
+                    raise ValueError(f"it is larger than {self.max_file} ([delivery] max_file)")
+                return open(handle, "rb")
+            finally:
+                os.close(fd)
+        except (OSError, ValueError) as error:
+            raise HeartbeatError(f"cannot send the file {name}: {getattr(error, 'strerror', error)}") from None
+
+
+def safe_name(given: str) -> str:
+    """The sender chooses the name, and it ends up in a path, a prompt and a header."""
+    return tail(re.sub(r"[^\w.-]+", "_", mend(given).rpartition("/")[2]), 120).lstrip(".-") or "file"
+
+
+def keep(paths: AgentPaths, message_id: str, name: str, data: bytes) -> Path:
+    """Save an incoming file where the agent may read it. A repeat of the message writes the same path."""
+    path = paths.attachments / file_name(message_id)[:16] / name
+    durable.replace(path, data)
+    return path

@@ -1,0 +1,67 @@
+"""What is failing at the moment, for `status`, `/healthz` and systemd.
+
+Invariant: `health.json` is a hint, not state. It is believed only while the gateway holds its lock.
+"""
+
+import fcntl
+import logging
+import os
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+
+from heartbeatd import __version__
+from heartbeatd.gateway.places import Places
+from heartbeatd.store import locks, records
+
+log = logging.getLogger(__name__)
+
+
+class Trouble(msgspec.Struct, frozen=True):
+    error: str
+    failures: int
+    since: float
+
+
+class Published(records.Versioned):
+    pid: int
+    version: str
+    troubles: dict[str, Trouble] = {}
+
+
+class Health:
+    def __init__(self, places: Places, show: Callable[[str], None]) -> None:
+        self._places = places
+        self._show = show
+        self.troubles: dict[str, Trouble] = {}
+        self.counts: Counter[tuple[str, str]] = Counter()  # By what happened and the channel, for the metrics.
+
+    def failing(self, what: str, error: str) -> int:
+        """Returns the number of failures in a row. The log gets each new cause, and then ever fewer of them."""
+        before = self.troubles.get(what, Trouble("", 0, time.time()))
+        now = self.troubles[what] = Trouble(error, before.failures + 1, before.since)
+        if error != before.error or now.failures.bit_count() == 1:
+            log.warning("%s is failing (%d in a row): %s", what, now.failures, error)
+        self.publish()
+        return now.failures
+
+    def working(self, what: str) -> None:
+        if self.troubles.pop(what, None):
+            log.info("%s is no longer failing", what)
+            self.publish()
+
+    def publish(self) -> None:
+        self._show(f"failing: {', '.join(list(self.troubles)[:5])}" if self.troubles else "serving")
+        with suppress(OSError):
+            records.save(self._places.health, Published(pid=os.getpid(), version=__version__, troubles=self.troubles))
+
+
+def is_running(places: Places) -> bool:
+    try:
+        with places.lock.open("rb") as file:
+            return not locks.try_lock(file.fileno(), fcntl.LOCK_SH)
+    except FileNotFoundError:
+        return False

@@ -1,0 +1,78 @@
+"""Showing in a chat that its message is being worked on. None of it is kept or retried: it is only a courtesy."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Coroutine, Mapping
+from typing import Any
+
+from heartbeatd.config.gateway import GatewaySettings
+from heartbeatd.gateway.access import Access
+from heartbeatd.gateway.agents import Link
+from heartbeatd.gateway.secrets import explain
+from heartbeatd.gateway.services.base import ChatService
+from heartbeatd.mail.status import live_status
+
+log = logging.getLogger(__name__)
+
+_RENEW = 4  # Telegram shows it for 5 s, and the others for longer.
+
+
+class Presence:
+    def __init__(self, settings: GatewaySettings, chats: Mapping[str, ChatService], access: Access) -> None:
+        self._settings = settings
+        self._chats = chats
+        self._access = access
+        self._tasks: dict[tuple[str, ...], asyncio.Task[None]] = {}
+        self._working: dict[str, tuple[tuple[str, str], asyncio.Event]] = {}
+
+    def notice_work(self, link: Link) -> None:
+        """Call when an agent's status may have changed."""
+        work = _work_of(link) if self._chats else None
+        shown, ended = self._working.get(link.name, (None, None))
+        if work == shown:
+            return
+        if ended:
+            ended.set()
+            del self._working[link.name]
+        if work and (service := self._service_for(link, work[0])):
+            self._working[link.name] = work, (ended := asyncio.Event())
+            self._start((link.name, *work, str(id(ended))), self._type(link, service, *work, ended))
+
+    def type_once(self, link: Link, route: str) -> None:
+        if (route,) not in self._tasks and (service := self._service_for(link, route)):
+            self._start((route,), _try(service.typing(route.partition(":")[2], "")))
+
+    def close(self) -> None:
+        for task in self._tasks.values():
+            task.cancel()
+
+    def _service_for(self, link: Link, route: str) -> ChatService | None:
+        may = not self._settings.objection_to(route) and self._access.permits(link.name, link.routes, route)
+        return self._chats.get(route.partition(":")[0]) if may else None
+
+    def _start(self, key: tuple[str, ...], work: Coroutine[Any, Any, None]) -> None:
+        self._tasks[key] = asyncio.create_task(work)
+        self._tasks[key].add_done_callback(lambda _: self._tasks.pop(key))
+
+    async def _type(self, link: Link, service: ChatService, route: str, message: str, ended: asyncio.Event) -> None:
+        address = route.partition(":")[2]
+        while not ended.is_set():
+            await _try(service.typing(address, message))
+            try:
+                await asyncio.wait_for(ended.wait(), _RENEW)
+            except TimeoutError:
+                self.notice_work(link)  # A daemon that is killed changes no file.
+        await _try(service.stop_typing(address, message))
+
+
+def _work_of(link: Link) -> tuple[str, str] | None:
+    """The route and the id of the message in hand, unless its run is waiting for a person."""
+    status = live_status(link.paths.status)
+    return (status.current.route, status.current.id) if status and status.current and not status.approvals else None
+
+
+async def _try(request: Awaitable[None]) -> None:
+    try:
+        await request
+    except Exception as error:
+        log.debug("Cannot show typing: %s", explain(error))

@@ -1,0 +1,204 @@
+"""Wires the gateway's loops together. If any of them fails, the gateway exits, and systemd starts it again."""
+
+import asyncio
+import logging
+import signal
+from contextlib import suppress
+from functools import partial
+
+from aiohttp import ClientSession
+
+from heartbeatd import __version__
+from heartbeatd.config.gateway import GatewaySettings, load_gateway_settings
+from heartbeatd.diagnosis import as_the_unit_sees_it
+from heartbeatd.errors import HeartbeatError, SettingsError
+from heartbeatd.gateway import extra, secrets, services
+from heartbeatd.gateway.access import Access
+from heartbeatd.gateway.agents import Agents
+from heartbeatd.gateway.courier import Courier
+from heartbeatd.gateway.desk import Desk
+from heartbeatd.gateway.follower import Follower, agents_at_first_start
+from heartbeatd.gateway.health import Health
+from heartbeatd.gateway.http import HttpServer
+from heartbeatd.gateway.places import Places
+from heartbeatd.gateway.presence import Presence
+from heartbeatd.gateway.services.base import ChatService, Halted, TryAgain, as_failures, new_session
+from heartbeatd.service import journal
+from heartbeatd.service.notify import Notifier
+from heartbeatd.store import durable
+from heartbeatd.store.locks import locked
+from heartbeatd.store.watch import Bell, Watcher
+
+log = logging.getLogger(__name__)
+
+_TIME_FOR_CHUNKS_IN_FLIGHT = 5
+
+
+def run() -> None:
+    journal.start_logging("heartbeat-gateway")
+    secrets.keep_out_of_the_log()
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Until the loop can handle a reload.
+    load_gateway_settings()  # Without settings, no state is made.
+    places = Places()
+    with locked(places.lock, patience=0.5) as held:  # `status` takes it for a moment.
+        if not held:
+            raise HeartbeatError("cannot start the gateway: it is already running. See `heartbeatctl gateway status`")
+        asyncio.run(_serve(places))
+
+
+async def _serve(places: Places) -> None:
+    """A reload makes a new Gateway. The old one is stopped only when the new one's settings have proved usable."""
+    notifier = Notifier()
+    health = Health(places, notifier.status)
+    async with new_session() as session:
+
+        def prepare() -> Gateway:
+            # systemd reads that file only at a start, and in the foreground nothing else does.
+            with as_the_unit_sees_it(places.environment):
+                return Gateway(load_gateway_settings(), places, session, health)
+
+        gateway = prepare()
+        successor: Gateway | None = gateway
+
+        def stop() -> None:
+            nonlocal successor
+            successor = None
+            loop.add_signal_handler(signal.SIGHUP, lambda: None)
+            notifier.stopping(4 * _TIME_FOR_CHUNKS_IN_FLIGHT)
+            gateway.stopped.ring()
+
+        def reload() -> None:
+            nonlocal successor
+            try:
+                with extra.libraries():
+                    new = prepare()
+                if new.http:
+                    new.http.check_move_from(gateway.http)
+            except HeartbeatError as error:
+                health.failing("reloading", f"keeping the last good settings: {error}")
+            else:
+                log.info("Reloading the settings")
+                successor = new
+                gateway.stopped.ring()
+
+        loop = asyncio.get_running_loop()
+        for number, handler in ((signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, reload)):
+            loop.add_signal_handler(number, handler)
+        while successor:
+            gateway, successor = successor, None
+            await gateway.serve(notifier)
+    log.info("Stopped")
+
+
+class Gateway:
+    def __init__(self, settings: GatewaySettings, places: Places, session: ClientSession, health: Health) -> None:
+        """Reads the secrets, and touches no state."""
+        self.stopped = Bell()
+        self._settings = settings
+        self._places = places
+        self._health = health
+        self._agents = Agents()
+        self._services = {channel: services.make(channel, settings, session) for channel in settings.channels}
+        self._chats = {name: each for name, each in self._services.items() if isinstance(each, ChatService)}
+        self.http = HttpServer(settings, self._agents, health) if settings.http or settings.inbound else None
+        self._followers: dict[str, tuple[Follower, asyncio.Task[None]]] = {}
+
+    async def serve(self, notifier: Notifier) -> None:
+        settings, health = self._settings, self._health
+        health.troubles.clear()
+        self._watcher = Watcher()
+        self._access = Access(settings, self._places)
+        self._courier = Courier(settings, self._places, self._services, self._agents, self._access, health)
+        self._presence = Presence(settings, self._chats, self._access)
+        self._old_agents = agents_at_first_start(self._places)
+        desk = Desk(settings, self._chats, self._agents, self._access, self._courier, health)
+        self._courier.recover()
+        try:
+            async with asyncio.TaskGroup() as group:
+                self._find_agents(group)
+                delivering = group.create_task(self._courier.run(self._watcher))
+                loops = [self._watch_agents(group), notifier.feed_watchdog(lambda: True)]
+                loops += [self._listen(channel, service, desk) for channel, service in self._chats.items()]
+                tasks = [group.create_task(loop) for loop in loops]
+                if self.http:
+                    await self.http.start()
+                self._announce(notifier)
+                await self.stopped.wait()
+                for task in (*tasks, *(task for _, task in self._followers.values())):
+                    task.cancel()
+                self._courier.stop()
+                await asyncio.wait([delivering], timeout=_TIME_FOR_CHUNKS_IN_FLIGHT)
+                delivering.cancel()
+        except* (HeartbeatError, OSError) as errors:
+            raise errors.exceptions[0] from None
+        finally:
+            if self.http:
+                await self.http.close()
+            for part in (desk, self._presence, self._watcher):
+                part.close()
+
+    def _announce(self, notifier: Notifier) -> None:
+        for channel, section in self._settings.chat_sections.items():
+            if not section.allow:
+                log.warning("[%s] allow is empty, so nobody is heard. Write to the bot to see your id here", channel)
+        for key, name in self._settings.agents():
+            try:
+                self._agents.get(name)
+            except HeartbeatError as error:
+                log.warning("%s: %s", key, error)
+        self._health.publish()
+        notifier.ready()
+        serving = ", ".join([*self._services, *["http"] * bool(self.http)]) or "nothing yet"
+        log.info("heartbeat-gateway %s is ready, and serves %s", __version__, serving)
+
+    async def _watch_agents(self, group: asyncio.TaskGroup) -> None:
+        while True:
+            await self._agents.changed.wait()
+            await self._courier.patiently(partial(self._find_agents, group))
+
+    def _find_agents(self, group: asyncio.TaskGroup) -> None:
+        durable.make_folder(folder := self._places.settings.with_name("agents"))
+        for each in (folder, folder.parent):
+            self._watcher.watch(each, self._agents.changed.ring)
+        self._agents.refresh()
+        for name, (follower, task) in list(self._followers.items()):
+            follower.bell.ring()
+            if self._agents.links.get(name) is not follower.link:
+                task.cancel()
+                del self._followers[name]
+        for name, link in self._agents.links.items():
+            if name not in self._followers:
+                parts = self._settings, self._places, self._access, self._courier, self._presence
+                follower = Follower(link, name not in self._old_agents, *parts)
+                with suppress(OSError):  # Its loop tries again, and reports it.
+                    follower.take()  # Before anything is sent: see the follower's invariant.
+                self._followers[name] = follower, group.create_task(follower.run(self._watcher))
+
+    async def _listen(self, channel: str, service: ChatService, desk: Desk) -> None:
+        what, pace = f"receiving from {channel}", self._settings.delivery.retry_delay
+        has_worked = False
+
+        def on_working() -> None:
+            nonlocal has_worked
+            if not has_worked:
+                log.info("Connected to %s", channel)
+            has_worked = True
+            self._health.working(what)
+
+        while True:
+            try:
+                with as_failures():
+                    await service.listen(desk.hear, on_working)
+                await asyncio.sleep(pace / 10)
+            except Halted as error:
+                self._health.failing(what, str(error))
+                return
+            except SettingsError:
+                raise
+            except Exception as error:  # One service's surprise must not take the others down.
+                failures = self._health.failing(what, secrets.explain(error))
+                if failures == 1 and not isinstance(error, HeartbeatError):
+                    log.exception("That was unexpected")
+                # It starts gently, since most breaks are short and someone is waiting.
+                own = pace * min(0.1 * 1.2 ** min(failures, 40), 30)
+                await asyncio.sleep(max(own, error.after if isinstance(error, TryAgain) else 0))
