@@ -2,6 +2,8 @@ from argparse import ArgumentParser, Namespace
 
 from heartbeatd import diagnosis
 from heartbeatd.cli import common
+from heartbeatd.gateway import checks
+from heartbeatd.service import units
 
 
 def add_arguments(parser: ArgumentParser, verb: str) -> None:
@@ -12,7 +14,13 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
 
 def run(arguments: Namespace) -> int:
     findings = {"host": list(diagnosis.of_host())}
-    findings |= {f"agent {client.name}": list(diagnosis.of_agent(client)) for client in common.clients(arguments.name)}
+    if old := units.outdated():
+        text = f"{', '.join(old)}: written by another version"
+        findings["host"].append(diagnosis.Finding("warning", "units", text, "heartbeatctl install"))
+    for client in common.clients(arguments.name):
+        findings[f"agent {client.name}"] = [*diagnosis.of_agent(client), *checks.of_routes(client)]
+    if of_gateway := list(checks.of_gateway()):
+        findings["gateway"] = of_gateway
     if arguments.json:
         common.print_json([{"about": about, **each._asdict()} for about, some in findings.items() for each in some])
     else:

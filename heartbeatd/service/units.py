@@ -58,6 +58,18 @@ def uninstall() -> list[Path]:
     return ours
 
 
+def outdated() -> list[str]:
+    """The units that `install` would now write differently, apart from the recorded variables."""
+
+    def body(text: str) -> str:
+        return re.sub(r"(?m)^Environment=.*\n", "", text)
+
+    copies = {name: path.read_text() for name in names() if (path := folder() / name).is_file()}
+    if not copies.get(AGENT_UNIT, "").startswith(_SIGNATURE):
+        return []
+    return [name for name in names() if body(copies.get(name, "")) != body(render(name))]
+
+
 def recorded_path() -> str | None:
     unit = find(AGENT_UNIT)
     found = re.search(r'(?m)^Environment="?PATH=(.*?)"?$', unit.read_text()) if unit else None

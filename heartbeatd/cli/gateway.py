@@ -1,0 +1,144 @@
+import os
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from heartbeatd.cli import common
+from heartbeatd.cli.common import say, warn
+from heartbeatd.client import as_json
+from heartbeatd.config.gateway import load_gateway_settings
+from heartbeatd.config.values import Route
+from heartbeatd.errors import HeartbeatError, UsageError, the_one
+from heartbeatd.gateway import deliveries, extra
+from heartbeatd.gateway.health import is_running
+from heartbeatd.gateway.places import UNIT, Places
+from heartbeatd.gateway.report import report
+from heartbeatd.paths import agent_names, shipped
+from heartbeatd.store import durable
+from heartbeatd.text import one_line
+
+_TEST_LINE = "This is a test from `heartbeatctl gateway test`. The route works."
+_TOKEN_FILE = "~/.config/heartbeat/http.token"  # As the template has it.
+
+
+def add_arguments(parser: ArgumentParser, verb: str) -> None:
+    actions = parser.add_subparsers(dest="action", metavar="ACTION", title="actions", required=True)
+
+    def add(name: str, summary: str) -> ArgumentParser:
+        return actions.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+
+    init = add("init", "write commented settings and an HTTP token; overwrites nothing")
+    init.add_argument("--start", action="store_true", help="also install, enable and start the unit")
+    test = add("test", "send a line to a route")
+    test.add_argument("route", metavar="ROUTE", help="like telegram:4711 or webhook:ops")
+    common.add_json(add("status", "show what is failing, and what was set aside"))
+    for each in (add("retry", "send what was set aside again"), add("discard", "delete what was set aside")):
+        each.add_argument("ids", metavar="ID", nargs="*", help="a delivery's id or the start of it, or a route")
+        each.add_argument("--all", action="store_true", help="everything that was set aside")
+    add("failed", "tell of a unit that has failed for good; systemd runs this").add_argument("unit", metavar="UNIT")
+
+
+def run(arguments: Namespace) -> None:
+    actions = {"init": _init, "test": _test, "status": _status, "retry": _retry, "discard": _discard, "failed": _failed}
+    actions[arguments.action](arguments)
+
+
+def _init(arguments: Namespace) -> None:
+    places = Places()
+    token = places.settings.with_name("http.token")
+    if places.settings.exists():
+        say(f"{places.settings} exists already, and was left as it is.")
+    else:
+        durable.create(token, f"{os.urandom(32).hex()}\n".encode())
+        durable.create(places.settings, _template(token).encode())
+        say("Created the gateway's settings. To add a service, take the # from its lines.")
+        common.print_fields([("Settings", places.settings), ("HTTP token", token)])
+    load_gateway_settings()
+    if not arguments.start:
+        return say("Start it with: heartbeatctl gateway init --start")
+    from heartbeatd.cli.init import start
+
+    with extra.libraries():
+        import aiohttp  # noqa: F401  # Better said here than in the journal.
+    start(UNIT)
+    return say("Started. After a change: systemctl --user reload heartbeat-gateway")
+
+
+def _template(token: Path) -> str:
+    text = shipped("etc/gateway.toml").read_text()
+    if token != Path(_TOKEN_FILE).expanduser():
+        text = text.replace(_TOKEN_FILE, str(token).replace("\\", "\\\\").replace('"', '\\"'))
+    if len(names := agent_names()) == 1:  # Written out, so that a second agent changes nothing.
+        text = text.replace('# agent = "coder"', 'agent = "coder"', 1).replace('"coder"', f'"{names[0]}"')
+    return text
+
+
+def _test(arguments: Namespace) -> None:
+    from heartbeatd.gateway import direct
+
+    try:
+        route = str(Route.parse(arguments.route))
+    except ValueError as error:
+        raise UsageError(f"cannot test: {error}") from None
+    direct.send(deliveries.Delivery(route=route, content=_TEST_LINE))
+    say(f"Sent a line to {route}.")
+
+
+def _status(arguments: Namespace) -> None:
+    if not (now := report(None)):
+        raise HeartbeatError("cannot show the gateway: it has no settings. Run `heartbeatctl gateway init`")
+    if arguments.json:
+        return common.print_json(as_json(now) | {"notes": now.notes})
+    common.print_fields(
+        [
+            ("Gateway", f"running, process {now.pid}, v{now.version}" if now.running else "stopped"),
+            ("Deliveries", f"{now.queued:,} waiting, {now.set_aside_count:,} set aside"),
+        ]
+    )
+    set_aside, now.set_aside, now.set_aside_count = now.set_aside, [], 0
+    for note in now.notes:
+        say(note.removeprefix("gateway: "))
+    for each in set_aside:
+        say(f"\n{each.id}  {common.when(each.queued)}  {each.agent or 'gateway'} to {one_line(each.route)}")
+        say(f"  {each.error}\n  {one_line(each.content)}".rstrip())
+    if set_aside:
+        say(f"\nThe whole texts are in {Places().set_aside}\nheartbeatctl gateway retry ID, or: discard ID")
+    return None
+
+
+def _retry(arguments: Namespace) -> None:
+    deliveries.retry(places := Places(), ids := _chosen(arguments))
+    say(f"Queued {len(ids):,} again.")
+    if ids and not is_running(places):
+        warn("The gateway is stopped, so nothing is sent yet. Start it: systemctl --user start heartbeat-gateway")
+
+
+def _discard(arguments: Namespace) -> None:
+    for id in (ids := _chosen(arguments)):
+        durable.remove(deliveries.file_of(Places().set_aside, id))
+    say(f"Discarded {len(ids):,}.")
+
+
+def _chosen(arguments: Namespace) -> list[str]:
+    if arguments.all == bool(arguments.ids):
+        raise UsageError(f"cannot {arguments.action}: give ids or --all. `heartbeatctl gateway status` lists the ids")
+    folder = Places().set_aside
+    known = deliveries.ids_in(folder)
+    chosen = known if arguments.all else []
+    for given in arguments.ids:
+        if ":" in given:
+            found = [each.id for each in deliveries.readable(deliveries.newest_first(folder)) if each.route == given]
+        else:
+            found = [one] if (one := the_one(given, known)) else []
+        if not found:
+            raise HeartbeatError(
+                f"cannot {arguments.action} {given}: nothing like it is set aside. See `heartbeatctl gateway status`"
+            )
+        chosen += found
+    return list(dict.fromkeys(chosen))
+
+
+def _failed(arguments: Namespace) -> None:
+    from heartbeatd.gateway import direct
+
+    for problem in direct.tell_of_failure(arguments.unit):
+        warn(f"{problem}. The notice waits in the outbox")
