@@ -1,0 +1,93 @@
+"""Loopback stand-ins for outside services. Each runs in a thread of its own, and refuses what the real one would."""
+
+import asyncio
+import threading
+import time
+from collections import defaultdict
+from typing import NamedTuple
+
+from aiohttp import web
+
+
+class Sent(NamedTuple):
+    chat: str
+    text: str
+    fields: dict
+    file: tuple | None = None  # Its name and bytes.
+    at: float = 0
+
+
+class Double:
+    """`sent` has what was accepted, and `violations` what a correct client would never have asked for."""
+
+    def __init__(self):
+        self.sent = []
+        self.typing = []
+        self.violations = []
+        self.attempts = defaultdict(list)  # For each chat, when a send was tried.
+        self.faults = defaultdict(list)  # For each chat, the (status, retry_after) of its next sends.
+        self.broken = {}  # For each chat, the status of all its sends.
+        self.on_sent = lambda sent: None  # Called before the client is answered.
+        self.files = {}
+
+    def __enter__(self):
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        self.call(self._start())
+        return self
+
+    def __exit__(self, *_):
+        self.call(self._runner.cleanup())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def call(self, coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(30)
+
+    def texts(self, chat=None):
+        return [each.text for each in self.sent if chat in (None, each.chat) and not each.file]
+
+    def fault_for(self, chat):
+        self.attempts[chat].append(time.monotonic())
+        if chat in self.broken:
+            return self.broken[chat], 0
+        return self.faults[chat].pop(0) if self.faults[chat] else (0, 0)
+
+    def accept(self, chat, text, fields, file=None):
+        self.sent.append(sent := Sent(chat, text, fields, file, time.monotonic()))
+        self.on_sent(sent)
+
+    async def _start(self):
+        app = web.Application(client_max_size=64 * 1024 * 1024)
+        app.add_routes(self.routes())
+        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.01, handler_cancellation=True)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
+        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+
+
+class Endpoint(Double):
+    """Takes any POST. The first part of the path stands for the chat."""
+
+    def routes(self):
+        return [web.post("/{name:[^/]*}{rest:.*}", self._post)]
+
+    async def _post(self, request):
+        name, body = request.match_info["name"], await request.read()
+        status, after = self.fault_for(name)
+        if status:
+            headers = {"Retry-After": str(after)} if after else {"Location": "/elsewhere"}
+            return web.Response(status=status, text="not today", headers=headers)
+        self.accept(name, body.decode(), {"headers": dict(request.headers), "query": dict(request.query)})
+        return web.Response(text="ok")
+
+
+async def fields_of(request):
+    """A request's fields however they were sent, and its file."""
+    if request.content_type == "application/json" and await request.read():
+        return {**request.query, **await request.json()}, None
+    form = await request.post()
+    files = [(each.filename, each.file.read()) for each in form.values() if isinstance(each, web.FileField)]
+    return {**request.query, **{key: each for key, each in form.items() if isinstance(each, str)}}, (files or [None])[0]
