@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from heartbeatd.client import Client
 from heartbeatd.cycle.state import load_tasks
@@ -12,6 +12,9 @@ from heartbeatd.events import HooksSystem
 from heartbeatd.mail.message import Message, new_id
 from heartbeatd.mail.status import Status
 from heartbeatd.paths import AgentPaths
+
+if TYPE_CHECKING:
+    from heartbeatd.persona import recall
 
 
 class MessageFailed(HeartbeatError):
@@ -86,6 +89,13 @@ class Memory:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
 
+    def add(self, text: str, corrects: str = "", pinned: bool = False) -> str:
+        """Append a dated entry to MEMORY.md, and return its id."""
+        return self._files().add(text, corrects, pinned)
+
+    def search(self, query: str, limit: int = 10) -> "list[recall.Hit]":
+        return self._files().search(query, limit).hits
+
     def add_task(self, title: str, priority: int | str = 0, after: Iterable[str] = ()) -> str:
         """Returns the task's id. A higher priority goes first; `after` names tasks that must be done before it."""
         given = {"priority": str(priority_of(priority)), "after": after if isinstance(after, str) else " ".join(after)}
@@ -99,6 +109,12 @@ class Memory:
 
     def tasks(self) -> list[Task]:
         return load_tasks(self._agent.client.paths).tasks
+
+    def _files(self) -> "recall.Memory":
+        from heartbeatd.persona import recall
+
+        client = self._agent.client
+        return recall.Memory(client.paths, client.settings)
 
     def _change(self, action: str, command: str, **arguments: str) -> str:
         client = self._agent.client

@@ -2,13 +2,18 @@ import sys
 import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from heartbeatd import __version__
 from heartbeatd.cli import common
 from heartbeatd.cli.common import compact, when
 from heartbeatd.client import as_json
+from heartbeatd.gateway.places import Places
 from heartbeatd.mail.status import Status
 from heartbeatd.text import count, one_line, printable, span
+
+if TYPE_CHECKING:
+    from heartbeatd.gateway.report import Report
 
 _HEADER = ("AGENT", "STATE", "QUEUE", "BEAT", "NEXT", "TODAY", "WORK")
 _NO_AGENTS = "There are no agents yet. Make one: heartbeatctl init NAME --start"
@@ -34,7 +39,10 @@ def _statuses(arguments: Namespace) -> list[Status]:
 
 def _print(arguments: Namespace, statuses: list[Status]) -> None:
     if arguments.json:
-        shown = [as_json(status) | {"needs_restart": _is_outdated(status)} for status in statuses]
+        shown = [
+            as_json(status) | {"needs_restart": _is_outdated(status), "gateway": _gateway(status.agent)}
+            for status in statuses
+        ]
         return common.print_json(shown[0] if arguments.name else shown)
     if statuses and not arguments.name:
         common.print_table(_HEADER, [_row(status) for status in statuses])
@@ -67,7 +75,8 @@ def _text(arguments: Namespace, statuses: list[Status]) -> str:
     """All that is not the table: one agent's details, and then whatever needs a person."""
     if not statuses:
         return _NO_AGENTS
-    notes = [note for status in statuses for note in _needs(status)] + _lingering()
+    notes = [note for status in statuses for note in _needs(status)]
+    notes += (gateway.notes if (gateway := _gateway(arguments.name)) else []) + _lingering()
     details = _details(statuses[0]) if arguments.name else ""
     return "\n".join([details, *[""] * bool(details), *notes] if notes else [details])
 
@@ -129,6 +138,14 @@ def _is_outdated(status: Status) -> bool:
         return [int(part) for part in version.split(".") if part.isdecimal()]
 
     return status.version is not None and numbers(status.version) < numbers(__version__)
+
+
+def _gateway(agent: str | None) -> "Report | None":
+    if not Places().settings.exists():
+        return None
+    from heartbeatd.gateway.report import report
+
+    return report(agent)
 
 
 def _lingering() -> list[str]:

@@ -54,7 +54,8 @@ class Beats(_Source):
             return conclusion
         try:
             self._checklist = checklist.read(self._context.workspace)
-            self._soul = checklist.soul(self._context.workspace)
+            is_given = any(companion.gives_soul() for companion in self._context.companions)
+            self._soul = "" if is_given else checklist.soul(self._context.workspace)
         except HeartbeatError as error:
             return self.give_up(entry, str(error))
         return None if self._checklist else Conclusion("skipped", checklist.EMPTY)

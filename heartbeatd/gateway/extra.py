@@ -1,6 +1,5 @@
 """The gateway's libraries are an extra, so their absence is a user's mistake and not a crash."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,7 +12,6 @@ def libraries() -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise SettingsError(
-            f"cannot run the gateway: its library {error.name} is not installed. Install the gateway extra: "
-            f"{sys.executable} -m pip install 'heartbeatd[gateway]', "
-            "or with pipx: pipx install --force 'heartbeatd[gateway]'"
+            f"cannot run the gateway: its library {error.name} is not installed. Install heartbeatd again with its "
+            "gateway extra: in its folder, run `pipx install --force '.[gateway]'`, or the same with pip or uv"
         ) from None

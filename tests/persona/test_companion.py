@@ -64,7 +64,7 @@ def test_a_beat_gets_the_persona_and_is_no_sitting(agent, workspace):
     agent.model.script = steps(Say("HEARTBEAT_OK"))
     agent.start().ctl("beat", "--wait")
     assert re.search(r"# SOUL.md: who you are\n\n<file-\w+>\nYou are Wren", brief(agent))
-    assert RESUMING not in brief(agent)
+    assert RESUMING not in brief(agent) and brief(agent).count("You are Wren") == 1
 
 
 def test_a_cut_and_an_unreadable_file_are_shown_to_model_and_operator(agent, workspace):
