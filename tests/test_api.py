@@ -50,6 +50,11 @@ def test_a_client_sends_adds_tasks_and_leaves_the_daemon_running(agent, client):
     assert client.status().state == "idle"
 
 
+def test_a_client_adds_to_memory_and_searches_it(client):
+    id = client.memory.add("Staging runs Postgres")
+    assert [hit.id for hit in client.memory.search("postgres")] == [id]
+
+
 def test_check_now_returns_the_reply_and_on_alert_gets_only_new_alerts(tmp_path):
     replies, prompts, alerts = ["HEARTBEAT_OK", "", "Disk full", "Disk full"], [], []
     beat = Heartbeat(tmp_path, lambda prompt: prompts.append(prompt) or replies[len(prompts) - 1])

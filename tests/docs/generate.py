@@ -12,7 +12,9 @@ from heartbeatd import cli
 from heartbeatd.claude.turn import TRANSITIONS, has_ended
 from heartbeatd.config.agent import Settings
 from heartbeatd.config.files import settings_of
+from heartbeatd.config.gateway import GatewaySettings
 from heartbeatd.config.values import Duration, Size
+from heartbeatd.gateway import __main__ as gateway
 from heartbeatd.supervisor.policy import BLOCKS
 
 PROJECT = Path(__file__).parents[2]
@@ -80,8 +82,9 @@ def blocks():
 
 
 PARTS = {
-    "commands": lambda: command(daemon.parser()) + command(cli.parser()),
+    "commands": lambda: command(daemon.parser()) + command(gateway.parser()) + command(cli.parser()),
     "agent_settings": lambda: settings(Settings),
+    "gateway_settings": lambda: settings(GatewaySettings),
     "state_diagram": state_diagram,
     "blocks": blocks,
 }

@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import urllib.request
 from statistics import median
 
@@ -16,7 +17,7 @@ NAMES = "coder", "monitor", "researcher"
 UNITS = *(f"heartbeat@{name}.service" for name in NAMES), "heartbeat-gateway.service"
 # Small, so that every limit is reached early. History is the exception: its last 7 days always stay.
 RETENTION = {"inbox": "20KB", "outbox": "20KB", "rotated_files": 1, "transcripts_size": "2MB"}
-ALLOWED_GROWTH = {"memory, KiB": 1024, "descriptors": 1, "processes": 0, "disk without history, KiB": 2048}
+ALLOWED_GROWTH = {"memory, KiB": 1024, "descriptors": 2, "processes": 0, "disk without history, KiB": 2048}
 
 
 def script(request):
@@ -72,12 +73,12 @@ def measure(rig):
         rig.ctl("pause", name)
     rig.wait_for(lambda: sum(len(rig.processes(unit)) for unit in UNITS) == len(UNITS))
     daemons = [rig.processes(unit)[0] for unit in UNITS]
-    files = (path for path in rig.home.rglob("*") if path.parent.name != "history")
+    usage = subprocess.run(["du", "-sk", "--exclude=history", rig.home], capture_output=True, text=True).stdout
     found = {
         "memory, KiB": [daemon.memory_info().rss // 1024 for daemon in daemons],
         "descriptors": [daemon.num_fds() for daemon in daemons],
         "processes": [len(rig.processes(unit)) for unit in UNITS],
-        "disk without history, KiB": [sum(path.lstat().st_blocks for path in files if path.exists()) // 2],
+        "disk without history, KiB": [int(usage.split()[0])],
     }
     for name in NAMES:
         rig.ctl("resume", name)

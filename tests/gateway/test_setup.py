@@ -101,7 +101,7 @@ def test_without_the_extra_the_error_says_how_to_install_it(gateway, sandbox):
     gateway.configure(http=HTTP)
     code = "import sys; sys.modules['aiohttp'] = None; from heartbeatd.gateway.__main__ import main; sys.exit(main())"
     done = subprocess.run([sys.executable, "-c", code], env=sandbox.env, capture_output=True, text=True)
-    assert done.returncode == 78 and "pip install 'heartbeatd[gateway]'" in done.stderr
+    assert done.returncode == 78 and "pipx install --force '.[gateway]'" in done.stderr
 
 
 def test_a_library_is_imported_only_where_it_is_needed(gateway, sandbox):
