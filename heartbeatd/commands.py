@@ -50,6 +50,8 @@ def _cancel(queue: Queue, daemon_runs: bool, id: str) -> str:
             waiting[message.id] = Entry(message.summary(), place)
     closed = {} if id in waiting else closed_records(queue.history, id)
     if id in closed or not (found := the_one(id, waiting)):
+        if (found := the_one(id, closed)) and failed.dismiss(queue.paths.failed, found):
+            return f"Dismissed {found}, which had failed. It can still be retried."
         why = f"it has already ended ({next(iter(closed.values())).outcome})" if closed else "no message has that id"
         raise HeartbeatError(f"cannot cancel {id}: {why}. See `heartbeatctl history {queue.paths.name}`")
     with queue.change() as ledger:

@@ -56,7 +56,8 @@ def explain(
     if state in (State.SILENT, State.CRASHED, State.STALLED):
         api_error = transcript.api_error
     if api_error:
-        return Ending(_API_ERRORS.get(api_error[0], Cause.OUTAGE), clip(api_error[1], 500), transcript.resets_at)
+        gist = clip(api_error[1].strip().partition("\n\n")[0], 500)  # The rest tells a person which keys to press.
+        return Ending(_API_ERRORS.get(api_error[0], Cause.OUTAGE), gist, transcript.resets_at)
     if state is State.REPLIED or (state is State.SILENT and reply is not None):
         # A transcript that shows no answer at all is one that we cannot read, and proves nothing.
         if transcript.model_answered and not transcript.brief_arrived:

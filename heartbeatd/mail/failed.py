@@ -29,6 +29,14 @@ def load(folder: Path, id: str) -> Message | None:
     return next((kept.message for path in _files(folder, id) if (kept := records.load(path, _Kept))), None)
 
 
+def dismiss(folder: Path, id: str) -> bool:
+    """Stop counting a message as failed. Says whether it was counted."""
+    counted, cancelled = _files(folder, id)
+    if was_counted := counted.exists():
+        durable.rename(counted, cancelled)
+    return was_counted
+
+
 def forget(folder: Path, id: str) -> None:
     for path in _files(folder, id):
         durable.remove(path)
