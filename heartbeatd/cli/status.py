@@ -125,7 +125,8 @@ def _needs(status: Status) -> Iterator[str]:
         yield f"{name}: asks to use {request.tool}: {one_line(request.input)}"
         yield f"  heartbeatctl approve {name} {request.id}"
     if status.failed:
-        yield f"{name}: {count(status.failed, 'failed message')}\n  heartbeatctl history {name} --failed; then retry or cancel"
+        yield f"{name}: {count(status.failed, 'failed message')}"
+        yield f"  heartbeatctl history {name} --failed; then retry or cancel"
     if status.settings_error:
         yield f"{name}: still on its last good settings: {status.settings_error}"
     if _is_outdated(status):

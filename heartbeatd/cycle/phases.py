@@ -1,6 +1,5 @@
 """One cycle: memory, report, dispatch, ping and notification. A phase that fails is recorded, and the rest go on."""
 
-import asyncio
 import logging
 import time
 from collections.abc import Iterator
@@ -30,7 +29,6 @@ class Cycle:
         self._state = state
         self._dispatcher = dispatcher
         self._pinger = pinger
-        self._maintenance: asyncio.Future[list[None]] | None = None
         self._phases: dict[str, str] = {}
         self._checked: Result | None = None
         self._pinged: tuple[float, tuple[bool, float]] = 0, (False, 0)
@@ -39,7 +37,8 @@ class Cycle:
         self._phases, self._checked, began = {}, None, time.time()
         self._pinged = began, (False, self._asked)
         with self._phase("memory"):
-            await self._maintain()
+            for companion in self._context.companions:
+                companion.maintain()
         with self._phase("report"):
             self._write_report()
         with self._phase("dispatch"):
@@ -63,15 +62,6 @@ class Cycle:
             self._phases[name] = f"failed: {one_line(str(error) or repr(error))}"
             is_ordinary = isinstance(error, OSError | HeartbeatError)
             log.error("The cycle's %s phase failed: %s", name, error, exc_info=not is_ordinary)
-
-    async def _maintain(self) -> None:
-        """Maintenance waits for a run to end. The cycle does not wait with it."""
-        self._maintenance = self._maintenance or asyncio.gather(*(each.maintain() for each in self._context.companions))
-        if self._context.turn.locked() and not self._maintenance.done():
-            self._phases["memory"] = "after the current run"
-        else:
-            maintenance, self._maintenance = self._maintenance, None
-            await maintenance
 
     def _write_report(self) -> None:
         context, state = self._context, self._state

@@ -86,7 +86,7 @@ class Persona(Companion):
     def commands(self) -> dict[str, Handler]:
         return {"tidy": lambda: msgspec.json.encode(self._tidy_soon()).decode()}
 
-    async def maintain(self) -> None:
+    def maintain(self) -> None:
         if self._is_on:
             self._tidy_soon()
 

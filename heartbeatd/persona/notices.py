@@ -7,7 +7,7 @@ from typing import ParamSpec, TypeVar
 
 from heartbeatd.errors import describe
 from heartbeatd.mail import outbox
-from heartbeatd.mail.ledger import PEOPLE, Entry
+from heartbeatd.mail.ledger import Entry
 from heartbeatd.persona import health
 from heartbeatd.supervisor.context import Context
 
@@ -18,11 +18,7 @@ T = TypeVar("T")
 
 def tell(context: Context, text: str, about: Entry | None = None) -> None:
     """A notice for the operator, or for the chat whose run it is about."""
-    notify = context.settings.notify
-    if about and about.source == PEOPLE and (about.message.channel_id or not notify):
-        line = outbox.answer(about.message, "notice", text)
-    else:
-        line = outbox.announce(notify, "notice", text, reply_to=about.id if about else "")
+    line = context.notice_about(about, text) if about else outbox.announce(context.settings.notify, "notice", text)
     try:
         with context.queue.change() as ledger:
             ledger.unsent.append(line)

@@ -102,12 +102,7 @@ class Approvals:
             f"{name} asks to use {request.tool} (request {id}):\n{given}\n\n"
             f"Answer within {patience}: `heartbeatctl approve {name} {id}` or `heartbeatctl deny {name} {id}`."
         )
-        notify = self._context.settings.notify
-        # A sender who came through no chat may not be watching, so then the operator is asked.
-        if self._entry.source == PEOPLE and (message.channel_id or not notify):
-            line = outbox.answer(message, "notice", text, approval=id)
-        else:
-            line = outbox.announce(notify, "notice", text, approval=id, reply_to=message.id)
+        line = self._context.notice_about(self._entry, text, approval=id)
         with self._context.queue.change() as ledger:
             ledger.unsent.append(line)
         route = f"{line.channel}:{line.channel_id}"

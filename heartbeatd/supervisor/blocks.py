@@ -6,8 +6,7 @@ from collections.abc import Callable
 
 from heartbeatd.claude.ending import Cause
 from heartbeatd.claude.launch import CannotLaunch, stamp
-from heartbeatd.mail import outbox
-from heartbeatd.mail.ledger import PEOPLE, Block, Entry, Ledger
+from heartbeatd.mail.ledger import Block, Entry, Ledger
 from heartbeatd.store.watch import Bell
 from heartbeatd.supervisor import policy
 from heartbeatd.supervisor.context import Context
@@ -37,16 +36,13 @@ class Blocks:
 
     def defer(self, ledger: Ledger, entry: Entry, block: Block) -> None:
         """Have one entry wait for its own model, and say so once."""
-        now, queue = time.time(), self._context.queue
+        now = time.time()
         delay = policy.next_check(block, self._context.settings.limits, len(entry.runs), now)
         ledger.back_off(entry.id, now, delay, holds_place=False)
         if not entry.caused_block:
             entry.caused_block = True
             text = f"The {entry.source} {entry.id} waits for the model {entry.message.model}. {block.reason}."
-            if entry.source == PEOPLE:
-                ledger.unsent.append(outbox.answer(entry.message, "notice", text))
-            else:
-                queue.notice(ledger, text)
+            ledger.unsent.append(self._context.notice_about(entry, text))
 
     def began(self, block: Block, is_news: bool) -> None:
         if is_news:

@@ -10,8 +10,10 @@ from typing import TypeVar
 
 from heartbeatd.config.agent import Settings
 from heartbeatd.errors import describe
+from heartbeatd.mail import outbox
 from heartbeatd.mail.history import Usage
-from heartbeatd.mail.ledger import Block
+from heartbeatd.mail.ledger import PEOPLE, Block, Entry
+from heartbeatd.mail.outbox import Line
 from heartbeatd.mail.queue import Queue
 from heartbeatd.paths import AgentPaths
 from heartbeatd.processes import Children
@@ -51,6 +53,12 @@ class Context:
     @property
     def blocked(self) -> Block | None:
         return self.disk_trouble or self.queue.ledger.blocked
+
+    def notice_about(self, entry: Entry, text: str, **more: str) -> Line:
+        """For its sender. One who came through no chat may not be watching, so then it goes to the operator."""
+        if entry.source == PEOPLE and (entry.message.channel_id or not self.settings.notify):
+            return outbox.answer(entry.message, "notice", text, **more)
+        return outbox.announce(self.settings.notify, "notice", text, reply_to=entry.id, **more)
 
     def describe_block(self, cause: str, detail: str, until: float = 0) -> Block:
         reason, remedy = policy.BLOCKS[cause]

@@ -68,8 +68,8 @@ class Companion:
         """Control commands, by verb."""
         return {}
 
-    async def maintain(self) -> None:
-        """The first phase of the heartbeat cycle."""
+    def maintain(self) -> None:
+        """The first phase of the heartbeat cycle. A run may be under way."""
 
     async def run(self) -> None:
         """A loop of its own, for as long as the daemon runs."""
