@@ -94,9 +94,10 @@ class ClaudeHome:
 
     def traces(self, session_prefix: str) -> Iterator[Path]:
         """The files and folders that sessions whose ids start so have left."""
-        # Not Path.glob, which fails when a folder vanishes under it.
+        # Path.glob fails when a folder vanishes under it, and a pattern for each session would fill glob's cache.
         for root, place in ((self._scratch, "*"), *((self.folder, place) for place in _PER_SESSION)):
-            yield from (root / found for found in glob.glob(f"{place}/{session_prefix}*", root_dir=root))
+            found = glob.glob(f"{place}/*", root_dir=root)
+            yield from (root / path for path in found if os.path.basename(path).startswith(session_prefix))
 
     def prune(self, session_prefix: str, older_than: float, total_size: int) -> None:
         """Remove the oldest traces of these sessions. No other session's are touched."""
