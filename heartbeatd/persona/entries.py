@@ -78,22 +78,21 @@ def leaves(found: Sequence[Note]) -> list[Note]:
 
 
 def stale(lines: Sequence[str], before: date) -> list[Stale]:
-    """The dated bullets and sections from before a day. A section that holds anything lasting stays."""
+    """The dated bullets and sections from before a day. A section that holds anything lasting stays.
+
+    So does a correction while what it replaces stays: that is hidden, so the brief would have neither.
+    """
     found = notes(lines)
-    chosen: list[Stale] = []
-    at = 0
-    while at < len(found):
-        note = found[at]
-        whole = _section(found, at) if note.block.level and note.own_day else [note]
-        if note.own_day and note.block.kind in ("item", "heading") and not any(_lasts(part, before) for part in whole):
-            end = whole[-1].block.end
-            while note.block.level and end < len(lines) and not lines[end].strip():
-                end += 1
-            chosen.append(Stale(note.block.start, end, note.own_day, note.heading))
-            at += len(whole)
-        else:
-            at += 1
-    return chosen
+    while True:
+        chosen = _stale(lines, found, before)
+        leaving = {number for each in chosen for number in range(each.start, each.end)}
+        corrections = [note for note in found if note.block.start in leaving and corrected_by(note)]
+        if not corrections:
+            return chosen
+        staying = {id_of(text) for note in found if note.block.start not in leaving for text in pieces(note)}
+        if not (needed := {note for note in corrections if staying.intersection(corrected_by(note))}):
+            return chosen
+        found = [note._replace(pinned=True) if note in needed else note for note in found]
 
 
 def pieces(note: Note) -> Iterator[str]:
@@ -120,6 +119,23 @@ def id_of(text: str) -> str:
 def corrected_by(note: Note) -> list[str]:
     """The ids that it replaces. A quotation, such as a checkpoint's copy of a message, replaces nothing."""
     return _CORRECTS.findall(note.block.text) if note.block.kind in ("item", "text") else []
+
+
+def _stale(lines: Sequence[str], found: Sequence[Note], before: date) -> list[Stale]:
+    chosen: list[Stale] = []
+    at = 0
+    while at < len(found):
+        note = found[at]
+        whole = _section(found, at) if note.block.level and note.own_day else [note]
+        if note.own_day and note.block.kind in ("item", "heading") and not any(_lasts(part, before) for part in whole):
+            end = whole[-1].block.end
+            while note.block.level and end < len(lines) and not lines[end].strip():
+                end += 1
+            chosen.append(Stale(note.block.start, end, note.own_day, note.heading))
+            at += len(whole)
+        else:
+            at += 1
+    return chosen
 
 
 def _title(blocks: Sequence[Block]) -> Block | None:

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from heartbeatd.config.persona import Persona
-from heartbeatd.persona import housekeeping
+from heartbeatd.persona import entries, housekeeping
 from heartbeatd.persona.files import Folder
 from heartbeatd.store import durable
 
@@ -205,3 +205,13 @@ def test_an_archive_that_cannot_be_written_costs_nothing(tmp_path):
         (tmp_path / name).write_text(OLD)
     before, report = contents(tmp_path), tidy(tmp_path)
     assert (report.moved, len(report.problems), contents(tmp_path)) == (False, 2, before)
+
+
+@pytest.mark.parametrize(("wrong", "stays"), [("port 1", True), ("2026-01-01: port 1", False)])
+def test_a_correction_stays_as_long_as_what_it_replaces(tmp_path, wrong, stays):
+    first = f"2026-01-02: port 2 (corrects {entries.id_of(wrong)})"
+    chain = f"- {wrong}\n- {first}\n## 2026-01-03\n- port 3 (corrects {entries.id_of(first)})\n"
+    (memory := tmp_path / "MEMORY.md").write_text(OLD + chain)
+    tidy(tmp_path)
+    assert memory.read_text() == chain * stays
+    assert not tidy(tmp_path).moved
