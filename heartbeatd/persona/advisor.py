@@ -13,14 +13,13 @@ QUESTION = "Want me to do this? (yes/no)"
 
 _SWITCH = re.compile(r"(?:proactive )?advis[oe]r( mode)?(?: is)?(?: (.*))?")
 _ON = re.compile(r"(?:on|yes|true|enabled?|active|1)(?! (?:or )?(?:off|no|false|disabled|inactive)\b)( .*)?")
-_MARKER = r"(?:[#>*_][#>*_ \t]{0,8})?💡\ufe0f?[ \t*_]*SUGGESTION\b"
-_ASKING = r"Want me to do (?:this|that|it)\?[ \t*_]*(?:\(y(?:es)? ?/ ?no?\))?[*_]*"
+_MARKER = r"(?:[#>*_][#>*_ \t]{0,8})?💡\ufe0f?[ \t*_]*SUGGESTION[*_]*(?::[*_]*|[ \t]*(?=\r?\n))"
+_ASKING = r"[*_]{0,3}Want me to do (?:this|that|it)\?[ \t*_]*\(y(?:es)? ?/ ?no?\)[*_]*"
+_SENTENCE = r"[^\s💡][^\n💡]{0,400}?"
+# Only the form that the brief prescribes: whatever matches may be taken out of a reply.
 _SUGGESTION = re.compile(
-    # Without its question, a suggestion ends with the paragraph that follows its marker.
-    rf"(?i:{_MARKER}(?:(?!💡).){{0,3000}}?{_ASKING})|^{_MARKER}[\s:*_]*.*?(?=\n\s*\n|\Z)",
-    re.DOTALL | re.MULTILINE,
+    rf"^{_MARKER}\s*{_SENTENCE}(?:\n\s*{_SENTENCE})?\s*{_ASKING}(?=[ \t\r]*$)", re.IGNORECASE | re.MULTILINE
 )
-_CODE = re.compile(r"^ *(```|~~~).*?^ *\1|`[^`\n]+`", re.DOTALL | re.MULTILINE)
 _ALONE = r"(?=\s*(?:$|[^\w\s?'-]|-\s|please|thanks|thank you|thx|do it|go ahead|not now|don|leave))"
 _YES = re.compile(
     rf"(?:yes|yeah|yep|yup|please do|do it|go ahead|go for it)\b|👍|(?:y|ok|okay|sure|ja|oui|sí){_ALONE}", re.IGNORECASE
@@ -44,24 +43,20 @@ def is_on(user_lines: Sequence[str]) -> bool:
 
 
 def limited(reply: str, may_suggest: bool) -> str:
-    """The reply with at most one suggestion, which ends in the question; or with none."""
-    for number, found in reversed(list(enumerate(_suggestions(reply)))):
-        before, after = reply[: found.start()], reply[found.end() :]
-        if number or not may_suggest:
-            before = re.sub(r"(?m)^-{3,}\Z", "", before.rstrip()).rstrip()
-            reply = "\n\n".join(filter(None, (before, after.strip())))
-        elif not re.search(_ASKING, found[0], re.IGNORECASE):
-            reply = f"{before}{found[0].rstrip()}\n\n{QUESTION}{after}"
+    """The reply with at most one suggestion, or with none. One that has nothing else keeps its words."""
+    for place in reversed(_suggestions(reply)[may_suggest:]):
+        before = re.sub(r"(?m)^-{3,}\Z", "", reply[: place.start].rstrip()).rstrip()
+        reply = "\n\n".join(filter(None, (before, reply[place.stop :].strip()))) or reply
     return reply
 
 
 def suggestion_in(reply: str) -> str:
-    return next((found[0].strip() for found in _suggestions(reply)), "")
+    return next((reply[place] for place in _suggestions(reply)), "")
 
 
 def gist(suggestion: str) -> str:
     """Without its marker and its question."""
-    return re.sub(rf"{_MARKER}[:*_]*|[*_]*{_ASKING}", "", suggestion, flags=re.IGNORECASE).strip()
+    return re.sub(f"{_MARKER}|{_ASKING}", "", suggestion, flags=re.IGNORECASE).strip()
 
 
 def verdict_of(answer: str) -> Verdict:
@@ -69,11 +64,8 @@ def verdict_of(answer: str) -> Verdict:
     return "accepted" if _YES.match(text) else "declined" if _NO.match(text) else "ignored"
 
 
-def _suggestions(reply: str) -> list[re.Match[str]]:
-    if "💡" not in reply:
-        return []
-    code = [found.span() for found in _CODE.finditer(reply)]
-    return [found for found in _SUGGESTION.finditer(reply) if not any(a <= found.start() < b for a, b in code)]
+def _suggestions(reply: str) -> list[slice]:
+    return markdown.outside_code(_SUGGESTION, reply) if "💡" in reply else []
 
 
 def _words(text: str) -> str:

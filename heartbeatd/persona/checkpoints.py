@@ -6,10 +6,11 @@ from datetime import datetime
 from enum import IntEnum
 from typing import Any
 
-from heartbeatd.persona.markdown import as_quote
+from heartbeatd.persona.markdown import as_quote, outside_code
 from heartbeatd.text import head, one_line, printable, tail
 
-_TAGGED = re.compile(r"<checkpoint>(.*?)(?:</checkpoint>|\Z)", re.DOTALL | re.IGNORECASE)
+_OPENING, _CLOSING = "<checkpoint>", "</checkpoint>"
+_TAGGED = re.compile(f"{_OPENING}(?:(?!{_OPENING}).)*?{_CLOSING}", re.DOTALL | re.IGNORECASE)
 # Not a whole command or a file's content: the log may be committed, and those can hold secrets.
 _TELLING_INPUTS = ("file_path", "notebook_path", "description", "pattern", "query")
 
@@ -71,7 +72,9 @@ def notice(level: Level, percent: int, place: str, sequel: str) -> str:
 
 
 def tagged_in(text: str) -> str:
-    return found[1].strip() if (found := _TAGGED.search(text)) else ""
+    """What is between closed tags, outside code. Any other tag is only being talked about."""
+    inner = (text[place][len(_OPENING) : -len(_CLOSING)].strip() for place in outside_code(_TAGGED, text))
+    return "\n\n".join(filter(None, inner))
 
 
 def summary_in(text: str) -> str:
@@ -81,7 +84,10 @@ def summary_in(text: str) -> str:
 
 def untagged(reply: str) -> str:
     """A reply without the checkpoint, which is in the log. One that has nothing else keeps its words."""
-    return (_TAGGED.sub("", reply).strip() or tagged_in(reply)) if _TAGGED.search(reply) else reply
+    rest = reply
+    for place in reversed(outside_code(_TAGGED, reply)):
+        rest = (rest[: place.start] + rest[place.stop :]).rstrip()
+    return reply if rest == reply else rest.strip() or tagged_in(reply) or reply
 
 
 def quote(text: str) -> str:

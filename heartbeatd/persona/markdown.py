@@ -17,6 +17,7 @@ _UNDERLINE = re.compile(r"(?:={3,}|-{4,})\s*$")
 _FENCE = re.compile(r"\s*(`{3,}(?=[^`]*$)|~{3,})")
 _STANDS_ALONE = re.compile(r"\s*(?:[|\[\d]|\*\*)")
 _COMMENT = re.compile(r"<!--.{0,4000}?-->", re.DOTALL)
+_CODE = re.compile(r"^[ \t]*(`{3,}(?=[^`\n]*$)|~{3,})(?s:.*?)(?:^[ \t]*\1|\Z)|(?<!`)(`+)[^`\n].*?\2", re.MULTILINE)
 
 
 class Block(NamedTuple):
@@ -61,6 +62,12 @@ def without_bullet(line: str) -> str:
 
 def without_comments(text: str) -> str:
     return _COMMENT.sub("", text) if "<!--" in text else text
+
+
+def outside_code(pattern: re.Pattern[str], text: str) -> list[slice]:
+    """Where it matches, with inline and fenced code taken for filler."""
+    masked = _CODE.sub(lambda code: re.sub(r"\S", "x", code[0]), text)
+    return [slice(*found.span()) for found in pattern.finditer(masked)]
 
 
 def prose_lines(block: Block) -> Iterator[str]:

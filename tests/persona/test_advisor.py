@@ -1,6 +1,6 @@
 import pytest
 
-from heartbeatd.persona import advisor, sittings
+from heartbeatd.persona import advisor, checkpoints, sittings
 
 SUGGESTION = "💡 SUGGESTION\n\nThe disk is filling.\nI could rotate the logs.\n\nWant me to do this? (yes/no)"
 
@@ -45,21 +45,43 @@ def test_and_off_otherwise(text):
     [
         SUGGESTION,
         "---\n\n**💡 Suggestion:** It fills. I could rotate. **Want me to do this? (yes/no)**",
-        "## 💡 SUGGESTION\nIt fills.\nI could rotate.",
+        "## 💡 SUGGESTION\nIt fills.\n\nI could run `logrotate`.\nWant me to do it? (y/n)",
     ],
 )
 def test_a_suggestion_that_is_not_allowed_is_taken_out(suggestion):
     assert advisor.limited(f"Done.\n\n{suggestion}\n\nBye.", may_suggest=False) == "Done.\n\nBye."
 
 
-def test_only_the_first_suggestion_stays_and_it_ends_in_the_question():
+def test_only_the_first_suggestion_stays_and_a_reply_is_never_emptied():
     assert advisor.limited(f"Done.\n\n{SUGGESTION}\n\n{SUGGESTION}", may_suggest=True) == f"Done.\n\n{SUGGESTION}"
-    assert advisor.limited(SUGGESTION.rpartition("\n\n")[0], may_suggest=True) == SUGGESTION
+    assert advisor.limited(f"{SUGGESTION}\n\n{SUGGESTION}", may_suggest=False) == SUGGESTION
 
 
-@pytest.mark.parametrize("reply", [f"The format:\n```\n{SUGGESTION}\n```", "💡 Suggestion boxes are by the door."])
-def test_a_reply_that_only_mentions_one_is_left_alone(reply):
-    assert advisor.limited(reply, may_suggest=False) == reply
+@pytest.mark.parametrize(
+    "reply",
+    [
+        *(f"The format:\n```\n{SUGGESTION}\n```", "💡 Suggestion boxes are by the door."),
+        "Options:\n\n💡 Suggestion 1: add swap.\n\nThe leak is in the parser.\n\nA fix is ready. Want me to do it?",
+        "Slow.\n\n💡 SUGGESTION: index the table, which halves the time.",
+        f"Found it.\n\n💡 SUGGESTION\n\nAdd swap.\n\nThe parser leaks.\n\nA fix is ready.\n\n{advisor.QUESTION}",
+    ],
+)
+def test_a_reply_without_the_prescribed_block_is_left_alone(reply):
+    assert advisor.limited(reply, may_suggest=False) == advisor.limited(reply, may_suggest=True) == reply
+    assert not advisor.suggestion_in(reply)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        *("The `<checkpoint>` is saved.\n\nIt was DNS.", "A <checkpoint> tag opens it. It was DNS."),
+        *("Use ``<checkpoint>`` and `</checkpoint>`.", "Like so:\n```\n<checkpoint>x</checkpoint>\n```"),
+    ],
+)
+def test_only_a_closed_checkpoint_outside_code_is_taken_out(reply):
+    assert checkpoints.untagged(reply) == reply
+    with_one = f"{reply}\n\n<checkpoint>Run `make`.</checkpoint>"
+    assert (checkpoints.untagged(with_one), checkpoints.tagged_in(with_one)) == (reply, "Run `make`.")
 
 
 @pytest.mark.parametrize(
