@@ -11,8 +11,11 @@ Verdict = Literal["accepted", "declined", "ignored"]
 OPENING = "💡 SUGGESTION"
 QUESTION = "Want me to do this? (yes/no)"
 
+_ON, _OFF = "on|yes|true|enabled?|active|1", "off|no|false|disabled?|inactive|0"
 _SWITCH = re.compile(r"(?:proactive )?advis[oe]r( mode)?(?: is)?(?: (.*))?")
-_ON = re.compile(r"(?:on|yes|true|enabled?|active|1)(?! (?:or )?(?:off|no|false|disabled|inactive)\b)( .*)?")
+_VALUE = re.compile(
+    rf"(?:(?:status|state|mode|enabled|active|currently) )?(?:({_ON})|{_OFF})(?! (?:or )?(?:{_ON}|{_OFF})\b)( .*)?"
+)
 _MARKER = r"(?:[#>*_][#>*_ \t]{0,8})?💡\ufe0f?[ \t*_]*SUGGESTION[*_]*(?::[*_]*|[ \t]*(?=\r?\n))"
 _ASKING = r"[*_]{0,3}Want me to do (?:this|that|it)\?[ \t*_]*\(y(?:es)? ?/ ?no?\)[*_]*"
 _SENTENCE = r"[^\s💡][^\n💡]{0,400}?"
@@ -28,17 +31,19 @@ _NO = re.compile(rf"(?:nope|nah|not now|no need)\b|👎|(?:no|n|don['’]t|skip(
 
 
 def is_on(user_lines: Sequence[str]) -> bool:
-    """The last "Advisor mode" in USER.md decides, as a line, bullet, box, table row, heading or front matter."""
+    """The last "Advisor mode" with a value decides, as a line, bullet, box, table row, heading or front matter."""
     blocks = (block for block in markdown.blocks(user_lines) if block.kind not in ("fence", "comment"))
     lines = [line for block in blocks for line in markdown.prose_lines(block) if "~~" not in line]
     on = False
     for line, following in zip(lines, [*lines[1:], ""], strict=False):
         text = markdown.without_bullet(line)
         box = re.match(r"\[([ xX])\]", text)
-        if switch := _SWITCH.fullmatch(_words(text[box.end() :] if box else text)):
-            said = _ON.fullmatch(switch[2] or ("on" if box else _words(markdown.without_bullet(following))))
-            # Only the full form may go on with a remark: "Advisor: on leave" is about a person.
-            on = said is not None and (not said[1] or all(switch.groups())) and not (box and box[1] == " ")
+        if not (switch := _SWITCH.fullmatch(_words(text[box.end() :] if box else text))):
+            continue
+        said = _VALUE.fullmatch(switch[2] or ("on" if box else _words(markdown.without_bullet(following))))
+        # Only the full form may go on with a remark: "Advisor: on leave" is about a person.
+        if said and (not said[2] or all(switch.groups())):
+            on = bool(said[1]) and not (box and box[1] == " ")
     return on
 
 

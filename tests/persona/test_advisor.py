@@ -16,6 +16,7 @@ SUGGESTION = "💡 SUGGESTION\n\nThe disk is filling.\nI could rotate the logs.\
             "Advisor mode: on <!-- or off -->",
         ),
         *("- Settings\n  - Proactive advisor mode: on", "Advisor mode: off\n\nAdvisor mode: on"),
+        *("## Advisor Mode\n- Status: on", "## Advisor Mode\n\n**Enabled:** true"),
     ],
 )
 def test_the_advisor_is_on_in_any_ordinary_spelling(text):
@@ -33,11 +34,24 @@ def test_the_advisor_is_on_in_any_ordinary_spelling(text):
             "Advisor mode: only never",
         ),
         *("Write `Advisor mode: on` to get tips", "Advisor: Dr Yes", "Advisor: on leave until May"),
+        *("## Advisor Mode\n**Enabled:** false", "Advisor mode: enabled: no"),
         "## Advisor mode\nOn some days I might want it.",
     ],
 )
 def test_and_off_otherwise(text):
     assert not advisor.is_on(text.split("\n"))
+
+
+@pytest.mark.parametrize(
+    ("later", "is_on"),
+    [
+        *((line, True) for line in ("- Advisor style: brief", "- Advisor: my accountant", "## Advisor\nNo jargon.")),
+        *((line, True) for line in ("Advisor mode can be turned off here.", "Advisor: off sick", "- [ ] Advisor call")),
+        *((line, False) for line in ("Advisor mode: off (for now)", "- [ ] Advisor mode", "## Advisor\nEnabled: no")),
+    ],
+)
+def test_only_a_value_changes_the_switch(later, is_on):
+    assert advisor.is_on(f"Advisor mode: on\n\n{later}".split("\n")) == is_on
 
 
 @pytest.mark.parametrize(
