@@ -23,11 +23,26 @@ _SENTENCE = r"[^\s💡][^\n💡]{0,400}?"
 _SUGGESTION = re.compile(
     rf"^{_MARKER}\s*{_SENTENCE}(?:\n\s*{_SENTENCE})?\s*{_ASKING}(?=[ \t\r]*$)", re.IGNORECASE | re.MULTILINE
 )
-_ALONE = r"(?=\s*(?:$|[^\w\s?'-]|-\s|please|thanks|thank you|thx|do it|go ahead|not now|don|leave))"
-_YES = re.compile(
-    rf"(?:yes|yeah|yep|yup|please do|do it|go ahead|go for it)\b|👍|(?:y|ok|okay|sure|ja|oui|sí){_ALONE}", re.IGNORECASE
+
+# These match an answer's words, without its punctuation.
+_AGREEING = (
+    "yes|yeah|yep|yup|y|ok|okay|sure|sure thing|ja|oui|sí|please do|do it|do that|go ahead|go for it|sounds good"
 )
-_NO = re.compile(rf"(?:nope|nah|not now|no need)\b|👎|(?:no|n|don['’]t|skip(?: it)?|nein|non){_ALONE}", re.IGNORECASE)
+_REFUSING = (
+    "no|n|nein|non|(?:do not|don t|dont)(?: bother| do it| do that)?|skip|skip it|leave it"
+    "|not (?:right )?now|not yet|not today|later|another time"
+)
+_POLITE = "please|thanks|thank you|thx"
+_YES = re.compile(
+    rf"(?:(?:{_POLITE}) )*(?:{_AGREEING})(?: (?:{_AGREEING}|{_POLITE}|now))*"
+    r"|(?:yes|yeah|yep|yup) (?!.*\b(?:no|not|don t|dont|never|later|tomorrow|wait)\b).*"
+)
+_NO = re.compile(
+    rf"(?:(?:{_AGREEING}|{_POLITE}|but|maybe) )*(?:{_REFUSING})(?: (?:{_REFUSING}|{_POLITE}))*"
+    rf"|(?:nope|nah|not now|no (?:way|need|i|we|that s|it s|{_REFUSING}|{_POLITE}))\b.*"
+)
+_PLAIN_NO = re.compile(r"[\W_]*no[*_]*(?:[,.;:!\n]| ?[–—]| -)", re.IGNORECASE)
+_QUESTION_MARK = re.compile(r"\?(?![\w=&])|？")
 
 
 def is_on(user_lines: Sequence[str]) -> bool:
@@ -65,8 +80,15 @@ def gist(suggestion: str) -> str:
 
 
 def verdict_of(answer: str) -> Verdict:
-    text = answer[:200].strip().lstrip("*_\"'")
-    return "accepted" if _YES.match(text) else "declined" if _NO.match(text) else "ignored"
+    """What is not plainly a yes or a no is left for the model to read."""
+    text = answer[:200].replace("👍", " yes ").replace("👎", " nope ")
+    if _NO.fullmatch(words := _words(text)) or _PLAIN_NO.match(text):
+        return "declined"
+    return "accepted" if _YES.fullmatch(words) and not re.match(r"\s*\w+\?", text) else "ignored"
+
+
+def asks(reply: str) -> bool:
+    return bool(markdown.outside_code(_QUESTION_MARK, reply))
 
 
 def _suggestions(reply: str) -> list[slice]:

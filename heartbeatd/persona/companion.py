@@ -175,6 +175,7 @@ class Persona(Companion):
         for id in briefed.recalled:
             state.put(self._state.uses, id, self._state.uses.get(id, 0) + 1, _USES_KEPT)
         if step := self._step(record.message, self._context.settings.day(run.started)):
+            step = sittings.overtaken(step) if advisor.asks(record.reply) else step
             resumed = bool(briefed.resuming) or unfinished.HEADING in record.reply
             suggestion = checkpoints.shortened(advisor.suggestion_in(record.reply), _SUGGESTION_KEPT)
             sitting = sittings.after_reply(step.sitting, resumed, suggestion)

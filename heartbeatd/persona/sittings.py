@@ -12,7 +12,7 @@ class Sitting(msgspec.Struct, frozen=True, omit_defaults=True):
     quiet: bool = False  # The sitting before it declined or ignored a suggestion.
     suggested: bool = False
     open: str = ""  # The suggestion, while it has no answer.
-    declined: bool = False
+    declined: bool = False  # Or overtaken by a newer question.
 
     @property
     def may_suggest(self) -> bool:
@@ -37,6 +37,13 @@ def step(last: Sitting | None, day: str, content: str) -> Step:
     if verdict in (None, "ignored"):
         return Step(last, last.open)
     return Step(replace(last, open="", declined=verdict == "declined"), last.open, verdict)
+
+
+def overtaken(step: Step) -> Step:
+    """The reply asks something newer, so the next "yes" is no answer to a suggestion that is still open."""
+    if not step.sitting.open:
+        return step
+    return Step(replace(step.sitting, open="", declined=True), step.suggestion, "ignored")
 
 
 def after_reply(sitting: Sitting, resumed: bool, suggestion: str) -> Sitting:

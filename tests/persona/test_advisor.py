@@ -104,6 +104,10 @@ def test_only_a_closed_checkpoint_outside_code_is_taken_out(reply):
         ("accepted", ["yes", "Yes please!", " y ", "OK.", "go ahead", "👍", "**yes**", "sure, thanks"]),
         ("declined", ["no", "No.", "no thanks", "No, leave it", "nope", "not now", "n"]),
         ("ignored", ["yesterday's log?", "no idea why it fails", "now deploy", "ok so what broke", "no-one came", ""]),
+        ("accepted", ["Please do", "yes, and then deploy", "Sure thing", "ok do it now"]),
+        ("declined", ["Please do not", "do it later", "yes but not now", "No I don't want that", "no way", "Don’t!"]),
+        ("ignored", ["Please do a code review of x.py", "go ahead and deploy", "ok, what time is it", "ok?"]),
+        ("ignored", ["Please do not delete x.py", "yes, but wait for Monday", "no problem", "thanks"]),
     ],
 )
 def test_answers(verdict, answers):

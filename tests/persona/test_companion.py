@@ -199,3 +199,16 @@ def test_the_cycle_tidies_only_between_runs_and_announces_it(home, workspace):
 
     old = workspace.log(91, "- old")
     asyncio.run(cycle())
+
+
+def test_a_newer_question_closes_the_open_suggestion(agent, workspace):
+    workspace.write("USER.md", "Advisor mode: on\n")
+    replies = {"one": SUGGESTION, "two": "See https://x.example/?a=1 and `a?`.", "three": "It fails. Shall I revert?"}
+    agent.model.script = lambda request: Say(replies.get(request.message, "Done."))
+    agent.start()
+    for message in replies:
+        agent.ask(message)
+    assert "rotate the logs" in brief(agent)
+    agent.ask("yes")
+    assert "Your open suggestion" not in brief(agent)
+    assert re.findall(r"## Suggestion (\w+)", workspace.read(f"memory/daily-{workspace.today}.md")) == ["ignored"]
