@@ -134,7 +134,7 @@ class Persona(Companion):
         """None where no person is writing: another agent or a webhook has no sitting."""
         if message.hops or message.outside:
             return None
-        return sittings.step(self._state.sittings.get(message.route), day, message.content)
+        return sittings.step(self._state.sittings.get(sittings.place_of(message.route)), day, message.content)
 
     def _report(self, troubles: dict[str, str]) -> None:
         """Each once a day."""
@@ -167,7 +167,7 @@ class Persona(Companion):
             self._settle(record)
 
     def _settle(self, record: Record) -> None:
-        run, route = record.runs[-1], record.message.route
+        run, route = record.runs[-1], sittings.place_of(record.message.route)
         if record.outcome != "reply" or run.id == self._state.last:
             return
         self._state.last = run.id

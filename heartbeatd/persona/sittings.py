@@ -27,6 +27,11 @@ class Step(msgspec.Struct, frozen=True):
     verdict: Verdict | None = None  # Given once that is settled.
 
 
+def place_of(route: str) -> str:
+    """Each message at the top of a Slack channel opens a thread, and so has a route of its own."""
+    return route.partition("/")[0] if route.startswith("slack:") else route
+
+
 def step(last: Sitting | None, day: str, content: str) -> Step:
     """A suggestion stays open for its whole sitting, and the first message of the next can still answer it."""
     if last is None:

@@ -212,3 +212,13 @@ def test_a_newer_question_closes_the_open_suggestion(agent, workspace):
     agent.ask("yes")
     assert "Your open suggestion" not in brief(agent)
     assert re.findall(r"## Suggestion (\w+)", workspace.read(f"memory/daily-{workspace.today}.md")) == ["ignored"]
+
+
+def test_a_slack_channel_is_one_sitting_whatever_the_thread(agent, workspace):
+    workspace.write("USER.md", "Advisor mode: on\n")
+    workspace.log(1, "- [ ] renew the certificate\n")
+    agent.model.script = steps(Say(f"Done.\n\n{SUGGESTION}"))
+    assert RESUMING in agent.start().ask("one", channel="slack", channelId="C1/1.1")["content"]
+    assert agent.ask("yes", channel="slack", channelId="C1/2.2")["content"] == "Done."
+    assert "Your open suggestion" in brief(agent)
+    assert RESUMING in agent.ask("two", channel="slack", channelId="C2/3.3")["content"]
