@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import NamedTuple
 
 from heartbeatd.persona import markdown
+from heartbeatd.persona.markdown import Block
 from heartbeatd.text import one_line
 
 HEADING = "📋 Resuming from last session:"
@@ -33,6 +34,7 @@ _DONE = re.compile(
     r"|(?:[(\[]|[-–—:] )[*_]*(?:done|completed)[*_]*[)\]]?\.?$|[✅✔✓][\W\d]*$|^~~(?=.+~~)",
     re.IGNORECASE,
 )
+_DONE_DESPITE_BOX = re.compile(r"^~~.+~~|[(\[][*_]*(?:done|completed)[*_]*[)\]]\.?$", re.IGNORECASE)
 _PLACEHOLDER = re.compile(
     r"[\W_]*(?:none|nothing|n/?a|tbd|todo|empty|no (?:open |pending )?(?:items|tasks|blockers))?"
     r"(?: (?:yet|today|so far|for now|pending|open|outstanding|left))?[\W_]*"
@@ -57,7 +59,7 @@ class Item(NamedTuple):
 
 def marks(lines: Sequence[str]) -> Iterator[Mark]:
     label: bool | None = None  # Whether a line such as "Next steps:" made the bullets that follow done, or open.
-    for block, above in markdown.with_headings(list(markdown.blocks(lines))):
+    for block, above in markdown.with_headings(list(_blocks(lines))):
         if block.kind not in ("item", "text"):
             label = label if block.kind == "comment" else None
             continue
@@ -74,7 +76,7 @@ def still_open(logs: Iterable[tuple[date, Sequence[Mark]]], today: date) -> list
     """Newest day first. The logs come oldest first, and today's only ticks."""
     items: dict[str, Item] = {}
     for day, same_day in groupby(logs, lambda log: log[0]):
-        found = [mark for _, each in same_day for mark in each]
+        found = [mark for _, each in same_day for mark in _less_undone(each)]
         if day < today:
             items |= {mark.keys[0]: Item(mark.text, day) for mark in found if not mark.is_done}
         for mark in (mark for mark in found if mark.is_done):
@@ -91,6 +93,31 @@ def as_list(items: Sequence[Item]) -> str:
         shown.append(line)
     more = [f"- …and {len(items) - len(shown):,} more"] * (len(shown) < len(items))
     return "\n".join((HEADING, *shown, *more)) if items else ""
+
+
+def _blocks(lines: Sequence[str]) -> Iterator[Block]:
+    """Here, where no line is moved, three dashes are enough to underline a heading."""
+    for block in markdown.blocks(lines):
+        rest, _, last = block.text.rpartition("\n")
+        is_underlined = block.kind == "text" and "".join(lines[block.end : block.end + 1]).startswith(("---", "==="))
+        if is_underlined and not _mark(last.strip(), None):
+            yield block._replace(end=block.end - 1, text=rest)
+            yield Block("heading", block.end - 1, block.end, last, 2)
+        else:
+            yield block
+
+
+def _less_undone(log: Sequence[Mark]) -> list[Mark]:
+    """A tick does not count for an item that its log opens again further down."""
+    reopened: set[str] = set()
+    kept: list[Mark] = []
+    for mark in reversed(log):
+        if mark.is_done:
+            mark = mark._replace(keys=tuple(takewhile(lambda key: key not in reopened, mark.keys)))
+        else:
+            reopened.add(mark.keys[0])
+        kept.append(mark)
+    return kept[::-1]
 
 
 def _marks_in_item(prose: Sequence[str], is_done: bool | None) -> Iterator[Mark]:
@@ -115,20 +142,23 @@ def _mark(text: str, is_done: bool | None) -> Mark | None:
         text, is_done = text[box.end() :], (box[1] or box[2] or " ") not in " />☐⬜"
     elif to_do := _TO_DO.match(text):
         text, is_done = text[to_do.end() :], False
-    if _DONE.search(text):
+    whole = text
+    # After an empty box, a closing "✅" or "done" is more likely the goal than the state.
+    if (_DONE_DESPITE_BOX if box and not is_done else _DONE).search(text):
         text, is_done = _DONE.sub("", text), True
     if is_done is None or _PLACEHOLDER.fullmatch(text := text.strip()):
         return None
     shorter = [text[: remark.start()] for remark in _REMARK.finditer(text)][:3]
-    return Mark(text, is_done, tuple(map(_key, (text, *reversed(shorter)))))
+    return Mark(text, is_done, tuple(map(_key, (whole, text, *reversed(shorter)))))
 
 
 def _says_done(title: str) -> bool | None:
     if len(title) > 80:
         return None
-    words = re.sub(r"^[\d ]+|[\d ]+$", "", _key(re.sub(r"\(.*\)", "", title)))
+    words = re.sub(r"^[\d ]+|[\d ]+$", "", _key(re.sub(r"\(.*\)|[+#]", " ", title)))
     return False if _OPEN_HEADING.fullmatch(words) else True if _DONE_HEADING.fullmatch(words) else None
 
 
 def _key(text: str) -> str:
-    return " ".join(re.findall(r"[^\W_]+", text.casefold()))
+    """Its words, of which "C", "C++" and "C#" are three."""
+    return " ".join(re.findall(r"[^\W_]+[+#]*", text.casefold()))

@@ -62,6 +62,23 @@ def test_a_later_log_ticks_an_item_and_can_open_it_again(workspace):
     assert open_items(workspace) == ["water plants", "repeated", "item 10"]
 
 
+@pytest.mark.parametrize(
+    ("log", "expected"),
+    [
+        *(("- [x] a\n- [ ] a", ["a"]), ("- [ ] a\n- [x] a (PR 1)\n- [ ] a", ["a"]), ("- [x] a\n- [ ] a\n- [x] a", [])),
+        *(("- [ ] Make CI show ✅", ["Make CI show ✅"]), ("- [ ] Set status: done", ["Set status: done"])),
+        ("- [ ] Set status: done\n- [x] Set status: done\n- [ ] ~~a~~\n- [ ] b (done)", []),
+        ("- [ ] Fix C++ build\n- [ ] Fix C# build\n- [x] Fix C# build", ["Fix C++ build"]),
+        ("- [ ] Fix C++ build\n- [x] Fix C# build", ["Fix C++ build"]),
+        *(("Next steps\n---\n- a\n\nNotes\n---\n- b", ["a"]), ("Did a lot.\nTo do\n---\nFirst:\n- a", ["a"])),
+        ("TODO: a\n---\n- b", ["a"]),
+    ],
+)
+def test_open_work_that_looks_done_or_like_prose(workspace, log, expected):
+    workspace.log(1, log)
+    assert open_items(workspace) == expected
+
+
 def test_the_list_is_bounded_and_says_what_it_leaves_out():
     items = [unfinished.Item(f"item {number} \x1b[2J" + "x" * 500, date(2026, 1, 1)) for number in range(100)]
     heading, *shown, last = unfinished.as_list(items).split("\n")
