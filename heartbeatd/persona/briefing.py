@@ -78,7 +78,9 @@ class Briefing:
         def look(found: Index) -> None:
             found.update()
             self._hidden = frozenset(found.corrections())
-            self.recalled = recall.rank(found, query, self.today, uses, limit, unasked=True) if query and limit else []
+            if query and limit:
+                shown = "\n".join(each.text for each in self._shown().values() if isinstance(each, Excerpt))
+                self.recalled = recall.rank(found, query, self.today, uses, limit, unasked=True, shown=shown)
             for error in found.errors[:3]:
                 self._unreadable(error)
 
@@ -110,15 +112,17 @@ class Briefing:
         except OSError:
             log = f"daily-{self.today}.md"
         guide = _HOW_MEMORY_WORKS.format(today=self.today, log=f"memory/{log}", name=self.paths.name)
-        paths = tuple(map(self.folder.file, _TITLES))
-        shown = _excerpts(paths, tuple(map(_stamp, paths)), self._hidden)
+        shown = self._shown()
         titles = (f"{name}: {title}" for name, title in _TITLES.items())
-        known = "\n".join(each.text for each in shown if isinstance(each, Excerpt))
         return [
             Section("Persona and memory", guide),
-            *map(Section, titles, map(self._body, paths, shown)),
-            Section("Recalled for this request", _as_recalled([hit for hit in self.recalled if hit.text not in known])),
+            *map(Section, titles, map(self._body, shown, shown.values())),
+            Section("Recalled for this request", _as_recalled(self.recalled)),
         ]
+
+    def _shown(self) -> dict[Path, Excerpt | OSError]:
+        paths = tuple(map(self.folder.file, _TITLES))
+        return dict(zip(paths, _excerpts(paths, tuple(map(_stamp, paths)), self._hidden), strict=True))
 
     def _body(self, path: Path, shown: Excerpt | OSError) -> str:
         if isinstance(shown, OSError):

@@ -108,15 +108,18 @@ class Memory:
 
 
 def rank(
-    found: Index, query: str, today: date, uses: Mapping[str, int], limit: int, unasked: bool = False
+    found: Index, query: str, today: date, uses: Mapping[str, int], limit: int, unasked: bool = False, shown: str = ""
 ) -> list[Hit]:
-    """Age decides among entries that match about equally well, so an old answer still beats a fresh near miss."""
+    """Age decides among entries that match about equally well, so an old answer still beats a fresh near miss.
+
+    An entry that is in the `shown` text takes no place, and sets no standard for the others.
+    """
     relevance = _relevance(found, query, unasked)
     hidden = found.corrections()
     candidates = {
         number: entry
         for number, entry in found.fetch(relevance).items()
-        if entry.id not in hidden and not (unasked and _quotes_a_message(entry))
+        if entry.id not in hidden and entry.text not in shown and not (unasked and _quotes_a_message(entry))
     }
     close = ranking.CLOSE * max((relevance[number] for number in candidates), default=0)
 

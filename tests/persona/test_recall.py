@@ -86,6 +86,12 @@ def test_nothing_is_recalled_when_nothing_fits(memory, workspace, message):
     assert recalled(workspace, message) == []
 
 
+def test_what_the_brief_shows_anyway_takes_no_place_and_sets_no_standard(memory, workspace):
+    workspace.write("MEMORY.md", "".join(f"- {workspace.day(back)}: heron lake nest {back}\n" for back in range(5)))
+    workspace.log(20, "- the heron left the lake")
+    assert recalled(workspace, "heron lake") == recalled(workspace, "heron lake nest") == ["the heron left the lake"]
+
+
 def test_a_correction_hides_what_it_replaces_for_good(memory, workspace):
     workspace.write("MEMORY.md", f"- {workspace.day(99)}: the port is 5432\n")
     [wrong] = memory.search("port").hits
