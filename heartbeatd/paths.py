@@ -66,6 +66,7 @@ class AgentPaths:
         self.removed_settings = self.settings.with_suffix(".toml.removed")
         self.environment = self.settings.with_suffix(".env")
         self.default_workspace = platformdirs.user_data_path("heartbeat") / name
+        self.cache = platformdirs.user_cache_path("heartbeat") / name
         self.state = state_home() / name
         self.lock = self.state / "agent.lock"
         self.status = self.state / "status.json"

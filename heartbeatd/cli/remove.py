@@ -57,7 +57,8 @@ def _purge(client: Client) -> None:
     with suppress(HeartbeatError):
         for trace in home_of(client.settings.claude).traces(id_prefix(paths.key)):
             remove_trace(trace)
-    for path in (paths.default_workspace, paths.state, paths.environment, paths.removed_settings, paths.settings):
+    folders = paths.default_workspace, paths.cache, paths.state
+    for path in (*folders, paths.environment, paths.removed_settings, paths.settings):
         if os.path.lexists(path):
             _delete(path)
             say(f"Deleted {path}")

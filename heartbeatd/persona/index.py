@@ -1,12 +1,14 @@
 """The search cache: every entry of MEMORY.md, the logs and the archive, in SQLite FTS5.
 
 Invariant: it holds nothing that the files do not, and is brought up to date before each use. So it is never synced to
-disk, and one that is missing, damaged or from another release is simply built again.
+disk, and one that is missing, damaged or from another release is simply built again. Where it cannot be written,
+a process keeps its own in memory.
 """
 
 import json
 import os
 import sqlite3
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from datetime import date
@@ -35,6 +37,10 @@ CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(terms, tokenize='porter asci
 PRAGMA user_version = {_VERSION};
 COMMIT;
 """
+_UNWRITABLE = sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN
+
+_in_memory: dict[Path, sqlite3.Connection] = {}  # By the cache that each stands in for.
+_in_memory_turn = threading.Lock()
 
 
 class Found(NamedTuple):
@@ -138,28 +144,42 @@ class Index:
 
 
 def using(cache: Path, folder: Folder, work: Callable[[Index], T], patience: float = 30) -> T:
-    """Do some work with the index. It is open only meanwhile, so an idle daemon holds none of it."""
-    try:
+    """Do some work with the index. Its file is open only meanwhile, so an idle daemon holds none of it."""
+    for is_damaged in (False, True):
+        if cache in _in_memory or not _prepare(cache, afresh=is_damaged):
+            break
         try:
-            return _using(cache, folder, work, patience)
-        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
-            if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY:
-                raise
-        for path in (cache, cache.with_name(f"{cache.name}-journal")):
-            path.unlink(missing_ok=True)
-        return _using(cache, folder, work, patience)
-    except sqlite3.Error as error:
-        raise HeartbeatError(f"cannot use the search cache {cache}: {error}. It is safe to delete") from None
+            with closing(sqlite3.connect(cache, timeout=patience, isolation_level="IMMEDIATE")) as db:
+                return work(Index(_with_schema(db), folder))
+        except (sqlite3.Error, UnicodeDecodeError) as error:
+            if (code := getattr(error, "sqlite_errorcode", 0) & 0xFF) in _UNWRITABLE:
+                break
+            if is_damaged or code == sqlite3.SQLITE_BUSY:
+                raise HeartbeatError(f"cannot use the search cache {cache}: {error}. It is safe to delete") from None
+    with _in_memory_turn:
+        if cache not in _in_memory:
+            _in_memory[cache] = _with_schema(sqlite3.connect(":memory:", check_same_thread=False))
+        return work(Index(_in_memory[cache], folder))
 
 
-def _using(cache: Path, folder: Folder, work: Callable[[Index], T], patience: float) -> T:
-    durable.make_folder(cache.parent)
-    with suppress(FileExistsError):
-        cache.touch(0o600, exist_ok=False)
-    with closing(sqlite3.connect(cache, timeout=patience, isolation_level="IMMEDIATE")) as db:
-        db.executescript("PRAGMA synchronous = OFF; PRAGMA cache_size = -256")
-        if not (version := db.execute("PRAGMA user_version").fetchone()[0]):
-            db.executescript(_SCHEMA)
-        elif version != _VERSION:
-            raise sqlite3.DatabaseError("another release made it")
-        return work(Index(db, folder))
+def _prepare(cache: Path, afresh: bool) -> bool:
+    """Says whether the file is there. SQLite would create one that others can read."""
+    try:
+        durable.make_folder(cache.parent)
+        if afresh:
+            cache.unlink(missing_ok=True)
+            cache.with_name(f"{cache.name}-journal").unlink(missing_ok=True)
+        with suppress(FileExistsError):
+            cache.touch(0o600, exist_ok=False)
+    except OSError:
+        return False
+    return True
+
+
+def _with_schema(db: sqlite3.Connection) -> sqlite3.Connection:
+    db.executescript("PRAGMA synchronous = OFF; PRAGMA cache_size = -256")
+    if not (version := db.execute("PRAGMA user_version").fetchone()[0]):
+        db.executescript(_SCHEMA)
+    elif version != _VERSION:
+        raise sqlite3.DatabaseError("another release made it")
+    return db

@@ -60,7 +60,7 @@ def context_file(paths: AgentPaths) -> Path:
 
 
 def cache_file(paths: AgentPaths) -> Path:
-    return paths.state / "recall.sqlite"
+    return paths.cache / "recall.sqlite"
 
 
 def peek(path: Path, kind: type[S]) -> S:

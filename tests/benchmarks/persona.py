@@ -87,7 +87,8 @@ def measure():
         yield Figure("heartbeatctl memory search, median", median(timed(search) for _ in range(9)), "ms")
         yield Figure("heartbeatctl health, median", median(timed(lambda: agent.ctl("health")) for _ in range(9)), "ms")
 
-        (agent.state / "recall.sqlite").unlink()  # So that the daemon's memory includes building it.
+        # So that the daemon's memory includes building it.
+        (made.home / ".cache/heartbeat" / agent.name / "recall.sqlite").unlink()
         agent.start()
         for _ in range(12):
             agent.ask(prose(12))

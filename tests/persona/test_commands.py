@@ -60,6 +60,17 @@ def test_an_unreadable_file_is_not_an_empty_one(agent, workspace):
     assert "a heron" in done.stdout
 
 
+def test_a_search_writes_only_a_private_cache_which_a_purge_deletes(agent, workspace, tmp_path):
+    workspace.log(1, "- a heron")
+    agent.sandbox.env["XDG_CACHE_HOME"] = str(tmp_path / "cache")
+    cache, before = tmp_path / "cache/heartbeat/coder", sorted(agent.state.rglob("*"))
+    assert agent.json("memory search", "heron")
+    assert sorted(agent.state.rglob("*")) == before
+    assert [path.stat().st_mode & 0o777 for path in (cache, cache / "recall.sqlite")] == [0o700, 0o600]
+    agent.ctl("remove", "--purge")
+    assert not cache.exists()
+
+
 def test_add_search_and_correct(agent, workspace):
     wrong = agent.ctl("memory add", "the port is 5432").stdout.strip()
     right = agent.ctl("memory add", "-", "--corrects", wrong, "--pin", input="the port is 5433\n").stdout.strip()

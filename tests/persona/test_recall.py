@@ -151,3 +151,12 @@ def test_a_damaged_cache_is_built_again(memory, workspace, damage):
     else:
         cache.write_bytes(cache.read_bytes()[:5000] if damage == "truncated" else b"junk" * 999)
     assert found(memory, "heron") == ["heron"]
+
+
+@pytest.mark.parametrize("obstacle", ["for the folder", "for the file"])
+def test_it_works_where_the_cache_cannot_be_written(memory, workspace, obstacle):
+    paths = AgentPaths("coder")
+    paths.cache.parent.mkdir(parents=True)
+    paths.cache.touch() if obstacle == "for the folder" else state.cache_file(paths).mkdir(parents=True)
+    workspace.log(1, "- heron")
+    assert found(memory, "heron") == recalled(workspace, "heron") == ["heron"]
