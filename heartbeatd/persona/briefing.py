@@ -20,7 +20,7 @@ FILES_ROOM = 14 * 1024
 RECALL_ROOM = 2000
 _HIT_ROOM = 500
 _WAIT_FOR_CACHE = 5
-_INDEXED_AT_ONCE = 40
+_INDEXED_AT_ONCE = 2000  # Entries. The daemon's other loops wait meanwhile.
 _TITLES = {files.SOUL: "who you are", files.USER: "who you work for", files.MEMORY: "what you remember"}
 
 _HOW_MEMORY_WORKS = """\
@@ -70,13 +70,14 @@ class Briefing:
     today: date
     recalled: list[Hit] = field(default_factory=list)
     troubles: dict[str, str] = field(default_factory=dict)  # What to tell the operator, by what it is about.
+    is_index_behind: bool = False
     _hidden: frozenset[str] = frozenset()
 
     def recall(self, query: str, uses: Mapping[str, int], limit: int) -> None:
         """Also learns which entries were corrected, so call it first."""
 
         def look(found: Index) -> None:
-            found.update()
+            self.is_index_behind = found.update(_INDEXED_AT_ONCE)
             self._hidden = frozenset(found.corrections())
             if query and limit:
                 shown = "\n".join(each.text for each in self._shown().values() if isinstance(each, Excerpt))

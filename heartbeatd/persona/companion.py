@@ -32,6 +32,7 @@ _ROUTES_KEPT = 200
 _USES_KEPT = 1000
 _TROUBLES_KEPT = 50
 _SUGGESTION_KEPT = 1000
+_BETWEEN_PARTS = 0.01  # Long enough for work that takes several turns of the loop.
 
 
 def companions(context: Context) -> list[Companion]:
@@ -57,6 +58,7 @@ class Persona(Companion):
         self._state = self._kept.state
         self._briefed = _Briefed()
         self._tidy_due = Bell()
+        self._index_due = Bell()
         context.queue.on_closed.append(self._on_closed)
 
     @contained
@@ -93,8 +95,16 @@ class Persona(Companion):
     async def run(self) -> None:
         if self._is_on:
             self._catch_up()
+            self._index_due.ring()
+        await asyncio.gather(self._keep_indexed(), self._keep_tidy())
+
+    async def _keep_indexed(self) -> None:
+        while True:
+            await self._index_due.wait()
             while self._index_some():
-                await asyncio.sleep(0)
+                await asyncio.sleep(_BETWEEN_PARTS)
+
+    async def _keep_tidy(self) -> None:
         while True:
             await self._tidy_due.wait()
             async with self._context.turn:
@@ -118,6 +128,8 @@ class Persona(Companion):
         context, brief = self._context, briefing.Briefing(self._context.paths, self._folder(), self._today)
         query = "" if entry.source == "beat" else message.content  # A beat's is only a label.
         brief.recall(query, self._state.uses, context.settings.persona.recall)
+        if brief.is_index_behind:
+            self._index_due.ring()
         sections, resuming, may_suggest = brief.sections(), "", False
         if entry.source == PEOPLE and (step := self._step(message, context.today)):
             if resuming := "" if step.sitting.resumed else brief.unfinished():

@@ -1,17 +1,20 @@
 """The search cache: every entry of MEMORY.md, the logs and the archive, in SQLite FTS5.
 
-Invariant: it holds nothing that the files do not, and is brought up to date before each use. So it is never synced to
+Invariant: it holds nothing that the files do not, and each use first catches up with them. So it is never synced to
 disk, and one that is missing, damaged or from another release is simply built again. Where it cannot be written,
 a process keeps its own in memory.
 """
 
 import json
+import math
 import os
 import sqlite3
 import threading
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from datetime import date
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -23,15 +26,18 @@ from heartbeatd.text import decode
 
 T = TypeVar("T")
 
-_VERSION = 1  # Raise it when the schema changes, or the way that files are split into entries or terms.
-_MOST_READ = 16 << 20
+_VERSION = 2  # Raise it when the schema changes, or the way that files are split into entries or terms.
+_MOST_READ = 4 << 20  # A file is parsed in one go, so this bounds the longest step.
+_PART = 200  # Entries that are written together, and only when one of them has changed.
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS files (name BLOB PRIMARY KEY, stamp INTEGER) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS parts (file BLOB, part INTEGER, digest INTEGER, PRIMARY KEY (file, part)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS entries (
-    number INTEGER PRIMARY KEY, id TEXT, file BLOB, line INTEGER, day INTEGER, pinned INTEGER, heading TEXT, text TEXT
+    number INTEGER PRIMARY KEY, id TEXT, file BLOB, part INTEGER,
+    line INTEGER, day INTEGER, pinned INTEGER, heading TEXT, text TEXT
 );
-CREATE INDEX IF NOT EXISTS entries_by_file ON entries (file);
+CREATE INDEX IF NOT EXISTS entries_by_part ON entries (file, part);
 CREATE TABLE IF NOT EXISTS corrections (file BLOB, old TEXT, new TEXT);
 CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(terms, tokenize='porter ascii', detail=none, columnsize=0);
 PRAGMA user_version = {_VERSION};
@@ -53,24 +59,31 @@ class Found(NamedTuple):
     text: str
 
 
+_Row = tuple[int, int | None, bool, str, str]  # Line, day, pinned, heading and text.
+
+
+class _Parsed(NamedTuple):
+    parts: dict[int, list[_Row]]
+    digests: dict[int, int]
+    corrections: list[tuple[str, str]]
+
+
 class Index:
     def __init__(self, db: sqlite3.Connection, folder: Folder) -> None:
         self._db = db
         self._folder = folder
         self.errors: list[OSError] = []  # Of the files that could not be read.
+        self._allowance = math.inf
 
-    def update(self, most: int | None = None) -> bool:
-        """Read the files that have changed, or at most that many. Says whether more are left."""
+    def update(self, most: float = math.inf) -> bool:
+        """Take in what has changed, newest first, doing the work of about `most` entries. Says whether more is left."""
         known = dict(self._db.execute("SELECT name, stamp FROM files"))
         present = dict(self._stamps())
         changed = [name for name, stamp in present.items() if known.pop(name, None) != stamp]
         changed += known  # What is left of them has gone.
+        self._allowance = most
         with self._db:
-            for name in changed[:most]:
-                self._forget(name)
-                if name in present:
-                    self._read(name, present[name])
-        return most is not None and len(changed) > most > len(self.errors)
+            return not all(self._allowance > 0 and self._take_in(name, present.get(name)) for name in changed)
 
     def size(self) -> int:
         return int(self._db.execute("SELECT count(*) FROM entries").fetchone()[0])
@@ -97,13 +110,13 @@ class Index:
         rows = self._db.execute(f"SELECT * FROM entries WHERE {condition}", [value])
         return {
             number: Found(id, decode(file), line, date.fromordinal(day) if day else None, bool(pinned), heading, text)
-            for number, id, file, line, day, pinned, heading, text in rows
+            for number, id, file, _, line, day, pinned, heading, text in rows
         }
 
     def _stamps(self) -> Iterator[tuple[bytes, int]]:
         """Plain strings, since pathlib would take longer than the thousand calls to stat."""
         root = f"{self._folder.root}/"
-        names = [self._folder.file(files.MEMORY).name, *(f"memory/{log.name}" for log in self._folder.logs)]
+        names = [self._folder.file(files.MEMORY).name, *(f"memory/{log.name}" for log in self._folder.logs[::-1])]
         for folder, _, archived in os.walk(self._folder.archive, onerror=self._note):
             names += (f"{folder[len(root) :]}/{name}" for name in archived if name.lower().endswith(files.SUFFIXES))
         for name in names:
@@ -116,31 +129,65 @@ class Index:
         if not isinstance(error, FileNotFoundError):
             self.errors.append(error)
 
-    def _forget(self, name: bytes) -> None:
-        self._db.execute("DELETE FROM words WHERE rowid IN (SELECT number FROM entries WHERE file = ?)", [name])
-        self._db.execute("DELETE FROM entries WHERE file = ?", [name])
-        self._db.execute("DELETE FROM corrections WHERE file = ?", [name])
-        self._db.execute("DELETE FROM files WHERE name = ?", [name])
-
-    def _read(self, name: bytes, stamp: int) -> None:
-        path = self._folder.root / name.decode(errors="surrogateescape")
+    def _take_in(self, name: bytes, stamp: int | None) -> bool:
+        """Says whether it got through the file. Until then the file has no stamp, so the next update goes on."""
+        parsed = _Parsed({}, {}, [])
         try:
-            notes = entries.notes(files.read_lines(path, _MOST_READ))
+            if stamp is not None:
+                parsed = _parse(self._folder.root / name.decode(errors="surrogateescape"), stamp)
+                self._allowance -= 1 + len(parsed.parts.get(0, ()))  # Reading is work too.
         except OSError as error:
             self.errors.append(error)
-            return
-        log = files.log_named(path.name)
-        for note in entries.leaves(notes):
-            day = log.day if log else note.day
-            for text in entries.pieces(note):
-                id = entries.id_of(text)
-                row = id, name, note.block.start + 1, day and day.toordinal(), note.pinned, note.heading[:200], text
-                number = self._db.execute("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
-                words = terms.indexed(f"{note.heading[:200]} {text}")
-                self._db.execute("INSERT INTO words (rowid, terms) VALUES (?, ?)", (number, words))
-                for old in entries.corrected_by(note):
-                    self._db.execute("INSERT INTO corrections VALUES (?, ?, ?)", (name, old, id))
-        self._db.execute("INSERT INTO files VALUES (?, ?)", (name, stamp))
+            stamp = None
+        self._db.execute("REPLACE INTO files VALUES (?, NULL)", [name])
+        # All at once, so that what was corrected never shows meanwhile.
+        self._db.execute("DELETE FROM corrections WHERE file = ?", [name])
+        self._db.executemany("INSERT INTO corrections VALUES (?, ?, ?)", ((name, *ids) for ids in parsed.corrections))
+        known = dict(self._db.execute("SELECT part, digest FROM parts WHERE file = ?", [name]))
+        changed = {part for part, _ in known.items() ^ parsed.digests.items()}
+        for done, part in enumerate(sorted(changed, reverse=True)):
+            if done and self._allowance <= 0:
+                return False
+            if part in known:
+                self._forget(name, part)
+            if part in parsed.parts:
+                self._write(name, part, parsed)
+        _parse.cache_clear()
+        if stamp is None:
+            self._db.execute("DELETE FROM files WHERE name = ?", [name])
+        else:
+            self._db.execute("UPDATE files SET stamp = ? WHERE name = ?", (stamp, name))
+        return True
+
+    def _forget(self, name: bytes, part: int) -> None:
+        which, key = "WHERE file = ? AND part = ?", (name, part)
+        self._db.execute(f"DELETE FROM words WHERE rowid IN (SELECT number FROM entries {which})", key)
+        self._allowance -= self._db.execute(f"DELETE FROM entries {which}", key).rowcount
+        self._db.execute(f"DELETE FROM parts {which}", key)
+
+    def _write(self, name: bytes, part: int, parsed: _Parsed) -> None:
+        for line, day, pinned, heading, text in parsed.parts[part]:
+            row = entries.id_of(text), name, part, line, day, pinned, heading, text
+            number = self._db.execute("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
+            words = terms.indexed(f"{heading} {text}")
+            self._db.execute("INSERT INTO words (rowid, terms) VALUES (?, ?)", (number, words))
+        self._db.execute("INSERT INTO parts VALUES (?, ?, ?)", (name, part, parsed.digests[part]))
+        self._allowance -= len(parsed.parts[part])
+
+
+@lru_cache(maxsize=1)
+def _parse(path: Path, stamp: int) -> _Parsed:
+    """Kept while a large file is taken in over several updates."""
+    rows: list[_Row] = []
+    corrections: list[tuple[str, str]] = []
+    log = files.log_named(path.name)
+    for note in entries.leaves(entries.notes(files.read_lines(path, _MOST_READ))):
+        day, replaced = log.day if log else note.day, entries.corrected_by(note)
+        for text in entries.pieces(note):
+            rows.append((note.block.start + 1, day.toordinal() if day else None, note.pinned, note.heading[:200], text))
+            corrections += [(old, entries.id_of(text)) for old in replaced]
+    parts = {at // _PART: rows[at : at + _PART] for at in range(0, len(rows), _PART)}
+    return _Parsed(parts, {part: zlib.crc32(json.dumps(each).encode()) for part, each in parts.items()}, corrections)
 
 
 def using(cache: Path, folder: Folder, work: Callable[[Index], T], patience: float = 30) -> T:

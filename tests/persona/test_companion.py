@@ -3,7 +3,9 @@
 import asyncio
 import json
 import re
+import sqlite3
 import threading
+from contextlib import closing
 
 from heartbeatd.config.agent import load_settings
 from heartbeatd.mail.queue import Queue
@@ -222,3 +224,14 @@ def test_a_slack_channel_is_one_sitting_whatever_the_thread(agent, workspace):
     assert agent.ask("yes", channel="slack", channelId="C1/2.2")["content"] == "Done."
     assert "Your open suggestion" in brief(agent)
     assert RESUMING in agent.ask("two", channel="slack", channelId="C2/3.3")["content"]
+
+
+def test_what_a_brief_leaves_unindexed_is_taken_in_afterwards(agent, workspace):
+    def entries():
+        with closing(sqlite3.connect(agent.sandbox.home / ".cache/heartbeat/coder/recall.sqlite")) as db:
+            return db.execute("SELECT count(*) FROM entries").fetchone()[0]
+
+    agent.start().ask("one")
+    workspace.log(20, "".join(f"- fact {number}\n" for number in range(5000)))
+    agent.ask("two")
+    agent.wait_for(lambda: entries() == 5000)

@@ -1,6 +1,7 @@
 import sqlite3
 from contextlib import closing
 from datetime import date, timedelta
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given
@@ -9,8 +10,8 @@ from hypothesis import strategies as st
 from heartbeatd.config.persona import Persona
 from heartbeatd.errors import HeartbeatError
 from heartbeatd.paths import AgentPaths
-from heartbeatd.persona import housekeeping, ranking, state
-from heartbeatd.persona.briefing import Briefing
+from heartbeatd.persona import housekeeping, ranking, state, terms
+from heartbeatd.persona.briefing import Briefing, index_some
 from heartbeatd.persona.files import Folder
 
 
@@ -160,3 +161,19 @@ def test_it_works_where_the_cache_cannot_be_written(memory, workspace, obstacle)
     paths.cache.touch() if obstacle == "for the folder" else state.cache_file(paths).mkdir(parents=True)
     workspace.log(1, "- heron")
     assert found(memory, "heron") == recalled(workspace, "heron") == ["heron"]
+
+
+def test_a_brief_indexes_a_bounded_part_and_only_what_changed(memory, workspace):
+    text = "- a heron\n" + "".join(f"- fact {number}\n" for number in range(5000))
+    log = workspace.log(1, f"{text}- a crane\n")
+    with patch.object(terms, "indexed", wraps=terms.indexed) as indexed:
+        assert recalled(workspace, "crane") == ["a crane"]
+        assert indexed.call_count < 2500
+        while index_some(AgentPaths("coder"), Folder(workspace.root)):
+            pass
+        assert indexed.call_count == 5002
+        log.write_text(f"{text}- a stork\n")
+        assert [recalled(workspace, bird) for bird in ("heron", "crane", "stork")] == [["a heron"], [], ["a stork"]]
+        assert indexed.call_count < 5002 + 250
+    log.write_text("- a stork\n")
+    assert found(memory, "heron fact stork") == ["a stork"]
