@@ -119,9 +119,11 @@ def rank(
     candidates = {
         number: entry
         for number, entry in found.fetch(relevance).items()
-        if entry.id not in hidden and entry.text not in shown and not (unasked and _quotes_a_message(entry))
+        if entry.id not in hidden and not (unasked and _quotes_a_message(entry))
     }
-    close = ranking.CLOSE * max((relevance[number] for number in candidates), default=0)
+    best_first = sorted(candidates, key=relevance.__getitem__, reverse=True)
+    close = ranking.CLOSE * next((relevance[each] for each in best_first if candidates[each].text not in shown), 0)
+    competing = [number for number in candidates if not unasked or relevance[number] >= close]
 
     def order(number: int) -> tuple[bool, float, str, int]:
         entry = candidates[number]
@@ -129,12 +131,13 @@ def rank(
         return relevance[number] >= close, math.log2(relevance[number]) - faded, entry.file, entry.line
 
     hits: dict[str, Hit] = {}
-    for (is_close, score, *_), number in sorted(((order(number), number) for number in candidates), reverse=True):
-        if len(hits) >= limit or (unasked and not is_close):
+    for (_, score, *_), number in sorted(((order(number), number) for number in competing), reverse=True):
+        if len(hits) >= limit:
             break
         id, file, line, day, pinned, heading, text = candidates[number]
         hit = Hit(id, text, file, line, day.isoformat() if day else None, heading, pinned, float(f"{2**score:.4g}"))
-        hits.setdefault(id, hit)
+        if text not in shown:
+            hits.setdefault(id, hit)
     return list(hits.values())
 
 
