@@ -16,7 +16,15 @@ TARGET = "heartbeat.target"
 AGENT_UNIT = "heartbeat@.service"
 _SIGNATURE = "# Written by `heartbeatctl install`, which overwrites it. For changes use `systemctl --user edit`.\n"
 # Without these the daemon would look for files and programs elsewhere than the user's shell does.
-_RECORDED = ("PATH", "XDG_CONFIG_HOME", "XDG_CONFIG_DIRS", "XDG_DATA_HOME", "XDG_STATE_HOME", "CLAUDE_CONFIG_DIR")
+_RECORDED = (
+    "PATH",
+    "XDG_CONFIG_HOME",
+    "XDG_CONFIG_DIRS",
+    "XDG_DATA_HOME",
+    "XDG_STATE_HOME",
+    "XDG_CACHE_HOME",
+    "CLAUDE_CONFIG_DIR",
+)
 _SYSTEM_FOLDERS = ("/etc/systemd/user", "/usr/local/lib/systemd/user", "/usr/lib/systemd/user")
 
 
