@@ -7,8 +7,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from heartbeatd.client import Client
-from heartbeatd.errors import HeartbeatError
+from heartbeatd.errors import HeartbeatError, describe
 from heartbeatd.mail.status import Approval, live_status
+from heartbeatd.persona import health
+from heartbeatd.persona.files import Folder
 from heartbeatd.text import count, one_line, span
 
 _COMMAND = re.compile(r"([/!]?)(status|cancel|approve|deny|help|start)(?:\s+`?([^\s`]+)`?)?", re.IGNORECASE)
@@ -56,6 +58,8 @@ class Chat(NamedTuple):
                 return self._status()
         except HeartbeatError as error:
             return f"{str(error)[0].upper()}{str(error)[1:]}"
+        except OSError as error:
+            return f"Cannot do that: {describe(error)}"
         return _HELP.format(agent=self.client.name, route=self.route, sign=sign_for(self.route))
 
     def _status(self) -> str:
@@ -71,7 +75,19 @@ class Chat(NamedTuple):
             given = f": {one_line(request.input)}" * self._holds(request.route)
             lines.append(f"Request {request.id} asks to use {request.tool}{given}")
         lines.append(f"{status.queued:,} waiting, {status.failed:,} failed; {count(status.today.runs, 'run')} today")
-        return "\n".join([*lines, f"This chat is the route {self.route}"])
+        return "\n".join([*lines, f"This chat is the route {self.route}", *self._card()])
+
+    def _card(self) -> list[str]:
+        """The daemon answers "status" with it, but from a chat that word never reaches the daemon."""
+        client, settings = self.client, self.client.settings
+        if not Folder(settings.workspace_of(client.paths)).is_on(settings.persona):
+            return []
+        live = live_status(client.paths.status)
+        context = live.context if live else None
+        if context is None:
+            context = health.last_context(client.ledger(), client.history)
+        found = health.examine(client.paths, settings, context, (live and live.model) or "")
+        return ["", *filter(None, health.card(found).splitlines())]
 
     def _own_message(self) -> str:
         """This chat's message that is running, else its newest that waits."""

@@ -221,3 +221,13 @@ def test_discord_drops_the_repeat_of_a_chunk_in_flight(gateway, discord):
     gateway.process.wait()
     gateway.start(connected=False).drained()
     assert discord.texts() == ["a" * 2000, "b"] and len(discord.attempts["77"]) == 3
+
+
+def test_status_has_the_health_card_if_the_persona_is_on(gateway, telegram, sandbox):
+    gateway.start(telegram=telegram.settings())
+    telegram.say("status")
+    assert "Context" not in gateway.wait_for(telegram.texts)[0]
+    (sandbox.workspace("coder") / "SOUL.md").write_text("You are terse.")
+    telegram.say("status")
+    [answer] = gateway.wait_for(lambda: telegram.texts()[1:])
+    assert "coder is stopped" in answer and "🟢 Context: 0% (healthy)" in answer
