@@ -18,6 +18,7 @@ from heartbeatd.config.gateway import Inbound
 from heartbeatd.gateway import files
 from heartbeatd.gateway.agents import Agents
 from heartbeatd.gateway.secrets import reveal
+from heartbeatd.gateway.services.base import parse_json
 from heartbeatd.gateway.services.webhook import signer
 from heartbeatd.gateway.web import Allowance, Refusal, body_of
 from heartbeatd.mail.failed import file_name
@@ -100,7 +101,7 @@ class Hook:
 
     def _event_of(self, request: web.Request, body: bytes) -> str:
         """It goes in the prompt, so only what looks like a name is taken."""
-        envelope = records.decode_line(body, _Envelope) or _Envelope()
+        envelope = parse_json(body, _Envelope) or _Envelope()
         parts = [request.headers.get("X-GitHub-Event"), envelope.action] if self._is_github else [envelope.type]
         return ".".join(part for part in parts if isinstance(part, str) and re.fullmatch(r"[\w.:/-]{1,64}", part, re.A))
 

@@ -138,3 +138,11 @@ def test_prometheus_own_parser_reads_the_metrics(gateway):
     assert [samples["heartbeat_agent_queued_messages", name] for name in ("coder", "monitor")] == [1, 0]
     assert (samples["heartbeat_agent_up", "coder"], samples["heartbeat_agent_state", "coder", "stopped"]) == (0, 1)
     assert samples["heartbeat_gateway_received_total", "http"] == 1
+
+
+def test_half_an_emoji_costs_no_event_and_no_chat_message(gateway, telegram):
+    gateway.start(http=HTTP, inbound={"github": GITHUB}, telegram=telegram.settings())
+    assert "id" in from_github(gateway, "issues", {"title": "cut \ud83d", "action": "opened"}).json
+    telegram.say("cut \ud83d")
+    event, message = gateway.inbox(2)
+    assert "issues.opened" in event["content"] and message["content"] == "cut \ufffd"

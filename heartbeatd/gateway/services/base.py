@@ -1,12 +1,13 @@
 """What the services have in common: their two kinds of failure, their interface, and HTTP."""
 
+import json
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -21,8 +22,9 @@ from heartbeatd.gateway.deliveries import Delivery
 from heartbeatd.gateway.files import Upload, Workspace
 from heartbeatd.gateway.secrets import explain, redact
 from heartbeatd.store import records
-from heartbeatd.text import decode, one_line
+from heartbeatd.text import decode, mend, one_line
 
+T = TypeVar("T")
 Json = dict[str, Any]
 # Sends one chunk, and returns how long its route should rest.
 Chunk = Callable[[], Awaitable[float]]
@@ -151,7 +153,7 @@ class Answer(NamedTuple):
 
     @property
     def json(self) -> Any:
-        return records.decode_line(self.body, Any) or {}
+        return parse_json(self.body, Any) or {}
 
     def failure(self, who: str, cause: str = "", after: float = 0) -> Refused | TryAgain:
         """For an answer that is no success."""
@@ -159,6 +161,14 @@ class Answer(NamedTuple):
         if self.status in (408, 425, 429) or self.status >= 500 or self.status < 300:
             return TryAgain(text, after or retry_after(self.headers))
         return Refused(text, self.status)
+
+
+def parse_json(body: bytes, kind: type[T]) -> T | None:
+    """msgspec refuses a whole text for one lone surrogate or stray byte, as where a sender cut an emoji in two."""
+    if (parsed := records.decode_line(body, kind)) is None:
+        with suppress(ValueError, RecursionError):
+            return records.decode_line(mend(json.dumps(json.loads(decode(body)), ensure_ascii=False)).encode(), kind)
+    return parsed
 
 
 def new_session() -> aiohttp.ClientSession:
