@@ -207,7 +207,8 @@ class Follower:
         if len(meant := self._access.resolve(self.link.name, self.link.routes, address)) == 1:
             return meant[0]
         looks_like_a_chat = self._settings.chat_sections and re.fullmatch(r"-?\d+|[CDG][A-Z0-9]{8,}", address)
-        return f"?:{address}" if meant or (looks_like_a_chat and not line.get("kind")) else ""
+        is_named = address in self._settings.webhooks or address in self._settings.apprise
+        return f"?:{address}" if meant or is_named or (looks_like_a_chat and not line.get("kind")) else ""
 
 
 def _place_in(outbox: Path, cursor: _Cursor) -> Position:

@@ -230,3 +230,15 @@ def test_files_that_may_not_leave(tmp_path, name, why):
     (tmp_path / "space/up").symlink_to("..")
     os.mkfifo(tmp_path / "space/pipe")
     assert why in Workspace(tmp_path / "space", Size(10)).objection_to(name)
+
+
+def test_a_bare_id_of_a_route_that_is_not_granted_is_set_aside(gateway, endpoint):
+    phone = endpoint.url.replace("http", "json") + "/phone"
+    settings = {"webhooks": {"ops": {"url": f"{endpoint.url}/ops"}}, "apprise": {"phone": phone}}
+    gateway.start(**settings)
+    for id in ("unknown", "ops", "phone"):
+        gateway.append(json.dumps({"action": "send", "channelId": id, "content": "psst"}) + "\n")
+    assert [each["route"] for each in gateway.set_aside(2)] == ["?:ops", "?:phone"]
+    gateway.reload(**settings, routes={"coder": ["webhook:ops"]})
+    gateway.ctl("retry", "--all")
+    assert gateway.wait_for(lambda: endpoint.sent)[0].chat == "ops"
