@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
 from heartbeatd.gateway.chunks import Escape, Mark, Span, split
@@ -20,6 +21,20 @@ _PARSER = (
     .enable(["table", "strikethrough"])
     .disable("reference")
 )
+# Far more often a product or a path than Markdown. Scripts that have no spaces need their emphasis inside a "word".
+_LETTER = r"[^\W_\u0e00-\u0eff\u2e80-\ud7ff]"
+_LITERAL = re.compile(rf"(?:(?<={_LETTER})|(?<=[)\]]))\*++(?={_LETTER}|[(\[])|\\\\++|(?<!\d)\\(?=[./?$])")
+_LITERAL_IN_DISCORD = re.compile(rf"(?s)(?<!`)(`++).{{1,2000}}?\1|https?://\S+|(?P<literal>{_LITERAL.pattern})")
+
+
+def _keep_literal(state: StateInline, silent: bool) -> bool:
+    if found := _LITERAL.match(state.src, state.pos, state.posMax):
+        state.pending += "" if silent else found[0]
+        state.pos = found.end()
+    return bool(found)
+
+
+_PARSER.inline.ruler.before("escape", "literal", _keep_literal)
 
 
 class Dialect(NamedTuple):
@@ -40,18 +55,18 @@ def for_slack(markdown: str) -> list[str]:
 
 
 def for_discord(markdown: str) -> list[str]:
-    """Discord reads Markdown itself, so only code and tables are written anew."""
+    """Discord reads Markdown itself, so only code, tables and what it would swallow are written anew."""
     lines, tokens = _parse(markdown)
     spans: list[Span] = []
     done = 0
     for token in tokens:
         if token.type in _CODE and token.map:
             language, code = _code_of(token, lines)
-            before = "".join(f"{line}\n" for line in lines[done : token.map[0]])
+            before = _escape_literals("".join(f"{line}\n" for line in lines[done : token.map[0]]))
             marker = re.match(r"[\s>]*(?:[-*+]|\d+[.)])\s", lines[token.map[0]]) if token.type == "fence" else None
             spans += [Span(before + (f"{marker[0]}\n" if marker else "")), Span(code, (_fence(language),)), Span("\n")]
             done = token.map[1]
-    rest = "\n".join(lines[done:]).rstrip()
+    rest = _escape_literals("\n".join(lines[done:]).rstrip())
     return split([*spans, Span(rest)] if rest else spans[:-1], _keep_fences_shut, 2000)
 
 
@@ -187,6 +202,11 @@ class _Writer:
         prefix = "> " * bool(self._quotes and not quote) + indent + self._bullet
         self.spans.append(Span(prefix * prefixed, outer))
         self._outer, self._gap, self._bullet = outer, 0, ""
+
+
+def _escape_literals(text: str) -> str:
+    """Code and addresses stay as they are: there a backslash would show."""
+    return _LITERAL_IN_DISCORD.sub(lambda found: re.sub(".", r"\\\g<0>", found["literal"] or "") or found[0], text)
 
 
 def _fence(language: str) -> Mark:

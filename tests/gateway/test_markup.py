@@ -31,6 +31,9 @@ each_service = pytest.mark.parametrize(("render", "limit", "shown"), SERVICES.va
         ("```sh\na<b\n```", '<pre><code class="language-sh">a&lt;b</code></pre>', "```\na&lt;b\n```"),
         ("| a |\n|---|\n| 1 |", "<pre>| a |\n|---|\n| 1 |</pre>", "```\n| a |\n|---|\n| 1 |\n```"),
         ("**use `x`**", "<b>use </b><code>x</code>", "*use `x`*"),
+        ("a*b + c*d, 2**3 + 4**5, (a)*(b)*(c)", *["a*b + c*d, 2**3 + 4**5, (a)*(b)*(c)"] * 2),
+        (r"\\server\share\.git \*a\*", *[r"\\server\share\.git *a*"] * 2),
+        ("**a*b** 这是**重点**吗", "<b>a*b</b> 这是<b>重点</b>吗", "*a*b* 这是*重点*吗"),
         ("[1]: above", "[1]: above", "[1]: above"),
     ],
 )
@@ -43,6 +46,11 @@ def test_discord_gets_markdown_as_it_is_and_tables_as_code():
     assert for_discord(text) == [text]
     assert for_discord("see\n\n| a |\n|---|\n| 1 |") == ["see\n\n```\n| a |\n|---|\n| 1 |\n```"]
     assert for_discord("```\nnever closed") == ["```\nnever closed\n```"]
+
+
+def test_discord_is_kept_from_swallowing_stars_and_backslashes():
+    untouched = r" *a* `a*b \\c` https://h.test/a*b"
+    assert for_discord(r"a*b + c*d \\server" + untouched) == [r"a\*b + c\*d \\\\server" + untouched]
 
 
 def test_no_mention_survives():
