@@ -21,6 +21,7 @@ from msgspec.structs import replace
 from heartbeatd.config.gateway import CHANNELS, GatewaySettings
 from heartbeatd.gateway.access import Access
 from heartbeatd.gateway.agents import Link
+from heartbeatd.gateway.anchors import Cursor, anchored
 from heartbeatd.gateway.commands import sign_for
 from heartbeatd.gateway.courier import Courier
 from heartbeatd.gateway.deliveries import Delivery
@@ -40,13 +41,6 @@ _BATCH = 20
 _MOST_WAITING = 10_000  # Past this, lines wait in the outbox.
 _MOST_FILES = 20
 _LOOK_AGAIN = 0.2
-
-
-class _Cursor(records.Versioned):
-    outbox: str
-    position: Position
-    taken: int = 0
-    last_id: str = ""  # Finds the place again in a file that was edited.
 
 
 class _FirstStart(records.Versioned):
@@ -90,7 +84,7 @@ class Follower:
             while self._has_room and await self._courier.patiently(self.take):
                 await asyncio.sleep(0)
             self._presence.notice_work(self.link)
-            is_settled = self._register() and is_watched and self._has_room
+            is_settled = self._register() and is_watched and self._has_room and not self._was_emptied
             await self.bell.wait(None if is_settled else _LOOK_AGAIN)
 
     def take(self) -> bool:
@@ -98,15 +92,19 @@ class Follower:
         outbox = self.link.client.io_dir / "outbox.jsonl"
         cursor = self._cursor
         if cursor.outbox != str(outbox):
-            cursor = _Cursor(outbox=str(outbox), position=follow.end_of(outbox), taken=cursor.taken)
+            cursor = Cursor(outbox=str(outbox), position=follow.end_of(outbox), taken=cursor.taken)
+        cursor = anchored(outbox, cursor)
+        batch = list(islice(self._lines(outbox, cursor.position), _BATCH))
+        if batch and anchored(outbox, cursor) != cursor:
+            return True  # It was edited just now, and so was read from its start.
         made: list[Delivery] = []
-        for raw, position in islice(self._lines(outbox, cursor), _BATCH):
-            line = _parse(raw)
+        for raw, position in batch:
+            cursor, is_new = cursor.past(raw, position)
+            line = _parse(raw) if is_new else {}
             if line is None and raw.strip():
                 log.warning("Passed over a line that is no JSON object, before byte %d of %s", position.offset, outbox)
-            last_id = _text(line or {}, "id") or cursor.last_id
-            cursor = replace(cursor, position=position, taken=cursor.taken + 1, last_id=last_id)
-            made += self._deliveries_for(line or {}, file_name(f"{self.link.name} {cursor} {raw!r}")[:12])
+            id = file_name(f"{self.link.name} {outbox} {position} {cursor.taken} {raw!r}")[:12]
+            made += self._deliveries_for(line or {}, id)
         if has_moved := cursor != self._cursor:
             for delivery in made:
                 self._courier.store(delivery)
@@ -117,18 +115,28 @@ class Follower:
         return has_moved
 
     @cached_property
-    def _cursor(self) -> _Cursor:
+    def _cursor(self) -> Cursor:
         outbox = self.link.client.io_dir / "outbox.jsonl"
         # An io_dir may be an adopted one, with a past.
         is_all_new = self._is_newcomer and not self._file.exists() and outbox.parent == self.link.paths.state
-        if not (cursor := self._places.load(self._file, _Cursor, f"Lines that are in {outbox} now are not delivered")):
-            cursor = _Cursor(outbox=str(outbox), position=Position() if is_all_new else follow.end_of(outbox))
+        if not (cursor := self._places.load(self._file, Cursor, f"Lines that are in {outbox} now are not delivered")):
+            cursor = Cursor(outbox=str(outbox), position=Position() if is_all_new else follow.end_of(outbox))
             records.save(self._file, cursor)
         return cursor
 
     @property
     def _has_room(self) -> bool:
         return self._courier.waiting[self.link.name] < _MOST_WAITING
+
+    @property
+    def _was_emptied(self) -> bool:
+        """If it stays so, its old lines are forgotten, and no event tells of that."""
+        outbox, position = Path(self._cursor.outbox), self._cursor.position
+        with suppress(OSError):
+            return (
+                bool(position.offset) and not outbox.stat().st_size and position.generation == follow.generation(outbox)
+            )
+        return False
 
     def _watch(self, watcher: Watcher) -> bool:
         """The folders are the agent's to make, so they may not be there yet."""
@@ -154,8 +162,7 @@ class Follower:
                 records.save(self.link.paths.readers / "gateway.json", Reader(position=self._cursor.position))
         return not self._register_at
 
-    def _lines(self, outbox: Path, cursor: _Cursor) -> Iterator[tuple[bytes, Position]]:
-        position = _place_in(outbox, cursor)
+    def _lines(self, outbox: Path, position: Position) -> Iterator[tuple[bytes, Position]]:
         for raw, after in follow.lines_after(outbox, position):
             yield raw, (position := after)
         # A whole object is a whole line, even if its writer left out the newline.
@@ -209,19 +216,6 @@ class Follower:
         looks_like_a_chat = self._settings.chat_sections and re.fullmatch(r"-?\d+|[CDG][A-Z0-9]{8,}", address)
         is_named = address in self._settings.webhooks or address in self._settings.apprise
         return f"?:{address}" if meant or is_named or (looks_like_a_chat and not line.get("kind")) else ""
-
-
-def _place_in(outbox: Path, cursor: _Cursor) -> Position:
-    """Where to go on. In a file that someone trimmed or edited, that is after the last line taken, if it is there."""
-    position = cursor.position
-    with suppress(FileNotFoundError), outbox.open("rb") as file:
-        is_live = position.generation == follow.generation(outbox)
-        if is_live and cursor.last_id and follow.mark(file.fileno(), position.offset) != position.mark:
-            for raw in iter(file.readline, b""):
-                if _text(_parse(raw) or {}, "id") == cursor.last_id:
-                    end = file.tell()
-                    return Position(position.generation, end, follow.mark(file.fileno(), end))
-    return position
 
 
 def _parse(raw: bytes) -> dict[str, Any] | None:

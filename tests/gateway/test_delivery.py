@@ -242,3 +242,24 @@ def test_a_bare_id_of_a_route_that_is_not_granted_is_set_aside(gateway, endpoint
     gateway.reload(**settings, routes={"coder": ["webhook:ops"]})
     gateway.ctl("retry", "--all")
     assert gateway.wait_for(lambda: endpoint.sent)[0].chat == "ops"
+
+
+@pytest.mark.parametrize("older", [0, 300])
+def test_an_edited_outbox_sends_only_what_is_new(gateway, telegram, sandbox, older):
+    def lines(texts):
+        return "".join(json.dumps({"action": "send", "channelId": "4711", "content": text}) + "\n" for text in texts)
+
+    outbox, past = sandbox.state("coder") / "outbox.jsonl", lines(map(str, range(older)))
+    outbox.write_text(past + lines("abc"))
+    gateway.start(telegram=telegram.settings())
+    for text, last in [(past + lines("bcde"), "e"), (past + lines("bcdf"), "f"), (lines("gfh"), "h")]:
+        gateway.stop()
+        outbox.write_text(text)
+        gateway.start().wait_for(lambda last=last: last in telegram.texts())
+    assert telegram.texts() == list("defgh")
+
+    outbox.write_text("")
+    gateway.wait_for(lambda: not json.loads((gateway.state / "cursors/coder.json").read_text())["behind"])
+    gateway.append(lines("hi"))
+    gateway.wait_for(lambda: "i" in telegram.texts())
+    assert telegram.texts() == list("defghhi")
