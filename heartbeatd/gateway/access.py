@@ -26,7 +26,7 @@ _COMMANDS_KEPT = 200
 
 class _Chats(records.Versioned):
     agents: dict[str, dict[str, str]] = {}  # For each agent its routes, oldest first, with the user who wrote there.
-    commands: list[str] = []  # The ids of the last commands, since a service may repeat them.
+    commands: list[str] = []  # The last messages that we answered ourselves, since a service may repeat them.
 
 
 class Access:
@@ -47,10 +47,10 @@ class Access:
         section = self._settings.chat_sections.get(route.partition(":")[0])
         return section is not None and self._chats.agents.get(agent, {}).get(route) in section.allow
 
-    def was_command(self, id: str) -> bool:
+    def was_answered(self, id: str) -> bool:
         return id in self._chats.commands
 
-    def note_command(self, id: str) -> None:
+    def note_answered(self, id: str) -> None:
         self._save(commands=[*self._chats.commands, id][-_COMMANDS_KEPT:])
 
     def permits(self, agent: str, own: set[str], route: str) -> bool:

@@ -62,6 +62,10 @@ class Chat(NamedTuple):
             return f"Cannot do that: {describe(error)}"
         return _HELP.format(agent=self.client.name, route=self.route, sign=sign_for(self.route))
 
+    def running_message(self) -> str:
+        status = live_status(self.client.paths.status)
+        return status.current.id if status and status.current and self.holds(status.current.route) else ""
+
     def _status(self) -> str:
         status = self.client.status()
         lines = [f"{status.agent} is {status.state}" + (f": {status.reason}" if status.reason else "")]
@@ -69,10 +73,10 @@ class Chat(NamedTuple):
             lines.append(status.remedy)
         if work := status.current:
             # What was asked in another chat is not this one's business.
-            about = one_line(work.text, 80) if self._holds(work.route) else f"a {work.source} from elsewhere"
+            about = one_line(work.text, 80) if self.holds(work.route) else f"a {work.source} from elsewhere"
             lines.append(f"Working for {span(round(time.time() - work.started))} on {about} ({work.id})")
         for request in status.approvals:
-            given = f": {one_line(request.input)}" * self._holds(request.route)
+            given = f": {one_line(request.input)}" * self.holds(request.route)
             lines.append(f"Request {request.id} asks to use {request.tool}{given}")
         lines.append(f"{status.queued:,} waiting, {status.failed:,} failed; {count(status.today.runs, 'run')} today")
         return "\n".join([*lines, f"This chat is the route {self.route}", *self._card()])
@@ -91,11 +95,10 @@ class Chat(NamedTuple):
 
     def _own_message(self) -> str:
         """This chat's message that is running, else its newest that waits."""
-        status = live_status(self.client.paths.status)
-        if status and status.current and self._holds(status.current.route):
-            return status.current.id
+        if running := self.running_message():
+            return running
         with suppress(HeartbeatError, OSError):
-            return ["", *(entry.id for entry in self.client.waiting() if self._holds(entry.message.route))][-1]
+            return ["", *(entry.id for entry in self.client.waiting() if self.holds(entry.message.route))][-1]
         return ""
 
     def _decide(self, command: Command) -> str:
@@ -114,10 +117,10 @@ class Chat(NamedTuple):
             (client, request)
             for client, request in waiting
             if request.id.startswith(id.lower())
-            and (self._holds(request.route) or (client is self.client and request.id == id.lower()))
+            and (self.holds(request.route) or (client is self.client and request.id == id.lower()))
         ]
 
-    def _holds(self, route: str) -> bool:
+    def holds(self, route: str) -> bool:
         """A chat and the threads in it count as one place."""
         return route == self.route or route.startswith(f"{self.route}/") or self.route.startswith(f"{route}/")
 

@@ -25,6 +25,7 @@ class Places:
         self.cursors = self.state / "cursors"
         self.chats = self.state / "chats.json"
         self.discord = self.state / "discord.json"
+        self.held = self.state / "held"
         self.incoming = self.state / "incoming"
         self.queue = self.state / "queue"
         self.set_aside = self.state / "set-aside"

@@ -111,11 +111,12 @@ class Gateway:
         self._courier = Courier(settings, self._places, self._services, self._agents, self._access, health)
         self._presence = Presence(settings, self._chats, self._access)
         self._old_agents = agents_at_first_start(self._places)
-        desk = Desk(settings, self._chats, self._agents, self._access, self._courier, health)
+        desk = Desk(settings, self._places, self._chats, self._agents, self._access, self._courier, health)
         self._courier.recover()
         try:
             async with asyncio.TaskGroup() as group:
                 self._find_agents(group)
+                desk.resume()
                 delivering = group.create_task(self._courier.run(self._watcher))
                 loops = [self._watch_agents(group), notifier.feed_watchdog(lambda: True)]
                 loops += [self._listen(channel, service, desk) for channel, service in self._chats.items()]

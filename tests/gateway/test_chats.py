@@ -62,7 +62,7 @@ def test_files_go_both_ways_within_their_limits(gateway, chat, sandbox):
     (sandbox.workspace("coder") / "link").symlink_to(sandbox.config / "gateway.toml")
     gateway.write(f"{chat.name}:{chat.chat}", "", files=["link", "out.csv"])
     assert "outside the workspace" in gateway.set_aside()[0]["error"]
-    assert [sent.file for sent in chat.sent] == [("out.csv", b"a,b")]
+    assert [sent.file for sent in gateway.wait_for(lambda: chat.sent)] == [("out.csv", b"a,b")]
 
 
 def test_what_was_said_while_the_gateway_was_down_arrives_once(gateway, chat):
@@ -127,6 +127,7 @@ def test_telegram_polling_that_fails_20_times_shows_and_recovers(gateway, telegr
 def test_telegram_confirms_only_what_is_on_disk_and_survives_new_ids(gateway, telegram, sandbox):
     (blocker := sandbox.state("coder") / "inbox.jsonl").mkdir()
     gateway.start(telegram=telegram.settings())
+    (gateway.state / "held").touch()
     telegram.say("kept")
     gateway.wait_for(lambda: "(4 in a row)" in gateway.log)
     assert len(telegram.updates) == 1
@@ -231,3 +232,52 @@ def test_status_has_the_health_card_if_the_persona_is_on(gateway, telegram, sand
     telegram.say("status")
     [answer] = gateway.wait_for(lambda: telegram.texts()[1:])
     assert "coder is stopped" in answer and "🟢 Context: 0% (healthy)" in answer
+
+
+def test_a_slow_download_holds_up_only_its_own_chat_and_survives_a_kill(gateway, chat):
+    gateway.start(**{chat.name: chat.settings()})
+    chat.downloads_hang = True
+    chat.say("look", file=("a.txt", b"a"))
+    chat.say("behind it")
+    chat.say("a mistake")
+    chat.say("cancel")
+    chat.say("status")
+    chat.say("elsewhere", chat=GROUPS[chat.name], mention=True)
+    gateway.wait_for(lambda: any("0 failed" in text for text in chat.texts()))
+    assert "Cancelled" in chat.texts()[0] and contents(gateway.inbox(1)) == ["elsewhere"]
+    gateway.wait_for(lambda: not getattr(chat, "updates", None) and not getattr(chat, "unacknowledged", None))
+    gateway.kill()
+    chat.downloads_hang = False
+    gateway.start().wait_for(lambda: not list(gateway.state.glob("held/*.json")))
+    _, first, second = contents(gateway.inbox())
+    assert first.startswith("look\n[Attached file: ") and second == "behind it"
+
+
+def test_a_broken_inbox_holds_up_only_its_own_agent_and_the_chat_is_told(gateway, chat, sandbox):
+    gateway.add_agent("monitor")
+    (blocker := sandbox.state("coder") / "inbox.jsonl").mkdir()
+    gateway.start(**{chat.name: chat.settings(chats={GROUPS[chat.name]: "monitor"})})
+    chat.say("one")
+    chat.say("two")
+    chat.say("for the other", chat=GROUPS[chat.name], mention=True)
+    assert contents(gateway.inbox(1, "monitor")) == ["for the other"]
+    gateway.wait_for(lambda: "(4 in a row)" in gateway.log and chat.texts())
+    assert list(gateway.status()["failing"]) == [f"passing on from {chat.name}:{chat.chat}"]
+    [told] = chat.texts()
+    assert "coder cannot take messages" in told
+    blocker.rmdir()
+    assert contents(gateway.inbox(2)) == ["one", "two"]
+    gateway.wait_for(lambda: not gateway.status()["failing"])
+
+
+def test_a_message_that_is_repeated_is_refused_once(gateway, telegram):
+    gateway.start(telegram=telegram.settings(chats={"4711": "nobody"}))
+    update = telegram.say("hello")
+    gateway.wait_for(lambda: telegram.texts() and not telegram.updates)
+    gateway.drained()
+    gateway.stop()
+    telegram.push(update)
+    telegram.say("after it", chat=-5, mention=True)
+    gateway.start().inbox(1)
+    gateway.drained()
+    assert sum("was not passed on" in text for text in telegram.texts()) == 1

@@ -76,7 +76,7 @@ class Discord(Double):
         ]
 
     async def _file(self, request):
-        return web.Response(body=self.files[request.match_info["id"]])
+        return await self.file_response(request.match_info["id"])
 
     async def _api(self, request):
         if request.headers.get("Authorization") != f"Bot {TOKEN}":

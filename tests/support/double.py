@@ -29,6 +29,12 @@ class Double:
         self.broken = {}  # For each chat, the status of all its sends.
         self.on_sent = lambda sent: None  # Called before the client is answered.
         self.files = {}
+        self.downloads_hang = False
+
+    async def file_response(self, id):
+        while self.downloads_hang:
+            await asyncio.sleep(0.02)
+        return web.Response(body=self.files[id])
 
     def __enter__(self):
         self._loop = asyncio.new_event_loop()

@@ -72,7 +72,7 @@ class Slack(Double):
     async def _file(self, request):
         if request.headers.get("Authorization") != f"Bearer {TOKEN}":
             return web.Response(text="<html>Sign in</html>", content_type="text/html")
-        return web.Response(body=self.files[request.match_info["id"]])
+        return await self.file_response(request.match_info["id"])
 
     async def _upload(self, request):
         self._uploads[request.match_info["name"]] = await request.read()

@@ -76,7 +76,7 @@ class Telegram(Double):
         return [web.route("*", "/bot{token}/{method}", self._method), web.get(f"/file/bot{TOKEN}/{{id}}", self._file)]
 
     async def _file(self, request):
-        return web.Response(body=self.files[request.match_info["id"]])
+        return await self.file_response(request.match_info["id"])
 
     async def _method(self, request):
         method, (fields, file) = request.match_info["method"], await fields_of(request)

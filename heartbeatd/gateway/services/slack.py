@@ -90,7 +90,7 @@ class Slack(ChatService):
         url = (await self._call("apps_connections_open", app_token=self._app_token))["url"]
         async with self._session.ws_connect(url, heartbeat=30, proxy=base.proxy_for(url)) as socket:
             try:
-                # Envelopes are handled side by side: a download must not keep us from answering pings.
+                # Envelopes are handled side by side: a slow one must not keep us from answering pings.
                 async with asyncio.TaskGroup() as handling:
                     reason = None
                     while reason is None and (frame := await socket.receive()).type is aiohttp.WSMsgType.TEXT:
