@@ -1,10 +1,17 @@
 """What every chat service must do, and then what is peculiar to each. No daemon runs."""
 
+import asyncio
 import json
 import re
+import time
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
+from heartbeatd.config.files import load_layers
+from heartbeatd.config.gateway import GatewaySettings
+from heartbeatd.gateway.services import telegram as telegram_service
+from heartbeatd.gateway.services.base import new_session
 from heartbeatd.gateway.services.discord import wait_before_login
 from support.discord import CHANNEL, THREAD
 from support.telegram import BOT
@@ -124,7 +131,7 @@ def test_telegram_polling_that_fails_20_times_shows_and_recovers(gateway, telegr
     gateway.wait_for(lambda: not gateway.status()["failing"])
 
 
-def test_telegram_confirms_only_what_is_on_disk_and_survives_new_ids(gateway, telegram, sandbox):
+def test_telegram_confirms_only_what_is_on_disk(gateway, telegram, sandbox):
     (blocker := sandbox.state("coder") / "inbox.jsonl").mkdir()
     gateway.start(telegram=telegram.settings())
     (gateway.state / "held").touch()
@@ -133,9 +140,37 @@ def test_telegram_confirms_only_what_is_on_disk_and_survives_new_ids(gateway, te
     assert len(telegram.updates) == 1
     blocker.rmdir()
     gateway.wait_for(lambda: not telegram.updates)
+    assert contents(gateway.inbox(1)) == ["kept"]
+
+
+def test_telegram_keeps_its_offset_until_a_long_quiet_spell(gateway, telegram, sandbox, monkeypatch):
+    gateway.configure(telegram=telegram.settings())
+    settings, heard = load_layers(GatewaySettings, [sandbox.config / "gateway.toml"]), []
+
+    async def hear(message):
+        heard.append(message.text)
+
+    async def listen():
+        async with new_session() as session:
+            await telegram_service.Telegram(settings, session).listen(hear, lambda: None)
+
+    async def start():
+        return asyncio.create_task(listen())
+
+    async def stop():
+        listening.cancel()
+        await asyncio.wait([listening])
+
+    update = telegram.say("first")
+    listening = telegram.call(start())
+    gateway.wait_for(lambda: telegram.polls > 3)
+    assert telegram.offset == update["update_id"] + 1
+    monkeypatch.setattr(telegram_service, "time", SimpleNamespace(time=lambda: time.time() + 6 * 86400))
+    gateway.wait_for(lambda: telegram.offset is None)
     telegram.update_ids = count(5)
     telegram.say("after a quiet week")
-    assert contents(gateway.inbox(2)) == ["kept", "after a quiet week"]
+    gateway.wait_for(lambda: len(heard) == 2)
+    telegram.call(stop())
 
 
 def test_telegram_falls_back_to_plain_text_and_says_when_a_message_waits(gateway, telegram):

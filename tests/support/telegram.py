@@ -42,6 +42,7 @@ class Telegram(Double):
         self.updates = []  # Those that are not confirmed.
         self.update_ids = count(1000)
         self.polls = 0
+        self.offset = None  # That of the last poll.
         self.poll_status = 0  # Polls fail with this while it is set.
         self.refuses_html = False
         self._message_ids = count(1)
@@ -91,7 +92,7 @@ class Telegram(Double):
         return _ok({"getMe": BOT, "getFile": {"file_path": fields.get("file_id")}}.get(method, {}))
 
     async def _poll(self, fields):
-        self.polls += 1
+        self.polls, self.offset = self.polls + 1, fields.get("offset")
         self.updates = [each for each in self.updates if each["update_id"] >= fields.get("offset", 0)]
         if not self.updates and not self.poll_status:
             self._arrived.clear()

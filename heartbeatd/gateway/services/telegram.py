@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import re
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 25
 _LEAST_BETWEEN_EMPTY_POLLS = 0.05
+_OFFSET_KEPT = 3 * 86400  # Updates are kept for a day, and after a quiet week their ids restart at random.
 _MEDIA = {"document": "file", "photo": "photo.jpg", "voice": "voice.ogg", "audio": "audio.mp3", "video": "video.mp4"}
 _MEDIA |= {"video_note": "video.mp4"}
 _HINTS = {
@@ -37,6 +39,7 @@ class Telegram(ChatService):
         self._token = reveal_token(settings.telegram.token, "telegram.token")
         self._me: Json = {}
         self._offset: int | None = None
+        self._last_update = 0.0  # By the wall clock, which also runs while the machine sleeps.
 
     def render(self, markdown: str) -> list[str]:
         return markup.for_telegram(markdown)
@@ -73,15 +76,16 @@ class Telegram(ChatService):
         self._me = self._me or await self._call("getMe")
         seconds = 0  # The first poll returns at once, so that a recovery shows at once.
         while True:
+            if time.time() - self._last_update > _OFFSET_KEPT:
+                self._offset = None
             asked: Json = {"timeout": seconds, "allowed_updates": ["message"]}
             asked |= {} if self._offset is None else {"offset": self._offset}
             updates = await self._call("getUpdates", json=asked, timeout=aiohttp.ClientTimeout(total=seconds + 20))
-            # An offset has to confirm only once. Kept, it would hide ids that restart at random after a quiet week.
-            self._offset, seconds = None, _POLL_SECONDS
+            seconds = _POLL_SECONDS
             for update in updates:
                 if heard := self._understand(update):
                     await hear(heard)
-                self._offset = update["update_id"] + 1
+                self._offset, self._last_update = update["update_id"] + 1, time.time()
             on_working()
             if not updates:
                 await asyncio.sleep(_LEAST_BETWEEN_EMPTY_POLLS)
