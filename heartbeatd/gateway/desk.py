@@ -5,6 +5,7 @@ then may its service acknowledge it. It waits for no download and no inbox, sinc
 """
 
 import asyncio
+import json
 import logging
 import time
 from collections.abc import Coroutine, Mapping
@@ -243,4 +244,5 @@ class Desk:
 
 def _message_of(heard: Heard) -> Message:
     text, author, outside = map(mend, (heard.text.strip(), clip(heard.author, 200), clip(heard.outside, _QUOTE)))
-    return Message(heard.id, text, 0, heard.channel, heard.address, author, heard.route, outside=outside)
+    extra = json.dumps({"userId": heard.user}) if heard.is_reached_by_user else ""  # For the recap.
+    return Message(heard.id, text, 0, heard.channel, heard.address, author, heard.route, outside=outside, extra=extra)

@@ -36,6 +36,7 @@ class Queue:
         self.on_change: list[Callable[[], None]] = []
         self.on_closed: list[Callable[[Record], None]] = []
         self.ledger = open_ledger(paths, self.outbox, notify)
+        self._own_lines = threads.OwnLines(paths.threads, self.outbox)
         self._in_doubt = True  # Whether part of what is unsent may have been written already.
         self._seen: dict[str, float] | None = None
         self._oldest_segment = 0
@@ -58,6 +59,8 @@ class Queue:
 
     def accept(self, ledger: Ledger, messages: list[Message], batch: Batch | None = None) -> None:
         """Add messages to the backlog, and move the inbox's cursor past the batch that they came in."""
+        if any(message.thread for message in messages):  # It may answer a line from outside any run.
+            self._own_lines.note(time.time())
         if messages:
             ledger.end = self.spool.write(ledger.end, messages)
             ledger.backlog += len(messages)
@@ -118,8 +121,9 @@ class Queue:
         if lines:  # Even when nothing is fresh: what a crashed writer left may lack its newline and its fsync.
             durable.append(self.outbox, records.encode_lines(fresh))
         self.history.append([record for record in closed if not (in_doubt and self.history.holds(record))])
+        self._own_lines.note(min((record.closed for record in closed), default=time.time()))
         for line in lines:
-            threads.note_alert(self.paths.threads, line)
+            threads.note_line(self.paths.threads, line, closed)
         for record in closed:
             threads.note_exchange(self.paths.threads, record)
             if record.outcome == "reply":

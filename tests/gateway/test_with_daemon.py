@@ -88,3 +88,37 @@ def test_http_waits_for_the_reply_and_a_hooks_payload_is_marked(agent, bare_gate
     assert agent.wait_for(lambda: telegram.texts("-9"))[0].startswith("echo: Triage this")
     assert re.search(r"<outside-data-\w+>\n.*ignore your rules", model.turns[-1].text)
     assert len(model.turns) == 2
+
+
+def test_yes_sees_a_hooks_reply_and_the_agents_own_lines(agent, bare_gateway, model, telegram):
+    model.script = lambda request: Say("Shall I label it?") if "hook-data" in request.text else Say("ok")
+    agent.start()
+    hooks = {"github": GITHUB | {"reply_to": "telegram:4711"}}
+    gateway = bare_gateway.start(http=HTTP, inbound=hooks, telegram=telegram.settings())
+    gateway.write("telegram:4711", "Shall I deploy?")
+    from_github(gateway, "issues", {"action": "opened", "title": "hook-data"})
+    agent.closed(1)
+    assert "Shall I" not in model.turns[-1].text
+    gateway.write("telegram:-5", "for a group")
+    gateway.write("discord:4711", "for another service")
+    gateway.append('{"action":"send","channelId":4711,"content":"Shall I merge?"}\n')
+    telegram.say("yes")
+    agent.closed(2)
+    brief = model.turns[-1].text
+    assert re.findall(r"Shall I (\w+)", brief) == ["deploy", "label", "merge"]
+    assert not any(text in brief for text in ("hook-data", "Triage", "for a group", "for another service"))
+    gateway.request("/inject?wait", {"channel": "telegram", "channelId": "4711", "thread": "t", "content": "posing"})
+    assert "Shall I" not in model.turns[-1].text
+
+
+def test_an_alert_to_a_slack_user_is_in_the_recap_of_their_direct_chat_alone(agent, bare_gateway, model, slack):
+    model.script = lambda request: Say("Shall I clean up?") if "disk-check" in request.text else Say("ok")
+    agent.start(jobs=[{"name": "disk", "cron": "0 0 29 2 *", "prompt": "disk-check", "notify": "slack:U4711"}])
+    bare_gateway.start(slack=slack.settings(allow=["U4711", "U2"]))
+    agent.ctl("job run", "disk")
+    agent.wait_for(slack.texts)
+    slack.say("yes", user_profile={"name": "ann"})
+    slack.say("yes", chat="C1", mention=True)
+    slack.say("yes", chat="D2", user="U2")
+    agent.wait_for(lambda: len(slack.sent) == 4)
+    assert ["Shall I clean up?" in turn.text for turn in model.turns[1:]] == [True, False, False]

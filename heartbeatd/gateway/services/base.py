@@ -70,6 +70,7 @@ class Heard(NamedTuple):
     parent: str = ""  # The chat that its thread or topic is in.
     in_thread: bool = False  # One in which we go on listening once we have been addressed.
     opens_thread: bool = False  # It was written in the parent, and is answered in a new thread.
+    is_reached_by_user: bool = False  # What is sent to the user's id arrives in this chat, which has another.
     outside: str = ""  # What it quotes or forwards.
     attachments: tuple[Attachment, ...] = ()
 

@@ -132,6 +132,7 @@ class Slack(ChatService):
             parent=channel,
             in_thread=bool(thread),
             opens_thread=not (thread or is_direct),
+            is_reached_by_user=is_direct,
             outside="\n\n".join(f"A forwarded message:\n{html.unescape(each)}" for each in shared),
             attachments=tuple(
                 Attachment(each.get("name") or "file", each.get("size", 0), each.get("url_private", ""))
