@@ -69,7 +69,7 @@ def test_files_go_both_ways_within_their_limits(gateway, chat, sandbox):
     (sandbox.workspace("coder") / "link").symlink_to(sandbox.config / "gateway.toml")
     gateway.write(f"{chat.name}:{chat.chat}", "", files=["link", "out.csv"])
     assert "outside the workspace" in gateway.set_aside()[0]["error"]
-    assert [sent.file for sent in gateway.wait_for(lambda: chat.sent)] == [("out.csv", b"a,b")]
+    assert gateway.wait_for(lambda: [sent.file for sent in chat.sent if sent.file]) == [("out.csv", b"a,b")]
 
 
 def test_what_was_said_while_the_gateway_was_down_arrives_once(gateway, chat):
@@ -279,7 +279,7 @@ def test_a_slow_download_holds_up_only_its_own_chat_and_survives_a_kill(gateway,
     chat.say("status")
     chat.say("elsewhere", chat=GROUPS[chat.name], mention=True)
     gateway.wait_for(lambda: any("0 failed" in text for text in chat.texts()))
-    assert "Cancelled" in chat.texts()[0] and contents(gateway.inbox(1)) == ["elsewhere"]
+    assert "Cancelled" in chat.texts(chat.chat)[0] and contents(gateway.inbox(1)) == ["elsewhere"]
     gateway.wait_for(lambda: not getattr(chat, "updates", None) and not getattr(chat, "unacknowledged", None))
     gateway.kill()
     chat.downloads_hang = False
