@@ -116,12 +116,13 @@ class Queue:
         lines, closed = self.ledger.unsent, self.ledger.unrecorded
         if not lines and not closed:
             return
+        # First, so that only what stands before the closing lines is dated before them.
+        self._own_lines.note(min((record.closed for record in closed), default=time.time()))
         in_doubt, self._in_doubt = self._in_doubt, True
         fresh = [line for line in lines if not (in_doubt and outbox.holds(self.outbox, line))]
         if lines:  # Even when nothing is fresh: what a crashed writer left may lack its newline and its fsync.
             durable.append(self.outbox, records.encode_lines(fresh))
         self.history.append([record for record in closed if not (in_doubt and self.history.holds(record))])
-        self._own_lines.note(min((record.closed for record in closed), default=time.time()))
         for line in lines:
             threads.note_line(self.paths.threads, line, closed)
         for record in closed:
