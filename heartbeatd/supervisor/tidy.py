@@ -1,5 +1,7 @@
 """Applies the retention limits between runs. Files grow only with work, so it needs no timer."""
 
+import ctypes
+import gc
 import logging
 import time
 
@@ -13,7 +15,8 @@ from heartbeatd.supervisor.context import Context
 log = logging.getLogger(__name__)
 
 _PRUNE_AFTER_SECONDS = 3600
-_PRUNE_AFTER_ENTRIES = 50
+_PRUNE_AFTER_ENTRIES = 10
+_LIBC = ctypes.CDLL(None)
 
 
 class Tidier:
@@ -33,6 +36,7 @@ class Tidier:
             if self._closed_since >= _PRUNE_AFTER_ENTRIES or time.monotonic() - self._pruned > _PRUNE_AFTER_SECONDS:
                 self._pruned, self._closed_since = time.monotonic(), 0
                 self._prune()
+                _give_back_memory()
         except (OSError, HeartbeatError) as error:
             log.warning("Cannot rotate or prune files: %s", error)
 
@@ -53,3 +57,10 @@ class Tidier:
         home_of(settings.claude).prune(
             id_prefix(self._context.paths.key), now - limits.transcripts, limits.transcripts_size
         )
+
+
+def _give_back_memory() -> None:
+    """Ended sessions hold cycles that Python is slow to collect, and glibc keeps what is freed unless asked."""
+    gc.collect()
+    if trim := getattr(_LIBC, "malloc_trim", None):
+        trim(0)
