@@ -55,11 +55,15 @@ def install_wheel(folder):
 
 
 class Rig(Sandbox):
-    """`programs` is the folder with heartbeatctl and claude. It is on the user's PATH, but not on the manager's."""
+    """`programs` is the folder with heartbeatctl and claude. It is on the user's PATH, but not on the manager's.
 
-    def __init__(self, root, model, programs, uid=UID):
+    Changes to the folders in `overlaid` stay inside.
+    """
+
+    def __init__(self, root, model, programs, uid=UID, overlaid=()):
         super().__init__(root, model, claude=Path("claude"))
         self.uid = uid
+        self._overlaid = overlaid
         self.env |= {"PATH": f"{programs}:{self.env['PATH']}", "XDG_RUNTIME_DIR": f"/run/user/{uid}"}
         del self.env["XDG_CONFIG_DIRS"]
 
@@ -69,7 +73,7 @@ class Rig(Sandbox):
         self._cgroup.chmod(0o755)
         join = ["sh", "-c", 'echo 0 >"$0/cgroup.procs" && exec "$@"', self._cgroup]
         unshare = ["unshare", "--mount", "--pid", "--cgroup", "--ipc", "--uts", "--kill-child", "--mount-proc"]
-        script = ["bash", Path(__file__).with_suffix(".sh"), str(self.uid), self.home]
+        script = ["bash", Path(__file__).with_suffix(".sh"), str(self.uid), self.home, *self._overlaid]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self._rig = subprocess.Popen([*join, *unshare, *script], env={"PATH": SYSTEM_PATH}, **pipes)
         if self._rig.stdout.readline() != b"ready\n":
@@ -84,6 +88,12 @@ class Rig(Sandbox):
             time.sleep(0.01)
         for folder, _, _ in os.walk(self._cgroup, topdown=False):
             os.rmdir(folder)
+
+    def start_manager(self, user):
+        """For another user, who was added inside."""
+        self._rig.stdin.write(f"{user}\n".encode())
+        self._rig.stdin.flush()
+        assert self._rig.stdout.readline() == b"ready\n", f"the manager of {user} did not start"
 
     def inside(self, *argv, as_root=False):
         """The command line that runs this inside."""
