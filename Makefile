@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: try test lint format bench chaos clean
+.PHONY: try test lint format bench chaos deb test-packages clean
 
 try: .venv/demo  ## The real daemon and the real Claude Code, against a scripted model.
 	@$(BIN)/heartbeatctl demo
@@ -25,6 +25,12 @@ bench: .venv/dev  ## ONLY=name runs some of them.
 
 chaos: .venv/dev  ## The chaos test at full length.
 	CHAOS_MESSAGES=200 $(BIN)/pytest -s --timeout=1800 tests/end_to_end/test_chaos.py
+
+deb: .venv/dev  ## A package for this release of Debian, in dist/.
+	$(BIN)/python packaging/deb.py dist
+
+test-packages: .venv/dev  ## Installs, upgrades and removes with pipx, uv and dpkg. Slow, and needs root.
+	$(BIN)/pytest -m packages --timeout=900 tests/packaging
 
 clean:
 	rm -rf .venv build dist
