@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: try test lint format bench chaos deb test-packages clean
+.PHONY: try test lint format docs bench chaos soak deb test-packages clean
 
 try: .venv/demo  ## The real daemon and the real Claude Code, against a scripted model.
 	@$(BIN)/heartbeatctl demo
@@ -20,11 +20,17 @@ format: .venv/dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
+docs: .venv/dev  ## Rewrites the parts of the docs that are made from the code.
+	PYTHONPATH=tests $(BIN)/python tests/docs/generate.py
+
 bench: .venv/dev  ## ONLY=name runs some of them.
 	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ONLY)
 
 chaos: .venv/dev  ## The chaos test at full length.
 	CHAOS_MESSAGES=200 $(BIN)/pytest -s --timeout=1800 tests/end_to_end/test_chaos.py
+
+soak: .venv/dev  ## 2,000 messages across three agents under systemd.
+	$(BIN)/pytest -s --timeout=0 tests/end_to_end/soak.py
 
 deb: .venv/dev  ## A package for this release of Debian, in dist/.
 	$(BIN)/python packaging/deb.py dist
