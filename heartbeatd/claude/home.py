@@ -4,8 +4,9 @@ import glob
 import json
 import os
 import shutil
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from heartbeatd.text import decode
 _MANAGED = Path("/etc/claude-code/managed-settings.json")
 _PER_SESSION = ("projects/*", "session-env", "file-history", "debug", "todos", "tasks")
 _HOOK_TIMEOUT = 600
+_LOCK_IS_STALE = 10
 
 
 class ClaudeHome:
@@ -51,9 +53,9 @@ class ClaudeHome:
         return False
 
     def mark_trusted(self, workspace: Path) -> None:
-        """Running sessions rewrite this file too, so the mark is read back, and made again if it was lost."""
+        """Running sessions rewrite this file too. In case one ignores the lock, the mark is read back."""
         key = str(workspace.resolve())
-        with locked(self.folder / "heartbeatd.lock", patience=5):
+        with locked(self.folder / "heartbeatd.lock", patience=2 * _LOCK_IS_STALE), self._their_lock():
             for _ in range(5):
                 state = self.state()
                 project = state.setdefault("projects", {}).setdefault(key, {})
@@ -62,6 +64,25 @@ class ClaudeHome:
                 project["hasTrustDialogAccepted"] = True
                 durable.edit(self.state_file, json.dumps(state, indent=2).encode())
         raise HeartbeatError(f"cannot mark {key} trusted: {self.state_file} keeps being overwritten. Try again")
+
+    @contextmanager
+    def _their_lock(self) -> Iterator[None]:
+        """Claude Code holds this folder from its read of the state file to its write. A killed session leaves it."""
+        lock, give_up = Path(f"{self.state_file}.lock"), time.monotonic() + _LOCK_IS_STALE
+        while time.monotonic() < give_up:
+            try:
+                lock.mkdir()
+                break
+            except FileExistsError:
+                with suppress(FileNotFoundError):
+                    if time.time() - lock.stat().st_mtime > _LOCK_IS_STALE:
+                        break
+                time.sleep(0.002)
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                lock.rmdir()
 
     def settings_files(self, workspace: Path) -> list[Path]:
         """Weakest first."""

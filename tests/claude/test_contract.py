@@ -4,9 +4,11 @@ They start the binary with hooks of their own, and use none of the daemon.
 """
 
 import json
+import os
 
 import pytest
 
+from heartbeatd.claude.home import ClaudeHome
 from heartbeatd.claude.terminal import screen_text
 from heartbeatd.testing import Call, Fail, Say, steps
 from support.bare import Bare
@@ -120,3 +122,19 @@ def test_no_hook_fires_at_the_trust_dialog(claude):
     (claude.home / ".claude.json").write_text('{"hasCompletedOnboarding": true}')
     claude.start().wait_for(lambda: "trust this folder" in screen_text(claude.output))
     assert claude.events("SessionStart") == []
+
+
+def test_a_trust_mark_that_is_made_under_its_lock_survives_a_starting_session(claude):
+    home, marked = ClaudeHome(claude.env), []
+
+    def mark_another():
+        marked.append(claude.root / str(len(marked)))
+        home.mark_trusted(marked[-1])
+        return claude.events("Stop")
+
+    (left_by_a_kill := claude.home / ".claude.json.lock").mkdir()
+    os.utime(left_by_a_kill, (0, 0))
+    mark_another()
+    claude.start().wait_for(mark_another)
+    claude.end()
+    assert [folder for folder in marked if not home.trusts(folder)] == []
