@@ -21,6 +21,8 @@ _NEVER_PASSED_ON = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "JOURNAL_S
 _OURS = {
     "TERM": "xterm-256color",
     "DISABLE_AUTOUPDATER": "1",  # A session that is ended in mid-update can break the installation.
+    "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",  # Each session would begin the clone anew.
+    "DISABLE_INSTALLATION_CHECKS": "1",  # They search dpkg's database at every start, for a hint that nobody sees.
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",  # Nothing outlives its message.
     "CLAUDE_CODE_DISABLE_CRON": "1",
     "CLAUDE_CODE_MAX_RETRIES": "5",  # About 16 s. The default hides an outage for three minutes.

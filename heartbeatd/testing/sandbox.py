@@ -36,7 +36,8 @@ def prepare_home(home: Path, model_url: str, trusted: Iterable[Path] = ()) -> di
     (home / ".claude.json").write_text(json.dumps({"hasCompletedOnboarding": True, "projects": projects}))
     basics = {"HOME": str(home), "PATH": "/usr/local/bin:/usr/bin:/bin", "TERM": "xterm-256color", "LANG": "C.UTF-8"}
     endpoint = {"ANTHROPIC_BASE_URL": model_url, "ANTHROPIC_AUTH_TOKEN": "made-up-token"}
-    return basics | endpoint | {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "CLAUDE_CODE_TMPDIR": f"{home}/.tmp"}
+    offline = "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL"
+    return basics | endpoint | dict.fromkeys(offline, "1") | {"CLAUDE_CODE_TMPDIR": f"{home}/.tmp"}
 
 
 class Sandbox:
