@@ -21,9 +21,10 @@ def measure():
     with sandbox() as box:
         race = Race(box)
         rounds = [[race.to_first_request(way) for way in race.ways] for _ in range(ROUNDS)]
-        printed, floor, ours = (1000 * median(times) for times in zip(*rounds, strict=True))
+        printed, floor, hooked, ours = (1000 * median(times) for times in zip(*rounds, strict=True))
         yield Figure("To the first request: claude -p", printed, "ms")
         yield Figure("To the first request: a bare parked session (the floor)", floor, "ms")
+        yield Figure("To the first request: the same with hooks that do nothing", hooked, "ms")
         yield Figure("To the first request: heartbeatd, from the append", ours, "ms")
         yield Figure("  against claude -p", ours / printed, "x", at_most=0.5)
         yield Figure("  against the floor", ours / floor, "x", at_most=1.15)
@@ -35,8 +36,9 @@ def measure():
         yield Figure("  against the loop", ours / printed, "x", at_most=1.5)
 
         rounds = [[race.per_tool_call(way) for way in race.ways[1:]] for _ in range(5)]
-        floor, ours = (1000 * median(times) for times in zip(*rounds, strict=True))
+        floor, hooked, ours = (1000 * median(times) for times in zip(*rounds, strict=True))
         yield Figure("A tool call: a bare session", floor, "ms")
+        yield Figure("  added by hooks that do nothing", hooked - floor, "ms")
         yield Figure("  added by heartbeatd", ours - floor, "ms", at_most=10)
 
 
@@ -45,7 +47,7 @@ class Race:
 
     def __init__(self, box):
         self.model, self.bare, self.agent = box.model, Bare(box), Agent(box).start()
-        self.ways = self.printed, self.parked, self.heartbeatd
+        self.ways = self.printed, self.parked, self.hooked, self.heartbeatd
         os.mkfifo(self.bare.work / "release")
 
     def to_first_request(self, way):
@@ -68,9 +70,8 @@ class Race:
             self._print()
 
     def backlog(self):
-        self._wait_for_parked()
-        goal = len(self.agent.lines()) + BACKLOG
-        return seconds_of(lambda: (self.agent.append("hello\n" * BACKLOG), self.agent.closed(goal)))
+        began = self.heartbeatd(BACKLOG)
+        return time.monotonic() - began
 
     def printed(self):
         self._wait_for_parked()
@@ -78,9 +79,13 @@ class Race:
         self._print()
         return began
 
-    def parked(self):
+    def hooked(self):
+        """What Claude Code itself spends on the hooks that the daemon needs."""
+        return self.parked(UserPromptSubmit=":", PreToolUse=":", PostToolUse=":")
+
+    def parked(self, **more_hooks):
         work = self.bare.work
-        hooks = {"SessionStart": "touch parked; read _ <release", "Stop": "touch stopped"}
+        hooks = {"SessionStart": "touch parked; read _ <release", "Stop": "touch stopped", **more_hooks}
         self.bare.launch('Do what @"brief.md" says', hooks, prefersReducedMotion=True)
         self.bare.wait_for((work / "parked").exists)
         wait_until_quiet(psutil.Process(self.bare.process.pid))
@@ -93,13 +98,17 @@ class Race:
             (work / name).unlink()
         return began
 
-    def heartbeatd(self):
+    def heartbeatd(self, messages=1):
         self._wait_for_parked()
-        goal, began = len(self.agent.lines()) + 1, time.monotonic()
-        self.agent.append("hello\n")
-        self.bare.wait_for(lambda: self.model.requests)
-        self.agent.closed(goal)
+        goal, began = self._replies() + messages, time.monotonic()
+        self.agent.append("hello\n" * messages)
+        self.bare.wait_for(lambda: self._replies() >= goal)
         return began
+
+    def _replies(self):
+        """Counted cheaply, since this competes with what is measured."""
+        outbox = self.agent.state / "outbox.jsonl"
+        return outbox.read_bytes().count(b'"kind":"reply"') if outbox.exists() else 0
 
     def _wait_for_parked(self):
         wait_until_quiet(self.agent.parked()[0])
