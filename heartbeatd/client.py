@@ -12,7 +12,6 @@ import msgspec
 
 from heartbeatd.config.agent import Settings, load_settings
 from heartbeatd.errors import HeartbeatError, SettingsError, describe, suggest
-from heartbeatd.mail import control, failed
 from heartbeatd.mail.framing import MAX_LINE, QUIET_IF_UNFINISHED, frames
 from heartbeatd.mail.history import REMEMBER_IDS, History, Record, Usage
 from heartbeatd.mail.inbox import Cursor
@@ -106,6 +105,8 @@ class Client:
 
     def command(self, verb: str, **arguments: str) -> str:
         """Have a command applied: by the daemon, or here if there is none."""
+        from heartbeatd.mail import control
+
         path = control.submit(self.paths, control.Command(verb=verb, args={k: mend(v) for k, v in arguments.items()}))
         give_up = time.monotonic() + _COMMAND_TIMEOUT
         while not (result := control.collect(path)):
@@ -151,6 +152,7 @@ class Client:
 
     def _status_when_stopped(self) -> Status:
         from heartbeatd.cycle.state import load_timetable
+        from heartbeatd.mail import failed
 
         status = Status(agent=self.name, state="stopped", failed=failed.count(self.paths.failed))
         try:

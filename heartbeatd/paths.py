@@ -20,6 +20,10 @@ def state_home() -> Path:
     return platformdirs.user_state_path("heartbeat")
 
 
+def gateway_settings() -> Path:
+    return config_home() / "gateway.toml"
+
+
 def default_files() -> list[Path]:
     """The settings that all agents share, weakest first."""
     site = platformdirs.site_config_dir("heartbeat", multipath=True).split(os.pathsep)

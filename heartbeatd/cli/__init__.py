@@ -75,7 +75,18 @@ def main() -> int:
     gc.set_threshold(100_000)  # Collecting while modules load only slows the start.
     # A reply can hold any character, whatever the locale.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    return exit_status_of(lambda: _run(sys.argv[1:] or ["--help"]), "heartbeatctl")
+    _load_msgspec_lightly()
+    status = exit_status_of(lambda: _run(sys.argv[1:] or ["--help"]), "heartbeatctl")
+    gc.freeze()  # Spares the collections at exit.
+    return status
+
+
+def _load_msgspec_lightly() -> None:
+    """It takes typing_extensions where that is installed, which slows the start and gives us nothing."""
+    if "typing_extensions" not in sys.modules:
+        sys.modules["typing_extensions"] = None  # type: ignore[assignment]
+        import_module("msgspec")
+        del sys.modules["typing_extensions"]
 
 
 def _run(argv: list[str]) -> int | None:

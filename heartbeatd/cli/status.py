@@ -8,8 +8,8 @@ from heartbeatd import __version__
 from heartbeatd.cli import common
 from heartbeatd.cli.common import compact, when
 from heartbeatd.client import as_json
-from heartbeatd.gateway.places import Places
 from heartbeatd.mail.status import Status
+from heartbeatd.paths import gateway_settings
 from heartbeatd.text import count, one_line, printable, span
 
 if TYPE_CHECKING:
@@ -142,7 +142,7 @@ def _is_outdated(status: Status) -> bool:
 
 
 def _gateway(agent: str | None) -> "Report | None":
-    if not Places().settings.exists():
+    if not gateway_settings().exists():
         return None
     from heartbeatd.gateway.report import report
 

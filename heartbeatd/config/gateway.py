@@ -4,14 +4,13 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from ipaddress import ip_address
-from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
 from heartbeatd.config.files import Section, about, load_layers
 from heartbeatd.config.values import Period, Route, Secret, Size
 from heartbeatd.errors import SettingsError, UsageError
-from heartbeatd.paths import AgentPaths, config_home
+from heartbeatd.paths import AgentPaths, gateway_settings
 
 _MB = 1024 * 1024
 CHANNELS = ("discord", "slack", "telegram", "webhook", "apprise")
@@ -191,11 +190,7 @@ class GatewaySettings(Section, frozen=True):
         return "" if re.fullmatch(shape, address, re.ASCII) else f"{address!r} is not the id of a {channel} chat"
 
 
-def settings_file() -> Path:
-    return config_home() / "gateway.toml"
-
-
 def load_gateway_settings() -> GatewaySettings:
-    if not settings_file().exists():
-        raise SettingsError(f"cannot read the settings: there is no {settings_file()}. Run `heartbeatctl gateway init`")
-    return load_layers(GatewaySettings, [settings_file()])
+    if not (path := gateway_settings()).exists():
+        raise SettingsError(f"cannot read the settings: there is no {path}. Run `heartbeatctl gateway init`")
+    return load_layers(GatewaySettings, [path])

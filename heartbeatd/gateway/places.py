@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import platformdirs
 
-from heartbeatd.config.gateway import settings_file
+from heartbeatd.paths import gateway_settings
 from heartbeatd.store import durable, records
 
 log = logging.getLogger(__name__)
@@ -16,7 +16,7 @@ UNIT = "heartbeat-gateway.service"
 
 class Places:
     def __init__(self) -> None:
-        self.settings = settings_file()
+        self.settings = gateway_settings()
         self.environment = self.settings.with_suffix(".env")
         self.state = platformdirs.user_state_path("heartbeat-gateway")
         self.lock = self.state / "gateway.lock"

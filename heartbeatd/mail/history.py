@@ -4,6 +4,7 @@ Invariant: a record is in the ledger before it is appended, and is appended afte
 torn line, which readers pass over; the record is then appended again.
 """
 
+import os
 import time
 from collections.abc import Iterator
 from itertools import groupby
@@ -80,8 +81,8 @@ class History:
         self.folder = folder
 
     def files(self, since: float = 0) -> list[Path]:
-        first = self._file(since)
-        return sorted(path for path in self.folder.glob("*.jsonl") if path >= first)
+        first, names = self._file(since).name, os.listdir(self.folder) if self.folder.is_dir() else []
+        return [self.folder / name for name in sorted(names) if name >= first and name.endswith(".jsonl")]
 
     def append(self, closed: list[Record]) -> None:
         for path, group in groupby(closed, lambda record: self._file(record.closed)):

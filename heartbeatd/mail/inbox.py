@@ -15,8 +15,6 @@ import stat
 import time
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from hashlib import blake2b
 from itertools import takewhile
 from pathlib import Path
 from typing import BinaryIO
@@ -40,15 +38,16 @@ class Cursor(msgspec.Struct, frozen=True, omit_defaults=True):
     retired: dict[str, int] = {}  # Offsets in rotated files, which a writer may still hold open.
 
 
-@dataclass
-class Batch:
+class Batch(msgspec.Struct):
     cursor: Cursor
-    frames: list[Frame] = field(default_factory=list)
-    digests: list[bytes] = field(default_factory=list)
+    frames: list[Frame] = []
+    digests: list[bytes] = []
     digests_are_all: bool = False  # They replace the taken lines, rather than add to them.
 
 
 def digest(frame: Frame) -> bytes:
+    from hashlib import blake2b  # Loading OpenSSL would slow every heartbeatctl, which needs only Cursor.
+
     return blake2b(frame.text.encode(), digest_size=8).hexdigest().encode() + b"\n"
 
 

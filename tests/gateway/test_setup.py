@@ -9,12 +9,12 @@ import tomllib
 import pytest
 
 from heartbeatd.config.files import settings_of
-from heartbeatd.config.gateway import GatewaySettings, load_gateway_settings, settings_file
+from heartbeatd.config.gateway import GatewaySettings, load_gateway_settings
 from heartbeatd.config.values import Secret
 from heartbeatd.errors import SettingsError
 from heartbeatd.gateway import secrets
 from heartbeatd.gateway.report import report
-from heartbeatd.paths import shipped
+from heartbeatd.paths import gateway_settings, shipped
 from heartbeatd.service import units
 from support.gateway import HTTP, Gateway
 from support.telegram import TOKEN
@@ -23,8 +23,8 @@ UNIT = "heartbeat-gateway.service"
 
 
 def load(text):
-    settings_file().parent.mkdir(parents=True, exist_ok=True)
-    settings_file().write_text(text)
+    gateway_settings().parent.mkdir(parents=True, exist_ok=True)
+    gateway_settings().write_text(text)
     return load_gateway_settings()
 
 
