@@ -8,7 +8,7 @@ try: .venv/demo  ## The real daemon and the real Claude Code, against a scripted
 	@$(BIN)/heartbeatctl demo
 
 test: lint
-	$(BIN)/pytest --numprocesses=3 --dist=loadgroup
+	$(BIN)/pytest --numprocesses=4 --dist=loadgroup
 
 lint: .venv/dev
 	$(BIN)/ruff check .

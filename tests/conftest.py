@@ -34,15 +34,20 @@ def sandbox(tmp_path, model):
 
 
 @pytest.fixture
-def agent(sandbox):
+def warmth(request):
+    return {"warm": False} if request.node.get_closest_marker("cold") else {}
+
+
+@pytest.fixture
+def agent(sandbox, warmth):
     """Not started yet."""
-    return Agent(sandbox)
+    return Agent(sandbox, **warmth)
 
 
 @pytest.fixture(params=["interactive", "print"])
-def either(request, sandbox):
+def either(request, sandbox, warmth):
     """An agent in each mode, for the behaviour that both must have."""
-    return Agent(sandbox, mode=request.param)
+    return Agent(sandbox, mode=request.param, **warmth)
 
 
 @pytest.fixture

@@ -6,6 +6,8 @@ import pytest
 from heartbeatd import Agent, Heartbeat, HookEvent, HooksSystem, MessageFailed
 from heartbeatd.testing import Say, steps
 
+pytestmark = pytest.mark.cold
+
 
 @pytest.fixture
 def client(agent, home):

@@ -10,6 +10,8 @@ from heartbeatd.testing import Say, echo
 from support.gateway import Gateway
 from support.telegram import Telegram
 
+pytestmark = pytest.mark.cold
+
 
 @pytest.fixture(params=range(1, FORMAT + 1))
 def stored(request, agent):

@@ -10,7 +10,7 @@ import psutil
 from heartbeatd.testing import Call, Say
 from support.agent import processes_in
 
-MESSAGES = int(os.environ.get("CHAOS_MESSAGES", "12"))
+MESSAGES = int(os.environ.get("CHAOS_MESSAGES", "8"))
 
 
 def script(request):

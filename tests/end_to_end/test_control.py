@@ -7,7 +7,9 @@ import threading
 import pytest
 
 from heartbeatd.testing import Call, Fail, Say, echo, steps
-from support.agent import Agent, held_until, processes_in
+from support.agent import Agent, held_until, names_in
+
+pytestmark = pytest.mark.cold
 
 TOUCH = Call("Bash", {"command": 'python3 -c \'open("made", "w")\''})
 
@@ -40,7 +42,7 @@ def test_cancel_ends_a_running_and_a_queued_message_and_retry_sends_one_again(ei
     either.ctl("cancel", "run")
     closed = [(line["reply_to"], line.get("reason")) for line in either.closed(3)]
     assert closed == [("queued", "cancelled"), ("running", "cancelled"), ("kept", None)]
-    assert "sleep" not in [process.name() for process in processes_in(either.sandbox.home)]
+    assert "sleep" not in names_in(either.sandbox.home)
     line = either.closing(either.ctl("retry", "que").stdout.strip())
     assert (line["content"], line["retry_of"]) == ("echo: queued", "queued")
     assert "already ended" in either.ctl("cancel", "kept", check=False).stderr

@@ -7,6 +7,7 @@ from collections import Counter
 
 import pytest
 
+from heartbeatd.mail.status import live_status
 from support import faulty
 
 
@@ -22,11 +23,16 @@ def test_a_fault_at_each_durable_step_in_turn(sandbox, agent, fault):
             start()
         ledger = json.loads((agent.state / "ledger.json").read_bytes())
         is_done = id in [line.get("reply_to") for line in agent.lines()] and not ledger["unsent"] + ledger["entries"]
-        # A command is applied only between writes, so its answer shows that the last one is over.
         return is_done and (not plan.exists() or f"Closed message {id}:" in agent.log)
 
+    def is_idle():
+        if agent.process.poll() is not None:
+            start()
+        return (status := live_status(agent.state / "status.json")) and status.state == "idle"
+
     plan = sandbox.root / "plan"
-    agent.configure(claude={"warm": False}, limits={"retry_delay": "0s"})
+    # The writes are the same in both modes, and this one starts in half the time.
+    agent.configure(claude={"warm": False, "mode": "print"}, limits={"retry_delay": "0s"})
     start()
     sent = []
     for step in itertools.count(1):
@@ -35,7 +41,7 @@ def test_a_fault_at_each_durable_step_in_turn(sandbox, agent, fault):
         agent.wait_for(lambda: is_settled(sent[-1]))
         if plan.exists():  # The message's whole life had fewer steps.
             break
-        agent.wait_for(lambda: (agent.process.poll() is None or start()) and agent.status()["state"] == "idle")
+        agent.wait_for(is_idle)
     plan.unlink()
 
     assert step > 24

@@ -1,8 +1,12 @@
 import json
 import textwrap
 
+import pytest
+
 from heartbeatd.testing import Fail, Say
 from support.agent import processes_in
+
+pytestmark = pytest.mark.cold
 
 
 def add_hook(agent, name, text):

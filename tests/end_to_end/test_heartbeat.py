@@ -10,6 +10,8 @@ import pytest
 from heartbeatd.testing import Call, Fail, Say, steps
 from support.agent import held_until
 
+pytestmark = pytest.mark.cold
+
 OFTEN = {"every": "300ms", "active_hours": "always"}
 
 

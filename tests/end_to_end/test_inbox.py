@@ -3,8 +3,12 @@
 import json
 import subprocess
 
+import pytest
+
 from heartbeatd.store import follow
 from heartbeatd.testing import Say, steps
+
+pytestmark = pytest.mark.cold
 
 
 def queued(agent):

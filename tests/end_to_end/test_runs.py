@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from heartbeatd.testing import Call, Fail, Say, echo, steps
-from support.agent import held_until, processes_in
+from support.agent import held_until, names_in
 
 BASH = {"allow": ["Bash"]}
 
@@ -38,7 +38,7 @@ def test_a_killed_run_is_retried_and_told_so(either, model, victim):
     assert either.closing("work")["content"] == "echo: work"
     assert "half done" in model.turns[-1].text and "half done" not in model.turns[0].text
     assert [run["result"] for run in either.record("work")["runs"]] == ["crash", "replied"]
-    assert "sleep" not in [process.name() for process in processes_in(either.sandbox.home)]
+    assert "sleep" not in names_in(either.sandbox.home)
 
 
 def test_a_message_that_kills_the_daemon_is_given_up_and_the_next_runs(agent, model):
@@ -63,7 +63,7 @@ def test_a_session_that_must_be_killed_after_its_reply_is_not_run_again(agent, m
     project_hook(agent.configure(), "SessionEnd", "trap '' TERM HUP; sleep 600", timeout=600)
     assert agent.start().ask("hi")["content"] == "echo: hi"
     assert len(model.turns) == 1
-    assert "sleep" not in [process.name() for process in processes_in(agent.sandbox.home)]
+    assert "sleep" not in names_in(agent.sandbox.home)
 
 
 def test_a_frozen_session_that_ignores_sigterm_is_ended_by_stall(either, model):

@@ -4,7 +4,7 @@ import signal
 import threading
 
 from heartbeatd.testing import Call, Say, steps
-from support.agent import Agent, held_until, processes_in
+from support.agent import Agent, held_until, names_in
 
 UNIT = "heartbeat@coder.service"
 
@@ -39,7 +39,7 @@ def test_three_agents_run_at_once_and_stay_apart(rig, model):
 
     rig.systemctl("stop", "heartbeat.target")
     rig.wait_for(lambda: not any(rig.processes(f"heartbeat@{agent.name}.service") for agent in agents))
-    assert [process.name() for process in processes_in(rig.home)] == ["systemd"]
+    assert names_in(rig.home) == ["systemd"]
 
 
 def test_the_journal_has_the_run_but_not_its_text(rig):
@@ -104,7 +104,7 @@ def test_a_stop_requeues_a_long_run_and_leaves_no_process(rig, model):
     agent.send("long")
     rig.wait_for((agent.workspace / "began").exists)
     rig.systemctl("stop", UNIT)
-    assert [process.name() for process in processes_in(rig.home)] == ["systemd"]
+    assert names_in(rig.home) == ["systemd"]
     assert (agent.lines(), agent.status()["queued"]) == ([], 1)
     model.script = steps(Say("finished"))
     rig.systemctl("start", UNIT)

@@ -3,9 +3,13 @@
 import re
 import threading
 
+import pytest
+
 from heartbeatd.testing import Call, Say, echo, steps
 from support.agent import held_until
 from support.gateway import GITHUB, HTTP, from_github
+
+pytestmark = pytest.mark.cold
 
 
 def test_a_chat_message_with_a_file_is_answered_in_its_chat(agent, bare_gateway, model, chat):

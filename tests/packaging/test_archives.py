@@ -33,7 +33,7 @@ def built(tmp_path_factory):
     for name in STRAY:
         (source / name).parent.mkdir(exist_ok=True)
         (source / name).write_text("stray")
-    subprocess.run([sys.executable, "-m", "build", "--outdir", folder, source], check=True)
+    subprocess.run([sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, source], check=True)
     return folder
 
 

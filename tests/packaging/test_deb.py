@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from support.agent import Agent, processes_in
+from support.agent import Agent, names_in
 from support.rig import PROJECT
 
 pytestmark = pytest.mark.packages
@@ -65,7 +65,7 @@ def test_install_start_upgrade_and_remove(host, model, newer, check_upgrade):
     (agent.workspace / "work.txt").write_text("mine")
     replies = agent.texts("reply")
     host.run("dpkg", "--remove", "heartbeatd", as_root=True)
-    assert [process.name() for process in processes_in(host.home)] == ["systemd"]
+    assert names_in(host.home) == ["systemd"]
     assert "haiku" in host.run("cat", DEFAULTS).stdout
     host.run("dpkg", "--purge", "heartbeatd", as_root=True)
     places = ("/etc/xdg", "/usr/bin", "/usr/lib/systemd", "/usr/share/doc", "/usr/lib/heartbeatd")

@@ -8,6 +8,8 @@ import pytest
 from heartbeatd import __version__
 from heartbeatd.persona import health
 
+pytestmark = pytest.mark.cold
+
 
 @pytest.fixture
 def agent(agent, workspace):

@@ -7,6 +7,8 @@ import sqlite3
 import threading
 from contextlib import closing
 
+import pytest
+
 from heartbeatd.config.agent import load_settings
 from heartbeatd.mail.queue import Queue
 from heartbeatd.paths import AgentPaths
@@ -14,6 +16,8 @@ from heartbeatd.persona.companion import companions
 from heartbeatd.supervisor.context import Context
 from heartbeatd.testing import Call, Fail, Say, steps
 from support.agent import held_until
+
+pytestmark = pytest.mark.cold
 
 RESUMING = "📋 Resuming from last session:"
 SUGGESTION = "💡 SUGGESTION\n\nThe disk is filling.\nI could rotate the logs.\n\nWant me to do this? (yes/no)"

@@ -6,17 +6,19 @@ from contextlib import suppress
 
 import psutil
 
+from heartbeatd.mail.history import History
+from heartbeatd.mail.status import live_status
 from heartbeatd.testing import Say
 
 CLOSING = ("reply", "failure")
 
 
 class Agent:
-    def __init__(self, sandbox, name="coder", mode="interactive"):
+    def __init__(self, sandbox, name="coder", **claude):
         self.sandbox = sandbox
         self.model = sandbox.model
         self.name = name
-        self.mode = mode
+        self.claude = claude
         self.state = sandbox.state(name)
         self.workspace = sandbox.workspace(name)
         self.wait_for = sandbox.wait_for
@@ -24,7 +26,7 @@ class Agent:
 
     def configure(self, claude=None, limits=None, **settings):
         """Replace its settings, and set it up if it is new. Retries are quick unless a test says otherwise."""
-        claude, limits = {"mode": self.mode, **(claude or {})}, {"retry_delay": "200ms", **(limits or {})}
+        claude, limits = {**self.claude, **(claude or {})}, {"retry_delay": "200ms", **(limits or {})}
         self.sandbox.configure(self.name, claude=claude, limits=limits, **settings)
         if not self.state.exists():
             self.ctl("init")
@@ -82,13 +84,20 @@ class Agent:
         return self.wait_for(lambda: len(lines := self.lines(*CLOSING)) >= number and lines, timeout)
 
     def record(self, id):
-        return self.wait_for(lambda: (shown := self.json("show", id))["closed"] and shown)
+        self.wait_for(lambda: any(History(self.state / "history").find(id)))
+        return self.json("show", id)
 
     def status(self):
         return self.json("status")
 
     def until(self, state):
-        return self.wait_for(lambda: (status := self.status())["state"] == state and status)
+        """It asks heartbeatctl only when that is worth it: a loop of those would take a whole core."""
+
+        def is_reached():
+            live = live_status(self.state / "status.json")
+            return (not live or live.state == state) and (status := self.status())["state"] == state and status
+
+        return self.wait_for(is_reached)
 
     @property
     def log(self):
@@ -123,6 +132,14 @@ def processes_in(home):
         with suppress(psutil.Error, OSError):
             if process.environ().get("HOME") == str(home) and process.status() != psutil.STATUS_ZOMBIE:
                 found.append(process)
+    return found
+
+
+def names_in(home):
+    found = []
+    for process in processes_in(home):
+        with suppress(psutil.Error):
+            found.append(process.name())
     return found
 
 

@@ -40,7 +40,8 @@ def open_folder():
 
 
 def build_wheel(folder):
-    subprocess.run([sys.executable, "-m", "build", "--wheel", "-o", folder, PROJECT], check=True, capture_output=True)
+    build = [sys.executable, "-m", "build", "--no-isolation", "--wheel"]
+    subprocess.run([*build, "-o", folder, PROJECT], check=True, capture_output=True)
     return next(folder.glob("*.whl"))
 
 
