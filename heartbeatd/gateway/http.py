@@ -79,12 +79,12 @@ class HttpServer:
     def check_move_from(self, old: "HttpServer | None") -> None:
         """A reload to an address that cannot be had must not end the gateway."""
         listen = self._settings.listen
-        if not old or old._settings.listen.port != listen.port:
-            try:
-                family = socket.AF_INET6 if ":" in listen.host else socket.AF_INET
-                socket.create_server((listen.host, listen.port), family=family).close()
-            except OSError as error:
-                raise self._cannot_listen(error) from None
+        port = 0 if old and old._settings.listen.port == listen.port else listen.port  # Our own is still taken.
+        try:
+            family = socket.AF_INET6 if ":" in listen.host else socket.AF_INET
+            socket.create_server((listen.host, port), family=family).close()
+        except OSError as error:
+            raise self._cannot_listen(error) from None
 
     async def close(self) -> None:
         self._is_closing = True

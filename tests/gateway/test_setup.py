@@ -91,6 +91,8 @@ def test_a_reload_that_cannot_work_keeps_the_last_good_settings(gateway, sandbox
     assert "http.token" in gateway.status()["failing"]["reloading"]["error"]
     gateway.reload(http=HTTP | {"listen": endpoint.url.removeprefix("http://")})
     assert "Address already in use" in gateway.log
+    gateway.reload(http=HTTP | {"listen": "192.0.2.1:0"})  # The same port, on an address that this host lacks.
+    assert "Cannot assign" in gateway.log
     assert gateway.request("/inject", {"content": "x"}).status == 200
     (sandbox.config / "gateway.env").write_text("MISSING=a-new-token\n")
     gateway.reload(http=HTTP | {"token": "env:MISSING"})
@@ -108,7 +110,7 @@ def test_a_library_is_imported_only_where_it_is_needed(gateway, sandbox):
     gateway.start(env={"PYTHONPROFILEIMPORTTIME": "1"}, http=HTTP)
     assert not re.findall(r"\| +(?:discord|slack_sdk|apprise|markdown_it|prometheus_client)\n", gateway.log)
     status = gateway.ctl("status", env=sandbox.env | {"PYTHONPROFILEIMPORTTIME": "1"})
-    assert re.findall(r"\| +(msgspec|asyncio|aiohttp)\n", status.stderr) == ["msgspec"]
+    assert re.findall(r"\| +(platformdirs|asyncio|aiohttp)\n", status.stderr) == ["platformdirs"]
 
 
 def test_the_test_line_uses_the_units_environment_or_the_running_gateway(gateway, sandbox, telegram):
