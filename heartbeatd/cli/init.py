@@ -60,9 +60,11 @@ def _write_persona(paths: AgentPaths, settings: Settings) -> None:
 
 
 def start(unit: str) -> None:
-    units.install()
-    units.systemctl("daemon-reload")
-    units.systemctl("enable", "--now", units.TARGET, unit)
+    # Current units stay as they are: this shell's PATH may be poorer than the one that they record.
+    for step in units.install(units.outdated() or units.missing()):
+        say(step)
+    units.activate()
+    units.systemctl("enable", "--now", unit)
     if not units.lingers() and _agrees("Keep it running after you log out (loginctl enable-linger)?"):
         try:
             units.enable_lingering()

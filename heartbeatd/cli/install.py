@@ -1,4 +1,5 @@
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 
 from heartbeatd.cli.common import say, warn
 from heartbeatd.errors import HeartbeatError
@@ -15,27 +16,29 @@ def run(arguments: Namespace) -> None:
 
 
 def _install() -> None:
-    for path in units.install():
-        say(f"Wrote {path}")
+    for step in units.install(units.names()):
+        say(step)
     # Without a manager the files are still right for the next login, as when an image is being built.
-    if _tell_manager("daemon-reload") and _tell_manager("enable", "--now", units.TARGET):
+    if _tell_manager(units.activate):
         say("Start an agent with: systemctl --user start heartbeat@coder")
     if not units.lingers():
         warn(units.lingering_warning())
 
 
 def _uninstall() -> None:
-    reachable = _tell_manager("stop", "heartbeat@*.service", "heartbeat-*.service", "heartbeat.targe[t]")
+    reachable = _tell_manager(
+        units.systemctl, "stop", "heartbeat@*.service", "heartbeat-*.service", "heartbeat.targe[t]"
+    )
     for path in units.uninstall():
         say(f"Removed {path}")
     if reachable:
-        _tell_manager("daemon-reload")
+        _tell_manager(units.systemctl, "daemon-reload")
     say("Settings, workspaces and messages are kept.")
 
 
-def _tell_manager(*arguments: str) -> bool:
+def _tell_manager(action: Callable[..., object], *arguments: str) -> bool:
     try:
-        units.systemctl(*arguments)
+        action(*arguments)
     except HeartbeatError as error:
         warn(f"heartbeatctl: {error}")
         return False

@@ -4,6 +4,8 @@ import os
 import pwd
 import re
 import subprocess
+import time
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import platformdirs
@@ -51,15 +53,30 @@ def render(name: str) -> str:
     return _SIGNATURE + text.replace("[Service]\n", f"[Service]\n{recorded}")
 
 
-def install() -> list[Path]:
-    for name in names():
-        durable.replace(folder() / name, os.fsencode(render(name)), mode=0o644)
-    return [folder() / name for name in names()]
+def install(chosen: Iterable[str]) -> Iterator[str]:
+    """Says what it does. A unit that someone else wrote is kept beside ours."""
+    for path in (folder() / name for name in chosen):
+        if path.is_file() and not _is_ours(path):
+            durable.rename(path, kept := path.with_name(f"{path.name}.{time.strftime('%Y%m%d%H%M%S')}.bak"))
+            yield f"Kept your own {path.name} as {kept}"
+        durable.replace(path, os.fsencode(render(path.name)), mode=0o644)
+        yield f"Wrote {path}"
+
+
+def missing() -> list[str]:
+    return [name for name in names() if not (folder() / name).exists()]
+
+
+def activate() -> None:
+    """Have the manager take up the units. Agents that someone has stopped stay stopped."""
+    systemctl("daemon-reload")
+    systemctl("enable", TARGET)
+    systemctl("start", "--job-mode=ignore-dependencies", TARGET)
 
 
 def uninstall() -> list[Path]:
     """Remove our units and the links that enable them. Drop-ins are the user's, and stay."""
-    ours = [path for name in names() if (path := folder() / name).is_file() and path.read_text().startswith(_SIGNATURE)]
+    ours = [path for name in names() if _is_ours(path := folder() / name)]
     links = [link for link in folder().glob("*.wants/heartbeat*") if link.resolve() in map(Path.resolve, ours)]
     for path in (*links, *ours):
         durable.remove(path)
@@ -72,10 +89,10 @@ def outdated() -> list[str]:
     def body(text: str) -> str:
         return re.sub(r"(?m)^Environment=.*\n", "", text)
 
-    copies = {name: path.read_text() for name in names() if (path := folder() / name).is_file()}
-    if not copies.get(AGENT_UNIT, "").startswith(_SIGNATURE):
+    if not _is_ours(folder() / AGENT_UNIT):
         return []
-    return [name for name in names() if body(copies.get(name, "")) != body(render(name))]
+    ours = (name for name in names() if _is_ours(folder() / name))
+    return missing() + [name for name in ours if body((folder() / name).read_text()) != body(render(name))]
 
 
 def recorded_path() -> str | None:
@@ -106,6 +123,10 @@ def enable_lingering() -> None:
 
 def lingering_warning() -> str:
     return f"Lingering is off, so agents stop when you log out. Turn it on: loginctl enable-linger {user_name()}"
+
+
+def _is_ours(path: Path) -> bool:
+    return path.is_file() and path.read_bytes().startswith(_SIGNATURE.encode())
 
 
 def _call(*argv: str) -> str:

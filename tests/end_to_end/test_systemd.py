@@ -124,6 +124,21 @@ def test_the_units_pass_verification_and_uninstall_removes_them(rig):
     assert (rig.state("coder") / "inbox.jsonl").exists()
 
 
+def test_starting_another_agent_leaves_the_units_and_a_stopped_agent_as_they_are(rig):
+    (unit := rig.home / ".config/systemd/user/heartbeat@.service").parent.mkdir(parents=True)
+    unit.write_text("# My own.\n")
+    rig.ctl("install")
+    assert [path.read_text() for path in unit.parent.glob("*.bak")] == ["# My own.\n"]
+    installed = unit.read_text()
+    rig.ctl("init", "coder", "--start")
+    rig.systemctl("stop", UNIT)
+    rig.env["PATH"] += ":/another/shell"
+    rig.ctl("init", "monitor", "--start")
+    assert unit.read_text() == installed
+    units = UNIT, "heartbeat@monitor.service", "heartbeat.target"
+    assert [rig.property(each, "ActiveState") for each in units] == ["inactive", "active", "active"]
+
+
 def test_remove_disables_the_unit_and_keeps_the_data(rig):
     rig.ctl("init", "coder", "--start")
     rig.ctl("send", "coder", "--wait", "hello")
