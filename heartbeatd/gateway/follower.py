@@ -28,12 +28,12 @@ from heartbeatd.gateway.deliveries import Delivery
 from heartbeatd.gateway.places import Places
 from heartbeatd.gateway.presence import Presence
 from heartbeatd.mail.failed import file_name
-from heartbeatd.mail.outbox import Reader
+from heartbeatd.mail.outbox import Reader, parse
 from heartbeatd.paths import state_home
 from heartbeatd.store import follow, records
 from heartbeatd.store.follow import Position
 from heartbeatd.store.watch import Bell, Watcher
-from heartbeatd.text import decode, mend
+from heartbeatd.text import mend
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +100,7 @@ class Follower:
         made: list[Delivery] = []
         for raw, position in batch:
             cursor, is_new = cursor.past(raw, position)
-            line = _parse(raw) if is_new else {}
+            line = parse(raw) if is_new else {}
             if line is None and raw.strip():
                 log.warning("Passed over a line that is no JSON object, before byte %d of %s", position.offset, outbox)
             id = file_name(f"{self.link.name} {outbox} {position} {cursor.taken} {raw!r}")[:12]
@@ -170,7 +170,7 @@ class Follower:
             live = follow.generation(outbox)
             is_in_place = position.generation == live and follow.mark(file.fileno(), position.offset) == position.mark
             file.seek(position.offset if is_in_place else 0)
-            if not (rest := file.readline()).endswith(b"\n") and _parse(rest):
+            if not (rest := file.readline()).endswith(b"\n") and parse(rest):
                 yield rest, Position(live, file.tell(), follow.mark(file.fileno(), file.tell()))
 
     def _deliveries_for(self, line: dict[str, Any], id: str) -> list[Delivery]:
@@ -216,15 +216,6 @@ class Follower:
         looks_like_a_chat = self._settings.chat_sections and re.fullmatch(r"-?\d+|[CDG][A-Z0-9]{8,}", address)
         is_named = address in self._settings.webhooks or address in self._settings.apprise
         return f"?:{address}" if meant or is_named or (looks_like_a_chat and not line.get("kind")) else ""
-
-
-def _parse(raw: bytes) -> dict[str, Any] | None:
-    """As tolerant as the inbox: agents and people write these lines by hand."""
-    try:
-        line = json.loads(decode(raw), strict=False)
-    except (ValueError, RecursionError):
-        return None
-    return line if isinstance(line, dict) else None
 
 
 def _text(line: dict[str, Any], name: str) -> str:

@@ -4,16 +4,19 @@ Invariant: each line of ours has an id, and is in the ledger before it is append
 the append happened, so no line is written twice. A torn line is never valid JSON, and readers pass over it.
 """
 
+import json
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from heartbeatd.mail.message import Message, new_id
 from heartbeatd.paths import AgentPaths
 from heartbeatd.store import follow, records
+from heartbeatd.text import decode, mend
 
 Kind = Literal["reply", "failure", "alert", "notice"]
 
@@ -36,6 +39,12 @@ class Reader(records.Versioned):
     """What a program keeps in `readers/NAME.json` to make rotation wait for it."""
 
     position: follow.Position
+
+
+class Sent(NamedTuple):
+    channel: str
+    channel_id: str
+    content: str
 
 
 def answer(message: Message, kind: Kind, content: str, **more: Any) -> Line:
@@ -61,15 +70,29 @@ def holds(path: Path, line: Line) -> bool:
     return any((ours := records.decode_line(raw, Line)) and ours.id == line.id for raw in found)
 
 
-def sent_by_others(path: Path, offset: int) -> list[tuple[str, str]]:
-    """The channelId and content of each `send` line after `offset` that the daemon did not write."""
-    lines = records.read_lines(path, dict[str, Any], offset if offset <= records.size_of(path) else 0)
-    sent = (line for line in lines if line.get("action") == "send" and not _is_ours(line))
-    return [(str(line.get("channelId", "")), str(line.get("content", ""))) for line in sent]
+def sent_by_others(path: Path, offset: int) -> list[Sent]:
+    """Each `send` line after `offset` that the daemon did not write."""
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        file.seek(offset if offset <= records.size_of(path) else 0)
+        return [sent for raw in file if (sent := sent_by_another(raw))]
+    return []
 
 
-def _is_ours(line: dict[str, Any]) -> bool:
-    return line.get("kind") in ("reply", "failure", "alert", "notice") and {"id", "ts"} <= line.keys()
+def sent_by_another(raw: bytes) -> Sent | None:
+    line = parse(raw)
+    if not line or line.get("action") != "send" or records.decode_line(raw, Line):
+        return None
+    given = line.get("channel"), line.get("channelId") or line.get("channel_id"), line.get("content")
+    return Sent(*(mend(str(each)).strip() if isinstance(each, str | int) else "" for each in given))
+
+
+def parse(raw: bytes) -> dict[str, Any] | None:
+    """As tolerant as the inbox: agents and people write these lines by hand."""
+    try:
+        line = json.loads(decode(raw), strict=False)
+    except (ValueError, RecursionError):
+        return None
+    return line if isinstance(line, dict) else None
 
 
 def lagging_readers(paths: AgentPaths, path: Path, size: int) -> Iterator[str]:

@@ -3,7 +3,6 @@
 Invariant: a file holds copies of what history and the outbox have, each once. A repeat after a crash changes nothing.
 """
 
-import json
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,9 +14,9 @@ import msgspec
 from heartbeatd.mail.failed import file_name
 from heartbeatd.mail.history import Record
 from heartbeatd.mail.message import Message
-from heartbeatd.mail.outbox import Line, Reader
+from heartbeatd.mail.outbox import Line, Reader, sent_by_another
 from heartbeatd.store import follow, records
-from heartbeatd.text import decode, head, mend, tail
+from heartbeatd.text import decode, head, tail
 
 RECAP_BYTES = 6000
 _EXCHANGES = 10
@@ -125,14 +124,9 @@ def _route(channel: str, id: str) -> str:
 
 def _sent_in(raw: bytes) -> tuple[str, str] | None:
     """The route and the text of a `send` line that the daemon did not write, read as the gateway reads it."""
-    try:
-        line = json.loads(decode(raw), strict=False)
-    except (ValueError, RecursionError):
+    if not (sent := sent_by_another(raw)):
         return None
-    if not isinstance(line, dict) or line.get("action") != "send" or records.decode_line(raw, Line):
-        return None
-    given = line.get("channel"), line.get("channelId") or line.get("channel_id"), line.get("content")
-    channel, id, content = (mend(str(each)).strip() if isinstance(each, str | int) else "" for each in given)
+    channel, id, content = sent
     if not channel and id.partition(":")[0] in _CHATS:
         channel = id.partition(":")[0]
     channel = channel.lower() if channel.lower() in _CHATS else channel

@@ -108,8 +108,8 @@ class Attempt:
         if self._context.settings.reply != "agent" or self.entry.source != PEOPLE or not self.session.tools:
             return ()
         lines = outbox.sent_by_others(self._context.queue.outbox, self._outbox_length)
-        for_the_sender = [text for channel_id, text in lines if self._message.route.endswith(f":{channel_id}")]
-        return tuple(for_the_sender or (text for _, text in lines if self._named_the_outbox))
+        for_the_sender = [line.content for line in lines if self._message.route.endswith(f":{line.channel_id}")]
+        return tuple(for_the_sender or (line.content for line in lines if self._named_the_outbox))
 
     def _answer(self, reply: str, closing: Line) -> Conclusion:
         return Conclusion("reply", reply, [*self.approvals.report(), closing])

@@ -138,6 +138,13 @@ def test_an_agent_that_answers_for_itself_is_not_confused_with_another_writer(ag
     assert agent.start(reply="agent").ask("hi", channelId="1")["content"] == "the answer"
 
 
+def test_an_untidy_line_of_the_agents_own_counts_as_its_reply(agent, model):
+    append = f"""printf '{{"action":"send","channelId":1,"content":"a\\tb"}}\\n' >> {agent.state}/outbox.jsonl"""
+    model.script = steps(Call("Bash", {"command": append}), Say("sent"))
+    assert agent.start(reply="agent", claude=BASH).ask("hi", channelId="1")["action"] == "done"
+    assert b"a\tb" in (agent.state / "outbox.jsonl").read_bytes()
+
+
 def test_a_retry_is_told_what_the_agent_already_sent(agent, model):
     append = f"""echo '{{"action":"send","channelId":"1","content":"answered"}}' >> {agent.state}/outbox.jsonl"""
     first = steps(Call("Bash", {"command": append}), Fail(500))
