@@ -29,7 +29,6 @@ class Payload(msgspec.Struct):
     session_id: str = ""
     transcript_path: str = ""
     agent_id: str | None = None
-    source: str = ""
     tool_name: str = ""
     tool_input: dict[str, Any] = {}
     tool_use_id: str = ""

@@ -22,7 +22,7 @@ def request_from(payload: Payload, ticket: str) -> PermissionRequest:
     suggested = [
         f"{rule.get('toolName')}({rule['ruleContent']})" if rule.get("ruleContent") else str(rule.get("toolName"))
         for suggestion in payload.permission_suggestions or ()
-        for rule in suggestion.get("rules", ())
+        for rule in suggestion.get("rules") or ()
     ]
     rules = suggested or [rule_for(payload.tool_name, payload.tool_input)]
     return PermissionRequest(ticket, payload.tool_name, describe_input(payload.tool_input), tuple(rules))

@@ -208,8 +208,9 @@ class Session:
         elif name in ("PostToolUse", "PostToolUseFailure"):
             self._tool_ended(payload.tool_use_id)
         elif name == "PermissionRequest":
+            request = request_from(payload, ticket)  # First, so that the clocks run on if it cannot be read.
             self.clocks.question_asked(time.monotonic())
-            self.on_permission(request_from(payload, ticket))
+            self.on_permission(request)
         elif name == "Stop" and not payload.agent_id:
             if not payload.background_tasks:
                 self.clocks.tools.clear()
@@ -231,6 +232,7 @@ class Session:
     def _look(self) -> None:
         """Notice what no hook reports. Terminal output is not progress: the spinner turns all the while."""
         assert self.clocks
+        self._look_later()  # First, so that no error below can stop the clocks.
         now = time.monotonic()
         idle = self._is_idle()
         self.hooks.drain()  # After looking, so that whatever came before the idleness is known.
@@ -245,7 +247,6 @@ class Session:
             self._apply(Event.IDLE)
         elif due := self.clocks.due(now):
             self._end_by(due)
-        self._look_later()
 
     def _is_idle(self) -> bool:
         if self.launch.claude.mode == "print":
