@@ -12,7 +12,6 @@ from typing import Any
 
 from heartbeatd.errors import HeartbeatError
 from heartbeatd.store import durable
-from heartbeatd.store.locks import locked
 from heartbeatd.text import decode
 
 _MANAGED = Path("/etc/claude-code/managed-settings.json")
@@ -55,7 +54,8 @@ class ClaudeHome:
     def mark_trusted(self, workspace: Path) -> None:
         """Running sessions rewrite this file too. In case one ignores the lock, the mark is read back."""
         key = str(workspace.resolve())
-        with locked(self.folder / "heartbeatd.lock", patience=2 * _LOCK_IS_STALE), self._their_lock():
+        durable.make_folder(self.folder)
+        with self._their_lock():
             for _ in range(5):
                 state = self.state()
                 project = state.setdefault("projects", {}).setdefault(key, {})
@@ -68,16 +68,11 @@ class ClaudeHome:
     @contextmanager
     def _their_lock(self) -> Iterator[None]:
         """Claude Code holds this folder from its read of the state file to its write. A killed session leaves it."""
-        lock, give_up = Path(f"{self.state_file}.lock"), time.monotonic() + _LOCK_IS_STALE
-        while time.monotonic() < give_up:
-            try:
-                lock.mkdir()
-                break
-            except FileExistsError:
-                with suppress(FileNotFoundError):
-                    if time.time() - lock.stat().st_mtime > _LOCK_IS_STALE:
-                        break
-                time.sleep(0.002)
+        lock, give_up = Path(f"{self.state_file}.lock"), time.monotonic() + 2 * _LOCK_IS_STALE
+        while not _make_lock(lock):
+            if time.monotonic() > give_up:
+                raise HeartbeatError(f"cannot change {self.state_file}: {lock} stays locked. Try again")
+            time.sleep(0.002)
         try:
             yield
         finally:
@@ -131,6 +126,17 @@ class ClaudeHome:
             total_size -= size
             if modified < older_than or total_size < 0:
                 remove_trace(path)
+
+
+def _make_lock(folder: Path) -> bool:
+    with suppress(FileNotFoundError):
+        if abs(time.time() - folder.stat().st_mtime) > _LOCK_IS_STALE:
+            folder.rmdir()
+    try:
+        folder.mkdir()
+    except FileExistsError:
+        return False
+    return True
 
 
 def remove_trace(path: Path) -> None:
