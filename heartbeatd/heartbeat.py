@@ -14,6 +14,7 @@ from heartbeatd.config.values import Hours
 from heartbeatd.cycle import checklist, verdict
 from heartbeatd.cycle.schedule import Every, next_slot, slots_until
 from heartbeatd.mail.message import new_id
+from heartbeatd.text import DAY
 
 log = logging.getLogger(__name__)
 _LOOK_AT_THE_CLOCK = 60  # A thread's wait notices neither a suspend nor a clock that is set.
@@ -65,7 +66,7 @@ class Heartbeat:
             reply, denied = self._ask(items)
             found = verdict.judge(reply, denied)
             self.outcome = found.outcome
-            if found.said and verdict.is_news(self._sent, found.text, new_id(), time.time(), 86400):
+            if found.said and verdict.is_news(self._sent, found.text, new_id(), time.time(), DAY):
                 self._last_alert = found.said
                 if self.on_alert:
                     self.on_alert(found.text)

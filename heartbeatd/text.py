@@ -4,6 +4,7 @@ import codecs
 import os
 import re
 
+DAY = 86400
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -67,7 +68,7 @@ def span(seconds: float) -> str:
         return f"{round(seconds, 1):g}s"
     parts: list[str] = []
     left = round(seconds)
-    for unit, size in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
+    for unit, size in (("d", DAY), ("h", 3600), ("m", 60), ("s", 1)):
         amount, left = divmod(left, size)
         if amount or parts:
             parts.append(f"{amount}{unit}" if amount else "")

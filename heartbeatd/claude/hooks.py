@@ -17,10 +17,10 @@ from typing import Any
 import msgspec
 
 from heartbeatd.claude.launch import Launch
-from heartbeatd.text import decode, mend
+from heartbeatd.text import DAY, decode, mend
 
 # Claude Code's timers overflow at 24 days. A session that was parked this long is simply replaced.
-_LONG_WAIT = 20 * 86400
+_LONG_WAIT = 20 * DAY
 
 
 class Payload(msgspec.Struct):

@@ -34,7 +34,8 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
     for each in (add("retry", "send what was set aside again"), add("discard", "delete what was set aside")):
         each.add_argument("ids", metavar="ID", nargs="*", help="a delivery's id or the start of it, or a route")
         each.add_argument("--all", action="store_true", help="everything that was set aside")
-    add("failed", "tell of a unit that has failed for good; systemd runs this").add_argument("unit", metavar="UNIT")
+    failed = add("failed", "tell of a unit that has failed for good; systemd runs this")
+    failed.add_argument("unit", metavar="UNIT", help="like heartbeat@coder")
 
 
 def run(arguments: Namespace) -> None:

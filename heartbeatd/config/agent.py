@@ -11,8 +11,8 @@ from heartbeatd.config.files import Section, about, load_layers
 from heartbeatd.config.persona import Persona
 from heartbeatd.config.values import Duration, Period, Route, Secret, Size, Switchable, Zone
 from heartbeatd.paths import AgentPaths, default_files, expand
+from heartbeatd.text import DAY
 
-_DAY = 86400
 _MB = 1024 * 1024
 PermissionMode = Literal["acceptEdits", "auto", "bypassPermissions", "default", "dontAsk", "manual", "plan"]
 
@@ -70,12 +70,12 @@ class Retention(Section, frozen=True):
     rotated_files: Annotated[int, about("Rotated inboxes and outboxes to keep, of each.", ge=1)] = 3
     rotate_io_dir: Annotated[bool, about("Also rotate the files in an `io_dir`.")] = False
     history: Annotated[Period, about("Keep history, failed messages, threads and attachments this long.")] = Period(
-        90 * _DAY
+        90 * DAY
     )
     history_size: Annotated[Size, about("Drop the oldest history past this size. The last 7 days always stay.")] = Size(
         256 * _MB
     )
-    transcripts: Annotated[Period, about("Keep this agent's Claude Code transcripts this long.")] = Period(14 * _DAY)
+    transcripts: Annotated[Period, about("Keep this agent's Claude Code transcripts this long.")] = Period(14 * DAY)
     transcripts_size: Annotated[Size, about("Drop the oldest transcripts past this size.")] = Size(256 * _MB)
 
 

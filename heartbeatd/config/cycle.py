@@ -6,6 +6,7 @@ from typing import Annotated, Self
 
 from heartbeatd.config.files import Section, about
 from heartbeatd.config.values import Hours, Period, Route, Secret, Switchable
+from heartbeatd.text import DAY
 
 _ALIASES = {
     "@hourly": "0 * * * *",
@@ -60,7 +61,7 @@ class Cycle(Section, frozen=True):
     ping_url: Annotated[PingUrl | None, about("A Healthchecks or Uptime Kuma URL to ping after each cycle.")] = None
     model: Annotated[str, about("The model for the checklist. Default: the agent's.")] = ""
     gate: Annotated[str, about(_GATE)] = ""
-    repeat_after: Annotated[Period, about("The same alert is not sent again within this time.")] = Period(86400)
+    repeat_after: Annotated[Period, about("The same alert is not sent again within this time.")] = Period(DAY)
 
 
 class Job(Section, frozen=True):

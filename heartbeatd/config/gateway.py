@@ -11,6 +11,7 @@ from heartbeatd.config.files import Section, about, load_layers
 from heartbeatd.config.values import Period, Route, Secret, Size
 from heartbeatd.errors import SettingsError, UsageError
 from heartbeatd.paths import AgentPaths, gateway_settings
+from heartbeatd.text import DAY
 
 _MB = 1024 * 1024
 CHANNELS = ("discord", "slack", "telegram", "webhook", "apprise")
@@ -134,7 +135,7 @@ class Delivering(Section, frozen=True):
     retry_delay: Annotated[
         Period, about("The first back-off; it doubles, up to 300 times. Also paces reconnecting.")
     ] = Period(1)
-    give_up: Annotated[Period, about("Set a delivery aside if it still fails at this age.")] = Period(86400)
+    give_up: Annotated[Period, about("Set a delivery aside if it still fails at this age.")] = Period(DAY)
     max_file: Annotated[Size, about("The largest attachment, in either direction.")] = Size(20 * _MB)
 
 

@@ -4,8 +4,7 @@ from typing import Annotated
 
 from heartbeatd.config.files import Section, about
 from heartbeatd.config.values import Period, Size
-
-_DAY = 86400
+from heartbeatd.text import DAY
 
 
 class Persona(Section, frozen=True):
@@ -16,9 +15,9 @@ class Persona(Section, frozen=True):
         Size, about("Prune MEMORY.md once it is larger. The health card is yellow from here, and red from twice this.")
     ] = Size(4096)
     keep_entries: Annotated[Period, about("Pruning moves dated entries older than this to the archive.")] = Period(
-        30 * _DAY
+        30 * DAY
     )
-    keep_logs: Annotated[Period, about("Move daily logs older than this to the archive.")] = Period(90 * _DAY)
+    keep_logs: Annotated[Period, about("Move daily logs older than this to the archive.")] = Period(90 * DAY)
     tidy_every: Annotated[
         int, about("Do housekeeping after this many messages. 0 leaves it to the cycle and `memory tidy`.", ge=0)
     ] = 10

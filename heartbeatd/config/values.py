@@ -8,18 +8,18 @@ from typing import Self
 
 from heartbeatd.errors import HeartbeatError, describe
 from heartbeatd.paths import expand
-from heartbeatd.text import decode, span
+from heartbeatd.text import DAY, decode, span
 
 _SECONDS = {
     **dict.fromkeys(("ms",), 0.001),
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
     **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
     **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
-    **dict.fromkeys(("d", "day", "days"), 86400),
+    **dict.fromkeys(("d", "day", "days"), DAY),
     **dict.fromkeys(("w", "week", "weeks"), 604800),
 }
 _AMOUNT = r"(\d+(?:\.\d+)?)\s*([a-z]+)\s*"
-_LONGEST = 100 * 365 * 86400
+_LONGEST = 100 * 365 * DAY
 
 
 class Duration(float):

@@ -13,7 +13,7 @@ from heartbeatd.cycle.tasks import Tasks
 from heartbeatd.mail.history import TROUBLE, History, Usage
 from heartbeatd.mail.ledger import Ledger
 from heartbeatd.paths import AgentPaths
-from heartbeatd.text import count, one_line
+from heartbeatd.text import DAY, count, one_line
 
 _LINES_A_SECTION = 8
 _MOST_READ = 10_000
@@ -30,7 +30,7 @@ def render(paths: AgentPaths, settings: Settings, facts: Facts) -> str:
     now = time.time()
     outcomes: dict[str, Counter[str]] = {}
     failures = []
-    for record in islice(History(paths.history).newest(now - 86400), _MOST_READ):
+    for record in islice(History(paths.history).newest(now - DAY), _MOST_READ):
         outcomes.setdefault(record.source, Counter())[record.outcome] += 1
         if record.outcome in TROUBLE:
             failures.append(f"{_time(settings, record.closed)} {record.source} {record.id}: {record.reply}")

@@ -9,10 +9,10 @@ from typing import Protocol
 
 from heartbeatd.config.agent import Settings
 from heartbeatd.config.values import Hours
+from heartbeatd.text import DAY
 
 BEAT = "beat"
 MOST_COUNTED = 10_000
-_DAY = 86400
 
 
 class Schedule(Protocol):
@@ -54,7 +54,7 @@ class ByCron:
 
     def resume(self, through: float | None, now: float) -> float:
         """Slots are not repeated when the clock is set back, unless it had been days ahead."""
-        return now if through is None or through > now + 2 * _DAY else through
+        return now if through is None or through > now + 2 * DAY else through
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Once:
 
     def resume(self, through: float | None, now: float) -> float:
         """It may have been added while the daemon was down, so it is caught up on for a day."""
-        return now - _DAY if through is None else through
+        return now - DAY if through is None else through
 
 
 def _last_opening(hours: Hours, local: datetime) -> float:

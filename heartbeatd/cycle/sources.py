@@ -1,6 +1,7 @@
 """What a beat, a job and a task ask of the model, and what becomes of the reply."""
 
 import time
+from abc import ABC, abstractmethod
 
 from heartbeatd.config.cycle import Job
 from heartbeatd.cycle import checklist, tasks, verdict
@@ -31,6 +32,19 @@ class _Source:
             return None
         return Conclusion("skipped", f"outside the active hours, {hours}")
 
+
+class _Checks(_Source, ABC):
+    """Runs that stay silent when all is well."""
+
+    def conclude(self, entry: Entry, reply: str, run: Run) -> Conclusion:
+        return self._conclude(entry, verdict.judge(reply, run.denied))
+
+    def give_up(self, entry: Entry, why: str) -> Conclusion:
+        return self._conclude(entry, Verdict(COULD_NOT_CHECK, why=why))
+
+    @abstractmethod
+    def _conclude(self, entry: Entry, found: Verdict) -> Conclusion: ...
+
     def _tell(self, entry: Entry, found: Verdict, text: str, route: str | None, once: bool) -> Conclusion:
         """The model's words are an alert. Ours alone are a notice."""
         if found.outcome == OK:
@@ -46,7 +60,7 @@ class _Source:
         return Conclusion(found.outcome, text, [outbox.announce(route, "alert" if found.said else "notice", text)])
 
 
-class Beats(_Source):
+class Beats(_Checks):
     _checklist = _soul = ""
 
     def skip(self, entry: Entry) -> Conclusion | None:
@@ -65,17 +79,11 @@ class Beats(_Source):
         local, last_alert = self._context.settings.local(time.time()), self._state.timetable.value.last_alert
         return checklist.request(self._checklist, local, pending, last_alert, entry.message.outside, self._soul)
 
-    def conclude(self, entry: Entry, reply: str, run: Run) -> Conclusion:
-        return self._conclude(entry, verdict.judge(reply, run.denied))
-
-    def give_up(self, entry: Entry, why: str) -> Conclusion:
-        return self._conclude(entry, Verdict(COULD_NOT_CHECK, why=why))
-
     def _conclude(self, entry: Entry, found: Verdict) -> Conclusion:
         return self._tell(entry, found, found.text, self._context.settings.notify, once=True)
 
 
-class Jobs(_Source):
+class Jobs(_Checks):
     def find(self, name: str) -> Job | None:
         return next((job for job in self._context.settings.jobs if job.name == name), None)
 
@@ -92,12 +100,6 @@ class Jobs(_Source):
             "Your final message is sent to me. If there is nothing to tell, answer with HEARTBEAT_OK alone.",
         ]
         return "\n\n".join(filter(None, parts))
-
-    def conclude(self, entry: Entry, reply: str, run: Run) -> Conclusion:
-        return self._conclude(entry, verdict.judge(reply, run.denied))
-
-    def give_up(self, entry: Entry, why: str) -> Conclusion:
-        return self._conclude(entry, Verdict(COULD_NOT_CHECK, why=why))
 
     def _conclude(self, entry: Entry, found: Verdict) -> Conclusion:
         """A reminder reads the same every time, so only a job's failures are kept from repeating."""

@@ -24,7 +24,7 @@ from heartbeatd.mail.message import TOO_LARGE, Message, objection, parse
 from heartbeatd.paths import agent_names
 from heartbeatd.store import records
 from heartbeatd.store.watch import Bell
-from heartbeatd.text import mend, one_line
+from heartbeatd.text import DAY, mend, one_line
 
 log = logging.getLogger(__name__)
 
@@ -95,7 +95,7 @@ class Link:
         with suppress(OSError):
             status = path.stat()
             found = records.read_lines(path, _Taken, max(0, status.st_size - _RECALLED_BYTES))
-            return {each.id: min(status.st_mtime, time.time() - REMEMBER_IDS + 86400) for each in found}
+            return {each.id: min(status.st_mtime, time.time() - REMEMBER_IDS + DAY) for each in found}
         return {}
 
 

@@ -17,9 +17,10 @@ from heartbeatd.errors import HeartbeatError
 from heartbeatd.gateway.places import Places
 from heartbeatd.mail.message import new_id
 from heartbeatd.store import durable, records
+from heartbeatd.text import DAY
 
 _SET_ASIDE_KEPT = 10_000
-_SET_ASIDE_SECONDS = 90 * 86400
+_SET_ASIDE_SECONDS = 90 * DAY
 
 
 class Delivery(records.Versioned):

@@ -15,9 +15,9 @@ import msgspec
 
 from heartbeatd.mail.message import Message
 from heartbeatd.store import durable, records
-from heartbeatd.text import clip
+from heartbeatd.text import DAY, clip
 
-REMEMBER_IDS = 7 * 86400
+REMEMBER_IDS = 7 * DAY
 FAILURES = ("gave_up", "refused", "cancelled")
 TROUBLE = (*FAILURES, "could_not_check", "failed")  # Those of beats, jobs and tasks as well.
 

@@ -14,11 +14,11 @@ from heartbeatd.mail import outbox
 from heartbeatd.mail.history import REMEMBER_IDS
 from heartbeatd.mail.queue import Queue
 from heartbeatd.store import follow, locks, records
+from heartbeatd.text import DAY
 
 log = logging.getLogger(__name__)
 
 _PUNCH_HOLE_KEEP_SIZE = 0x03
-_DAY = 86400
 
 
 def rotate_inbox(queue: Queue, limits: Retention, now: float) -> None:
@@ -31,7 +31,7 @@ def rotate_inbox(queue: Queue, limits: Retention, now: float) -> None:
         held = locks.has_writers(path)
         if held and read > 2 * limits.inbox:
             _free(path, read - limits.inbox)
-        abandoned = held is False or (held is None and now - status.st_mtime > 7 * _DAY)
+        abandoned = held is False or (held is None and now - status.st_mtime > 7 * DAY)
         if abandoned and path in old[: -limits.rotated_files] and path.stat().st_size == read:
             path.unlink()
     is_spent = not cursor.rewritten and cursor.offset == records.size_of(queue.inbox) >= limits.inbox
@@ -74,8 +74,8 @@ def prune(queue: Queue, limits: Retention, now: float) -> None:
             path.unlink()
     for folder in (paths.failed, paths.threads, paths.attachments):
         _remove_older(folder, "**/*", now - limits.history)
-    _remove_older(paths.control, "*.result", now - _DAY)
-    _remove_older(paths.control, ".*.tmp", now - _DAY)
+    _remove_older(paths.control, "*.result", now - DAY)
+    _remove_older(paths.control, ".*.tmp", now - DAY)
     queue.forget_old_ids(now)
 
 

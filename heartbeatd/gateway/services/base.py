@@ -22,7 +22,7 @@ from heartbeatd.gateway.deliveries import Delivery
 from heartbeatd.gateway.files import Upload, Workspace
 from heartbeatd.gateway.secrets import explain, redact
 from heartbeatd.store import records
-from heartbeatd.text import decode, mend, one_line
+from heartbeatd.text import DAY, decode, mend, one_line
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -30,7 +30,7 @@ Json = dict[str, Any]
 Chunk = Callable[[], Awaitable[float]]
 SLOW = aiohttp.ClientTimeout(total=300, sock_connect=10, sock_read=120)
 _LARGEST_ANSWER = Size(16 * 1024 * 1024)
-_LONGEST_WAIT = 86400
+_LONGEST_WAIT = DAY
 _LONGEST_AS_TEXT = 200_000  # More would flood a chat, so it goes as a file.
 
 

@@ -16,12 +16,13 @@ from heartbeatd.gateway.files import Upload
 from heartbeatd.gateway.secrets import reveal_token
 from heartbeatd.gateway.services import base
 from heartbeatd.gateway.services.base import Attachment, ChatService, Hear, Heard, Json, Refused
+from heartbeatd.text import DAY
 
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 25
 _LEAST_BETWEEN_EMPTY_POLLS = 0.05
-_OFFSET_KEPT = 3 * 86400  # Updates are kept for a day, and after a quiet week their ids restart at random.
+_OFFSET_KEPT = 3 * DAY  # Updates are kept for a day, and after a quiet week their ids restart at random.
 _MEDIA = {"document": "file", "photo": "photo.jpg", "voice": "voice.ogg", "audio": "audio.mp3", "video": "video.mp4"}
 _MEDIA |= {"video_note": "video.mp4"}
 _HINTS = {
