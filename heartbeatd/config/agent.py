@@ -80,7 +80,7 @@ class Retention(Section, frozen=True):
 
 
 class Settings(Section, frozen=True):
-    workspace: Annotated[str, about("The folder that the agent works in. Default: its own, under XDG data.")] = ""
+    workspace: Annotated[str, about("The folder to work in; `init NAME` marks it trusted. Default: its own.")] = ""
     io_dir: Annotated[str, about("Where the inbox and outbox live. Default: the state folder.")] = ""
     timezone: Annotated[Zone | None, about("The zone for days and schedules. Default: the host's.")] = None
     notify: Annotated[Route | None, about("The route for alerts and notices. Default: the outbox only.")] = None

@@ -46,10 +46,13 @@ BLOCKS = {
     "startup": ("Claude Code does not start", "Run `heartbeatctl doctor {name}`"),
     "binary": (
         "The claude binary cannot be run",
-        "Install Claude Code, set [claude] command, or run `heartbeatctl install` again to record your PATH",
+        "Install Claude Code or set [claude] command; or record your PATH with `heartbeatctl install`, and restart",
     ),
     "hooks": ("Claude Code's hooks are switched off", "Remove that setting: heartbeatd works through hooks"),
-    "secret": ("A secret in [claude] env is missing", "Put it in place"),
+    "secret": (
+        "A secret in [claude] env is missing",
+        "Put it in place; a variable needs a restart, and a file does not",
+    ),
     "workspace": ("The workspace is missing", "Create it, or correct the workspace setting"),
     "disk": ("The disk is full or cannot be written", "Free some space, or mend the permissions"),
     "budget": ("The daily budget is spent", "Wait for the next day, or raise it under [limits] and reload the agent"),
