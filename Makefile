@@ -1,13 +1,17 @@
-# Each target sets up what it needs, in .venv. Only Python 3.11+ and make are assumed.
+# Each target sets up what it needs, in .venv. Only Python 3.11+ with its venv module, and make, are assumed.
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := install --quiet --constraint constraints.txt
 
-.PHONY: try test lint format docs bench chaos soak deb test-packages clean
+.PHONY: try test test-all lint format docs bench chaos soak deb test-packages clean
 
 try: .venv/demo  ## The real daemon and the real Claude Code, against a scripted model.
 	@$(BIN)/heartbeatctl demo
 
 test: lint
+	$(BIN)/pytest --numprocesses=4 --dist=loadgroup --quick
+
+test-all: lint  ## Every case, on default settings.
 	$(BIN)/pytest --numprocesses=4 --dist=loadgroup
 
 lint: .venv/dev
@@ -44,6 +48,8 @@ clean:
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
+# uv takes a sixth of pip's time, but knows nothing of a mirror that is set up for pip.
 .venv/demo .venv/dev: .venv/%: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
+	$(BIN)/pip $(INSTALL) uv
+	$(BIN)/uv pip $(INSTALL) --python $(BIN)/python --editable '.[$*]' || $(BIN)/pip $(INSTALL) --editable '.[$*]'
 	@touch $@

@@ -13,12 +13,21 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="obey the markers `light` and `sampled`")
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """One worker gets all that need the installed wheel, so that it is built once."""
+def pytest_collection_modifyitems(config, items):
     for item in items:
-        if "installed" in item.fixturenames:
+        if "installed" in item.fixturenames:  # One worker gets them all, so that the wheel is built once.
             item.add_marker(pytest.mark.xdist_group("installed"))
+    if config.getoption("quick"):
+        tables = {}
+        for item in (item for item in items if item.get_closest_marker("sampled")):
+            tables.setdefault(item.function, []).append(item)
+        config.hook.pytest_deselected(items=(left_out := [item for cases in tables.values() for item in cases[1:-1]]))
+        items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture
@@ -34,20 +43,16 @@ def sandbox(tmp_path, model):
 
 
 @pytest.fixture
-def warmth(request):
-    return {"warm": False} if request.node.get_closest_marker("cold") else {}
-
-
-@pytest.fixture
-def agent(sandbox, warmth):
+def agent(request, sandbox):
     """Not started yet."""
-    return Agent(sandbox, **warmth)
+    is_light = request.config.getoption("quick") and request.node.get_closest_marker("light")
+    return Agent(sandbox, mode="print", warm=False) if is_light else Agent(sandbox)
 
 
 @pytest.fixture(params=["interactive", "print"])
-def either(request, sandbox, warmth):
+def either(request, sandbox):
     """An agent in each mode, for the behaviour that both must have."""
-    return Agent(sandbox, mode=request.param, **warmth)
+    return Agent(sandbox, mode=request.param)
 
 
 @pytest.fixture

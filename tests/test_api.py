@@ -6,7 +6,7 @@ import pytest
 from heartbeatd import Agent, Heartbeat, HookEvent, HooksSystem, MessageFailed
 from heartbeatd.testing import Say, steps
 
-pytestmark = pytest.mark.cold
+pytestmark = pytest.mark.light
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from heartbeatd.testing import Say, echo
 from support.gateway import Gateway
 from support.telegram import Telegram
 
-pytestmark = pytest.mark.cold
+pytestmark = pytest.mark.light
 
 
 @pytest.fixture(params=range(1, FORMAT + 1))

@@ -25,6 +25,7 @@ def probes(model):
 
 
 @pytest.mark.parametrize("cause", TROUBLES)
+@pytest.mark.sampled
 def test_api_trouble_blocks_tells_once_and_ends_by_itself(either, model, cause):
     model.script = lambda request: TROUBLES[cause]
     either.start(claude={"env": NO_RETRIES}, limits=ONE_ATTEMPT, notify="discord:1")
@@ -39,6 +40,7 @@ def test_api_trouble_blocks_tells_once_and_ends_by_itself(either, model, cause):
 
 
 @pytest.mark.parametrize("cause", ["usage_limit", "outage"])
+@pytest.mark.light
 def test_trouble_with_one_model_holds_up_only_the_message_that_wants_it(agent, model, cause):
     model.script = lambda request: TROUBLES[cause] if "opus" in request.body["model"] else echo(request)
     agent.start(claude={"env": NO_RETRIES, "models": ["opus"]}, limits=ONE_ATTEMPT).send("dear", model="opus")
@@ -49,6 +51,7 @@ def test_trouble_with_one_model_holds_up_only_the_message_that_wants_it(agent, m
     assert [line["reply_to"] for line in agent.lines("notice")] == ["dear"]
 
 
+@pytest.mark.light
 def test_a_block_that_returns_before_any_reply_is_told_once(agent, model):
     model.script = lambda request: TROUBLES["login"] if request.has_tools else Say("OK")
     agent.start(claude={"env": NO_RETRIES}, limits=ONE_ATTEMPT).send("one"), agent.send("two")
@@ -56,6 +59,7 @@ def test_a_block_that_returns_before_any_reply_is_told_once(agent, model):
     assert agent.log.count("No longer blocked") == 2 and len(agent.lines("notice")) == 1
 
 
+@pytest.mark.light
 def test_a_hung_api_is_an_outage_not_the_messages_fault(agent, model):
     model.script = lambda request: Say("late", delay=100)
     agent.start(limits=ONE_ATTEMPT | {"stall": "2s"}).send("hi")
@@ -64,6 +68,7 @@ def test_a_hung_api_is_an_outage_not_the_messages_fault(agent, model):
     assert agent.closing("hi")["content"] == "echo: hi"
 
 
+@pytest.mark.light
 def test_a_replaced_token_file_unblocks_and_a_restart_tells_no_second_time(agent, model):
     model.script = lambda asked: echo(asked) if "fresh" in asked.headers["authorization"] else TROUBLES["login"]
     (token := agent.sandbox.home / "token").write_text("made-up-stale\n")
@@ -146,6 +151,7 @@ def test_hooks_that_are_switched_off_block_before_any_request(agent, model):
     assert agent.closing("hi")["content"] == "echo: hi"
 
 
+@pytest.mark.light
 def test_a_disk_that_takes_no_more_blocks_and_the_reply_survives(agent, model):
     def script(request):
         daemon.rlimit(resource.RLIMIT_FSIZE, (20_000, resource.RLIM_INFINITY))
@@ -163,6 +169,7 @@ def test_a_disk_that_takes_no_more_blocks_and_the_reply_survives(agent, model):
 
 
 @pytest.mark.parametrize("limit", [{"runs_per_day": 2}, {"tokens_per_day": 200}])
+@pytest.mark.light
 def test_a_budget_blocks_with_one_notice_until_the_next_day(agent, model, limit):
     agent.start(limits=limit, timezone="Etc/GMT+12")
     for text in "abcd":

@@ -9,7 +9,7 @@ import pytest
 from heartbeatd.testing import Call, Fail, Say, echo, steps
 from support.agent import Agent, held_until, names_in
 
-pytestmark = pytest.mark.cold
+pytestmark = pytest.mark.light
 
 TOUCH = Call("Bash", {"command": 'python3 -c \'open("made", "w")\''})
 
@@ -73,6 +73,7 @@ def test_a_repeated_id_gives_the_first_outcome(agent, model):
 
 
 @pytest.mark.parametrize("verb", ["approve", "deny"])
+@pytest.mark.sampled
 def test_a_request_waits_for_a_person_and_the_wait_is_no_stall(either, model, verb):
     model.script = steps(Call("Write", {"file_path": str(either.sandbox.root / "out"), "content": "x"}), Say("done"))
     either.start(claude={"approvals": "10m"}, limits={"stall": "2s", "attempts": 1}).send("write")
@@ -94,6 +95,7 @@ def test_silence_denies(either, model):
 
 
 @pytest.mark.parametrize("mode", ["default", "acceptEdits", "dontAsk", "bypassPermissions"])
+@pytest.mark.sampled
 def test_deny_rules_hold_in_every_permission_mode(agent, model, mode):
     model.script = steps(Call("Bash", {"command": "touch allowed"}), TOUCH, Say("done"))
     rules = {"allow": ["Bash"], "deny": ["Bash(python3 *)"], "approvals": "10m"}

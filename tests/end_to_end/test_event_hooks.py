@@ -6,7 +6,7 @@ import pytest
 from heartbeatd.testing import Fail, Say
 from support.agent import processes_in
 
-pytestmark = pytest.mark.cold
+pytestmark = pytest.mark.light
 
 
 def add_hook(agent, name, text):

@@ -10,7 +10,7 @@ import pytest
 from heartbeatd.testing import Call, Fail, Say, steps
 from support.agent import held_until
 
-pytestmark = pytest.mark.cold
+pytestmark = pytest.mark.light
 
 OFTEN = {"every": "300ms", "active_hours": "always"}
 

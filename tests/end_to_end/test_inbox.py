@@ -8,7 +8,7 @@ import pytest
 from heartbeatd.store import follow
 from heartbeatd.testing import Say, steps
 
-pytestmark = pytest.mark.cold
+pytestmark = pytest.mark.light
 
 
 def queued(agent):

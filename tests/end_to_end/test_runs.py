@@ -25,6 +25,7 @@ def only_for(text, answer):
 
 
 @pytest.mark.parametrize("victim", ["session", "daemon"])
+@pytest.mark.sampled
 def test_a_killed_run_is_retried_and_told_so(either, model, victim):
     model.script = steps(Call("Bash", {"command": "touch began; sleep 600"}))
     either.start(claude=BASH).send("work")
@@ -41,6 +42,7 @@ def test_a_killed_run_is_retried_and_told_so(either, model, victim):
     assert "sleep" not in names_in(either.sandbox.home)
 
 
+@pytest.mark.light
 def test_a_message_that_kills_the_daemon_is_given_up_and_the_next_runs(agent, model):
     def script(request):
         if request.message == "poison":
@@ -128,6 +130,7 @@ def test_a_slow_start_hook_of_the_project_is_no_stall(agent):
     assert agent.lines("notice") == []
 
 
+@pytest.mark.light
 def test_an_agent_that_answers_for_itself_is_not_confused_with_another_writer(agent, model):
     def script(request):
         with (agent.state / "outbox.jsonl").open("a") as outbox:
@@ -138,6 +141,7 @@ def test_an_agent_that_answers_for_itself_is_not_confused_with_another_writer(ag
     assert agent.start(reply="agent").ask("hi", channelId="1")["content"] == "the answer"
 
 
+@pytest.mark.light
 def test_an_untidy_line_of_the_agents_own_counts_as_its_reply(agent, model):
     append = f"""printf '{{"action":"send","channelId":1,"content":"a\\tb"}}\\n' >> {agent.state}/outbox.jsonl"""
     model.script = steps(Call("Bash", {"command": append}), Say("sent"))
@@ -145,6 +149,7 @@ def test_an_untidy_line_of_the_agents_own_counts_as_its_reply(agent, model):
     assert b"a\tb" in (agent.state / "outbox.jsonl").read_bytes()
 
 
+@pytest.mark.light
 def test_a_retry_is_told_what_the_agent_already_sent(agent, model):
     append = f"""echo '{{"action":"send","channelId":"1","content":"answered"}}' >> {agent.state}/outbox.jsonl"""
     first = steps(Call("Bash", {"command": append}), Fail(500))
@@ -212,6 +217,7 @@ def test_a_subagents_error_does_not_end_the_turn(either, model):
     ],
     ids=["500", "400", "refusal", "output limit"],
 )
+@pytest.mark.sampled
 def test_a_message_that_always_draws_an_error_does_not_block_the_others(either, model, answer, reason, runs):
     model.script = only_for("bad", answer)
     either.start(claude={"env": {"CLAUDE_CODE_MAX_RETRIES": "0"}}, limits={"attempts": 2})

@@ -9,7 +9,7 @@ from heartbeatd.testing import Call, Say, echo, steps
 from support.agent import held_until
 from support.gateway import GITHUB, HTTP, from_github
 
-pytestmark = pytest.mark.cold
+pytestmark = pytest.mark.light
 
 
 def test_a_chat_message_with_a_file_is_answered_in_its_chat(agent, bare_gateway, model, chat):

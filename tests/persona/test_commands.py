@@ -8,7 +8,7 @@ import pytest
 from heartbeatd import __version__
 from heartbeatd.persona import health
 
-pytestmark = pytest.mark.cold
+pytestmark = pytest.mark.light
 
 
 @pytest.fixture

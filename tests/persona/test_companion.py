@@ -17,7 +17,7 @@ from heartbeatd.supervisor.context import Context
 from heartbeatd.testing import Call, Fail, Say, steps
 from support.agent import held_until
 
-pytestmark = pytest.mark.cold
+pytestmark = pytest.mark.light
 
 RESUMING = "📋 Resuming from last session:"
 SUGGESTION = "💡 SUGGESTION\n\nThe disk is filling.\nI could rotate the logs.\n\nWant me to do this? (yes/no)"

@@ -8,8 +8,6 @@ import pytest
 from heartbeatd.claude.context_use import percent_used
 from heartbeatd.testing import Call, Say, steps
 
-pytestmark = pytest.mark.cold
-
 WINDOW = 400_000
 CONTINUES = "An earlier session began this request"
 

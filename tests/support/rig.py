@@ -48,9 +48,12 @@ def build_wheel(folder):
 def install_wheel(folder):
     """Install the wheel and Claude Code where any user can run them. Returns the folder with the programs."""
     programs = folder / "venv/bin"
-    subprocess.run([SYSTEM_PYTHON, "-m", "venv", programs.parent], check=True)
-    constraints, wheel = PROJECT / "constraints.txt", build_wheel(folder)
-    subprocess.run([programs / "pip", "install", "-qq", "-c", constraints, f"{wheel}[gateway]"], check=True)
+    subprocess.run([SYSTEM_PYTHON, "-m", "venv", "--without-pip", programs.parent], check=True)
+    python, tools = ["--python", programs / "python"], Path(sys.executable).parent
+    wanted = ["-q", "-c", PROJECT / "constraints.txt", f"{build_wheel(folder)}[gateway]"]
+    quickly = [tools / "uv", "pip", "install", *python, "--link-mode=copy", "--compile-bytecode", *wanted]
+    if not quickly[0].exists() or subprocess.run(quickly).returncode:  # As in the Makefile.
+        subprocess.run([tools / "pip", *python, "install", *wanted], check=True)
     shutil.copy(find_claude(), programs / "claude")
     return programs
 
