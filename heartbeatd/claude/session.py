@@ -88,6 +88,7 @@ class Session:
         return percent_used(transcript.context_tokens, self._context_window, self.launch.env, transcript.opening_tokens)
 
     def release(self, brief: str, stall: float, deadline: float) -> None:
+        self.terminal.wake()
         self.hooks.release(brief)
         self.clocks = Clocks(stall, deadline, time.monotonic())
         self._apply(Event.RELEASE)
@@ -171,6 +172,8 @@ class Session:
         match name:
             case "SessionStart":
                 self.transcript.path = Path(payload.transcript_path or os.devnull)
+                if self.state is State.STARTING:
+                    self.terminal.doze()
                 self._apply(Event.START)
             case "Guard":
                 self._apply(Event.GUARD)

@@ -11,7 +11,10 @@ from contextlib import suppress
 from heartbeatd.text import printable
 
 _KEPT = 64 * 1024
+_ONE_READ = 4096  # A terminal gives no more at a time.
 _SIZE = (40, 100)
+_SETTLED_AFTER = 3
+_NAP = 120  # A parked session draws about 45 bytes a second, and the kernel holds about 19 KB.
 
 
 class Terminal:
@@ -21,13 +24,28 @@ class Terminal:
         os.set_blocking(self._ours, False)
         self.resize(*_SIZE)
         self.recent = bytearray()
-        self.on_output: Callable[[bytes], None] | None = None
-        asyncio.get_running_loop().add_reader(self._ours, self._drain)
+        self._viewer: Callable[[bytes], None] | None = None
+        self._next_nap: asyncio.TimerHandle | None = None
+        self.wake()
 
     @staticmethod
     def become_controlling() -> None:
         """Runs in the child, so that it is hung up on if the daemon dies."""
         fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+    def doze(self) -> None:
+        """Read only now and then, unless someone is watching, so that a parked session's clock does not wake us."""
+        self._next_nap = asyncio.get_running_loop().call_later(_SETTLED_AFTER, self._nap)
+
+    def wake(self) -> None:
+        if self._next_nap:
+            self._next_nap.cancel()
+        asyncio.get_running_loop().add_reader(self._ours, self._drain)
+
+    def show_to(self, viewer: Callable[[bytes], None] | None) -> None:
+        self._viewer = viewer
+        if viewer:
+            asyncio.get_running_loop().add_reader(self._ours, self._drain)
 
     def resize(self, rows: int, columns: int) -> None:
         termios.tcsetwinsize(self._ours, (rows, columns))
@@ -42,18 +60,26 @@ class Terminal:
         return screen_text(bytes(self.recent[-16 * 1024 :]))
 
     def close(self) -> None:
+        self.wake()
         self._drain()
         asyncio.get_running_loop().remove_reader(self._ours)
         os.close(self._ours)
         os.close(self.childs)
 
+    def _nap(self) -> None:
+        self._next_nap = asyncio.get_running_loop().call_later(_NAP, self._nap)
+        if not self._viewer:
+            asyncio.get_running_loop().remove_reader(self._ours)
+            self._drain()
+
     def _drain(self) -> None:
         with suppress(OSError):
-            data = os.read(self._ours, _KEPT)
-            self.recent += data
-            del self.recent[:-_KEPT]
-            if self.on_output:
-                self.on_output(data)
+            for _ in range(_KEPT // _ONE_READ):
+                data = os.read(self._ours, _ONE_READ)
+                self.recent += data
+                del self.recent[:-_KEPT]
+                if self._viewer:
+                    self._viewer(data)
 
 
 def screen_text(output: bytes) -> str:

@@ -52,7 +52,7 @@ class Viewers:
                 may_type = mode == b"write"
                 self._typing += may_type
                 self._writers.add(writer)
-                writer.write(self._screen())
+                writer.write(self._open_screen())
                 while keys := await reader.read(1024):
                     if may_type and self._session:
                         self._session.terminal.pass_on(keys)
@@ -60,21 +60,22 @@ class Viewers:
             self._typing -= may_type
             self._writers.discard(writer)
             writer.transport.abort()
+            if self._session and not self._writers:
+                self._session.terminal.show_to(None)
 
     def _follow(self) -> None:
         if self._sessions.shown is self._session:
             return
         if self._session:
-            self._session.terminal.on_output = None
+            self._session.terminal.show_to(None)
         self._session = self._sessions.shown
-        if self._session:
-            self._session.terminal.on_output = self._show
         if self._writers:
-            self._show(self._screen())
+            self._show(self._open_screen())
 
-    def _screen(self) -> bytes:
+    def _open_screen(self) -> bytes:
         if not self._session:
             return _CLEAR + _NO_SESSION
+        self._session.terminal.show_to(self._show)
         if self._size:
             self._session.terminal.resize(*self._size)
         return _CLEAR + self._session.terminal.recent

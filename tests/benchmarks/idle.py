@@ -7,6 +7,7 @@ import psutil
 
 from benchmarks import MIB, Figure, from_proc, sandbox, wait_until_quiet
 from support.agent import Agent
+from support.double import Endpoint
 
 WATCHED = 20
 AGENTS = 20
@@ -16,9 +17,10 @@ def measure():
     with sandbox() as box:
         yield Figure("Idle daemon, resident", _after_a_message(Agent(box).start()).memory_info().rss / MIB, "MiB", 32)
 
-    with sandbox() as box:
-        daemon = _after_a_message(agent := _with_everything_on(box))
+    with sandbox() as box, Endpoint() as pinged:
+        daemon = _after_a_message(agent := _with_everything_on(box, f"{pinged.url}/ping"))
         yield Figure("Idle daemon with everything on, resident", daemon.memory_info().rss / MIB, "MiB", 36)
+        time.sleep(5)  # The parked session's start-up is over.
         before = from_proc(daemon, "voluntary_ctxt_switches")
         time.sleep(WATCHED)
         yield Figure(f"  wake-ups in {WATCHED} s", from_proc(daemon, "voluntary_ctxt_switches") - before, "", 0)
@@ -39,10 +41,10 @@ def measure():
         yield Figure("  of one core", share, "%", 1)
 
 
-def _with_everything_on(box):
+def _with_everything_on(box, ping_url):
     (hooks := box.config / "hooks").mkdir()
     (hooks / "note.py").write_text("def register(hooks): hooks.register('message', print)")
-    heartbeat = {"active_hours": "always", "ping_url": f"{box.model.url}/ping", "gate": "true"}
+    heartbeat = {"active_hours": "always", "ping_url": ping_url, "gate": "true"}
     jobs = [{"name": "standup", "cron": "30 8 1 1 *", "prompt": "Go"}]
     agent = Agent(box).configure(heartbeat=heartbeat, jobs=jobs, timezone="Europe/Berlin", claude={"approvals": "10m"})
     agent.ctl("init", "--persona")
