@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from heartbeatd.config.agent import Settings, load_settings
-from heartbeatd.errors import HeartbeatError, SettingsError, describe, suggest
+from heartbeatd.config.values import day_in
+from heartbeatd.errors import HeartbeatError, describe, suggest
 from heartbeatd.mail.framing import MAX_LINE, QUIET_IF_UNFINISHED, frames
 from heartbeatd.mail.history import REMEMBER_IDS, History, Record, Usage
 from heartbeatd.mail.inbox import Cursor
@@ -24,6 +24,9 @@ from heartbeatd.paths import AgentPaths, agent_names
 from heartbeatd.store import durable, follow, records
 from heartbeatd.store.locks import locked
 from heartbeatd.text import mend
+
+if TYPE_CHECKING:
+    from heartbeatd.config.agent import Settings
 
 _POLL = 0.025
 _COMMAND_TIMEOUT = 30
@@ -48,7 +51,9 @@ class Client:
         return client
 
     @cached_property
-    def settings(self) -> Settings:
+    def settings(self) -> "Settings":
+        from heartbeatd.config.agent import load_settings
+
         return load_settings(self.paths)
 
     @property
@@ -124,9 +129,8 @@ class Client:
     def status(self) -> Status:
         if not (status := live_status(self.paths.status)):
             return self._status_when_stopped()
-        with suppress(SettingsError):
-            if status.day != (today := self.settings.day(time.time())):
-                status.day, status.today = today, Usage()
+        if status.day != (today := day_in(status.timezone, time.time())):
+            status.day, status.today = today, Usage()
         return status
 
     def waiting(self) -> Iterator[Entry]:
@@ -161,6 +165,7 @@ class Client:
             status.queued, status.paused = ledger.backlog + len(ledger.entries), ledger.paused
             status.reason = "paused by the operator" if ledger.paused else None
             status.model, status.day = self.settings.claude.model, self.settings.day(time.time())
+            status.timezone = str(self.settings.timezone or "")
             status.today = ledger.usage.get(status.day, Usage())
             status.io_dir = str(self.settings.io_dir_of(self.paths))
             status.queued += _count_unread(Path(status.io_dir, "inbox.jsonl"), ledger.inbox)

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from heartbeatd.config.cycle import Cycle, Job
 from heartbeatd.config.files import Section, about, load_layers
 from heartbeatd.config.persona import Persona
-from heartbeatd.config.values import Duration, Period, Route, Secret, Size, Switchable, Zone
+from heartbeatd.config.values import Duration, Period, Route, Secret, Size, Switchable, Zone, day_in
 from heartbeatd.paths import AgentPaths, default_files, expand
 from heartbeatd.text import DAY
 
@@ -125,7 +125,7 @@ class Settings(Section, frozen=True):
         )
 
     def day(self, moment: float) -> str:
-        return self.local(moment).date().isoformat()
+        return day_in(self.timezone or "", moment)
 
 
 def load_settings(paths: AgentPaths, overrides: Mapping[str, Any] | None = None) -> Settings:

@@ -160,3 +160,12 @@ class Secret(str):
 
     def __repr__(self) -> str:
         return "Secret(…)"
+
+
+def day_in(zone: str, moment: float) -> str:
+    """The date in that zone, or with none in the host's."""
+    if not zone:
+        return datetime.fromtimestamp(moment).date().isoformat()
+    from zoneinfo import ZoneInfo
+
+    return datetime.fromtimestamp(moment, ZoneInfo(zone)).date().isoformat()

@@ -53,6 +53,7 @@ class Status(msgspec.Struct, kw_only=True):
     approvals: list[Approval] = []
     today: Usage = Usage()
     day: str = ""
+    timezone: str = ""  # Of that day, if it is not the host's.
     model: str | None = None
     context: int | None = None
     last_beat: float | None = None

@@ -12,7 +12,6 @@ import stat
 from contextlib import suppress
 from datetime import date, timedelta
 from functools import cached_property, lru_cache
-from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -83,7 +82,6 @@ class Folder:
         return unfinished.still_open(found, today), errors
 
 
-@lru_cache(maxsize=2048)
 def log_named(name: str) -> Log | None:
     with suppress(ValueError):
         return Log(date.fromisoformat(found[1]), name) if (found := _LOG_NAME.fullmatch(name)) else None
@@ -138,9 +136,14 @@ def append(path: Path, text: str) -> None:
 def _logs_in(folder: Path) -> list[Log]:
     """Oldest first."""
     try:
-        return sorted(filter(None, map(log_named, sorted(os.listdir(folder)))), key=attrgetter("day"))
+        return _logs_among(tuple(os.listdir(folder)))
     except FileNotFoundError:
         return []
+
+
+@lru_cache(maxsize=2)
+def _logs_among(names: tuple[str, ...]) -> list[Log]:
+    return sorted(filter(None, map(log_named, names)))
 
 
 @lru_cache(maxsize=32)

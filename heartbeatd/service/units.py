@@ -3,7 +3,6 @@
 import os
 import pwd
 import re
-import subprocess
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -130,6 +129,8 @@ def _is_ours(path: Path) -> bool:
 
 
 def _call(*argv: str) -> str:
+    import subprocess  # `status` needs the rest of this module, and must start quickly.
+
     try:
         done = subprocess.run(argv, capture_output=True, text=True, errors="replace", timeout=300, check=False)
     except FileNotFoundError:

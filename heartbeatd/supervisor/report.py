@@ -39,6 +39,7 @@ def status_of(context: Context, supervisor: Supervisor, started: float, settings
         approvals=approvals,
         today=context.spent_today,
         day=context.today,
+        timezone=str(context.settings.timezone or ""),
         model=context.settings.claude.model,
         context=attempt.session.context_used if attempt else None,
         settings_error=settings_error,

@@ -4,20 +4,29 @@ import time
 from pathlib import Path
 
 import psutil
+from aiohttp import web
 
 from benchmarks import MIB, Figure, from_proc, sandbox, wait_until_quiet
 from support.agent import Agent
-from support.double import Endpoint
+from support.double import Double
 
 WATCHED = 20
 AGENTS = 20
+
+
+class Pinged(Double):
+    def routes(self):
+        return [web.get("/ping", self._answer)]
+
+    async def _answer(self, request):
+        return web.Response(text="OK")
 
 
 def measure():
     with sandbox() as box:
         yield Figure("Idle daemon, resident", _after_a_message(Agent(box).start()).memory_info().rss / MIB, "MiB", 32)
 
-    with sandbox() as box, Endpoint() as pinged:
+    with sandbox() as box, Pinged() as pinged:
         daemon = _after_a_message(agent := _with_everything_on(box, f"{pinged.url}/ping"))
         yield Figure("Idle daemon with everything on, resident", daemon.memory_info().rss / MIB, "MiB", 36)
         time.sleep(5)  # The parked session's start-up is over.
