@@ -16,14 +16,14 @@ from heartbeatd.mail.message import Message
 from heartbeatd.mail.status import live_status
 from support.agent import Agent
 
+ROUNDS = 41
 TEXT = "Please look at the failing build and tell me what broke"
 
 
 def measure():
     with sandbox() as box:
         agent = Agent(box).start(claude={"warm": False})
-        status_alone = _over_python(agent, "status")
-        yield Figure("status, over a bare Python start", status_alone, "ms", 100)
+        yield Figure("status, over a bare Python start", _over_python(agent, "status"), "ms", 100)
         yield Figure("send, over a bare Python start", _over_python(_paused(agent), "send", "hi"), "ms", 100)
 
     with sandbox() as box:
@@ -43,7 +43,9 @@ def measure():
         yield Figure("Queueing 100,000, against that", _queue(agent, 100_000) / small, "x", 12)
         gap = max(later - earlier for earlier, later in itertools.pairwise([*fed, time.monotonic()]))
         yield Figure("  longest gap in feeding the watchdog", 1000 * gap, "ms", 10_000)
-        yield Figure("  status, against an empty queue", _over_python(agent, "status") / status_alone, "x", 1.2)
+        empty = _paused(Agent(box, "empty").start())
+        ratios = (seconds_of(agent.status) / seconds_of(empty.status) for _ in range(ROUNDS))
+        yield Figure("  status, against an empty queue", median(ratios), "x", 1.2)
         agent.ctl("resume")
         agent.closed(3)
         yield Figure("  the daemon at its peak, resident", from_proc(agent.process, "VmHWM") / 1024, "MiB", 64)
@@ -66,7 +68,7 @@ def _over_python(agent, *command):
     def python():
         subprocess.run([sys.executable, "-c", "pass"], env=agent.sandbox.env, check=True)
 
-    return 1000 * median(seconds_of(lambda: agent.ctl(*command)) - seconds_of(python) for _ in range(15))
+    return 1000 * median(seconds_of(lambda: agent.ctl(*command)) - seconds_of(python) for _ in range(ROUNDS))
 
 
 def _add_history(agent, runs):

@@ -58,8 +58,8 @@ def test_the_readmes_commands_run_an_agent(rig):
     first_steps, make = examples(README, "sh")[1], "".join(examples(README, "sh"))
     assert first_steps.startswith("pipx install ")
     output = rig.run("bash", "-e", input=first_steps.partition("\n")[2]).stdout
-    assert Agent(rig).texts() == ["echo: what is 2+2", "echo: summarise README.md"]
-    assert "echo: summarise README.md" in output and " is ready" in output
+    assert Agent(rig).texts() == ["echo: what is 2+2", "echo: write a haiku to haiku.txt"]
+    assert "echo: write a haiku to haiku.txt" in output and " is ready" in output
     targets = re.findall(r"(?m)^make (\w+)", make)
     assert targets == ["try", "test"]
     subprocess.run(["make", "--dry-run", *targets], cwd=PROJECT, check=True, capture_output=True)
