@@ -16,7 +16,7 @@ def run(arguments: Namespace) -> None:
 
 
 def _install() -> None:
-    for step in units.install(units.names()):
+    for step in units.install():
         say(step)
     # Without a manager the files are still right for the next login, as when an image is being built.
     if _tell_manager(units.activate):

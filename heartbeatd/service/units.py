@@ -4,7 +4,7 @@ import os
 import pwd
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 import platformdirs
@@ -52,14 +52,16 @@ def render(name: str) -> str:
     return _SIGNATURE + text.replace("[Service]\n", f"[Service]\n{recorded}")
 
 
-def install(chosen: Iterable[str]) -> Iterator[str]:
-    """Says what it does. A unit that someone else wrote is kept beside ours."""
-    for path in (folder() / name for name in chosen):
+def install(only: Iterable[str] | None = None) -> list[str]:
+    """Says what it did. A unit that someone else wrote is kept beside ours."""
+    done = []
+    for path in (folder() / name for name in (names() if only is None else only)):
         if path.is_file() and not _is_ours(path):
             durable.rename(path, kept := path.with_name(f"{path.name}.{time.strftime('%Y%m%d%H%M%S')}.bak"))
-            yield f"Kept your own {path.name} as {kept}"
+            done.append(f"Kept your own {path.name} as {kept}")
         durable.replace(path, os.fsencode(render(path.name)), mode=0o644)
-        yield f"Wrote {path}"
+        done.append(f"Wrote {path}")
+    return done
 
 
 def missing() -> list[str]:
