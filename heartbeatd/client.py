@@ -133,6 +133,9 @@ class Client:
             status.day, status.today = today, Usage()
         return status
 
+    def needs_reload(self, status: Status) -> bool:
+        return bool(status.settings_edited) and status.settings_edited != self.paths.settings_edited
+
     def waiting(self) -> Iterator[Entry]:
         """The messages that have not ended, as far as they can be told without the daemon."""
         ledger = self.ledger()
@@ -155,7 +158,7 @@ class Client:
                 raise
 
     def _status_when_stopped(self) -> Status:
-        from heartbeatd.cycle.state import load_timetable
+        from heartbeatd.cycle.state import load_tasks, load_timetable
         from heartbeatd.mail import failed
 
         status = Status(agent=self.name, state="stopped", failed=failed.count(self.paths.failed))
@@ -164,6 +167,8 @@ class Client:
             load_timetable(self.paths).describe(status)
             status.queued, status.paused = ledger.backlog + len(ledger.entries), ledger.paused
             status.reason = "paused by the operator" if ledger.paused else None
+            status.questions = load_tasks(self.paths).questions()
+            status.today = ledger.usage.get(day_in("", time.time()), Usage())  # In case the settings cannot be read.
             status.model, status.day = self.settings.claude.model, self.settings.day(time.time())
             status.timezone = str(self.settings.timezone or "")
             status.today = ledger.usage.get(status.day, Usage())

@@ -87,6 +87,7 @@ class Daemon:
         self._overrides = overrides
         self._started = time.time()
         self._settings_error: str | None = None
+        self._settings_edited = paths.settings_edited
         self._changed, self._unsent, self._commanded, self._stopped = Bell(), Bell(), Bell(), Bell()
         self._notifier = Notifier()
         self._watcher = Watcher()
@@ -171,6 +172,7 @@ class Daemon:
         self._stopped.ring()
 
     def _reload(self) -> None:
+        self._settings_edited = self._paths.settings_edited
         try:
             settings = load_settings(self._paths, self._overrides)
             if settings.io_dir_of(self._paths) != self._queue.inbox.parent:
@@ -226,7 +228,9 @@ class Daemon:
 
     def _show_status(self) -> None:
         status = status_of(self._context, self._supervisor, self._started, self._settings_error)
+        status.settings_edited = self._settings_edited
         self._routine.state.timetable.value.describe(status)
+        status.questions = self._routine.state.tasks.value.questions()
         self._notifier.status(status_line(status))
         with suppress(OSError):
             self._status.publish(status)

@@ -85,6 +85,8 @@ def of_agent(client: Client) -> Iterator[Finding]:
         yield Finding("problem", "daemon", f"blocked. {status.reason}", status.remedy or "")
     elif status.state == "stopped":
         yield Finding("warning", "daemon", "stopped", f"systemctl --user start {client.paths.unit}")
+    elif client.needs_reload(status):
+        yield Finding("warning", "daemon", "runs on older settings", f"systemctl --user reload {client.paths.unit}")
     else:
         yield Finding("ok", "daemon", status.state)
 

@@ -94,6 +94,12 @@ class AgentPaths:
         return f"{zlib.crc32(os.fsencode(self.state.resolve())):08x}{zlib.crc32(self.name.encode()) >> 16:04x}"
 
     @property
+    def settings_edited(self) -> float:
+        """When the user's own settings files last changed."""
+        files = self.settings, config_home() / "defaults.toml"
+        return max((os.path.getmtime(path) for path in files if os.path.exists(path)), default=0)
+
+    @property
     def runtime(self) -> Path:
         # Not platformdirs: without the variable it may choose a temporary folder that others can write to.
         base = os.environ.get("XDG_RUNTIME_DIR", "")

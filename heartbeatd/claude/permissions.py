@@ -25,6 +25,9 @@ def request_from(payload: Payload, ticket: str) -> PermissionRequest:
         for rule in suggestion.get("rules") or ()
     ]
     rules = suggested or [rule_for(payload.tool_name, payload.tool_input)]
+    if payload.tool_name == "Bash":  # No rule for a command lets it redirect to a file outside the workspace.
+        folders = (each for some in payload.permission_suggestions or () for each in some.get("directories") or ())
+        rules += [path_rule("Edit", Path(folder, "**")) for folder in folders]
     return PermissionRequest(ticket, payload.tool_name, describe_input(payload.tool_input), tuple(rules))
 
 

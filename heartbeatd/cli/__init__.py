@@ -5,6 +5,7 @@ A verb's module has `add_arguments(parser, verb)` and `run(arguments)`.
 
 import argparse
 import gc
+import re
 import sys
 from importlib import import_module
 
@@ -43,11 +44,14 @@ VERBS = {
     "demo": ("demo", "try it offline, with a scripted model and no account"),
 }
 
+_OF_SYSTEMCTL = ("start", "stop", "restart", "reload", "enable", "disable")
+
 _EXAMPLES = """\
 examples:
   heartbeatctl init coder --preset coder --workspace ~/src/app --start
   heartbeatctl send coder --wait "summarise README.md"
   heartbeatctl status
+  systemctl --user reload heartbeat@coder    # likewise start, stop and restart
 
 `heartbeatctl COMMAND --help` says more about each.
 Exit status: 0 done, 1 failed, 2 wrong usage, 78 bad settings."""
@@ -89,8 +93,19 @@ def _load_msgspec_lightly() -> None:
         del sys.modules["typing_extensions"]
 
 
+def _usage_of(verb: str) -> str:
+    alone = argparse.ArgumentParser()
+    import_module(f"{__name__}.{VERBS[verb][0]}").add_arguments(alone, verb)
+    return alone.format_usage()
+
+
 def _run(argv: list[str]) -> int | None:
+    if argv[0] == "help":
+        argv = [*argv[1:2], "--help"]
     verb = argv[0]
+    if verb in _OF_SYSTEMCTL:
+        name = argv[1] if argv[1:] else "NAME"
+        raise UsageError(f"cannot {verb}: that is systemd's work. Run: systemctl --user {verb} heartbeat@{name}")
     if verb not in VERBS and not verb.startswith("-"):
         raise UsageError(f"there is no command {verb!r}.{suggest(verb, VERBS)} See `heartbeatctl --help`")
     top = parser(only=verb)
@@ -100,9 +115,10 @@ def _run(argv: list[str]) -> int | None:
         is_text = "--" in left or words[0] == "-" or " " in words[0] or not words[0].startswith("-")
         arguments.text, left = words[0], [] if is_text else left
     if left:
-        raise UsageError(
-            f"cannot {verb}: {' '.join(left)} is not expected. Quote text; see `heartbeatctl {verb} --help`"
-        )
+        hint = " Quote text."
+        if left[0].startswith("--"):
+            hint = suggest(left[0], re.findall(r"--[\w-]+", _usage_of(verb))) or hint
+        raise UsageError(f"cannot {verb}: {' '.join(left)} is not expected.{hint} See `heartbeatctl {verb} --help`")
     status: int | None = import_module(f"{__name__}.{VERBS[verb][0]}").run(arguments)
     sys.stdout.flush()
     return status

@@ -7,13 +7,15 @@ from heartbeatd.client import Client
 from heartbeatd.mail.history import TROUBLE, Record
 from heartbeatd.text import clip, span
 
+_OUTCOMES = sorted({*TROUBLE, "reply", "ok", "alert", "suppressed", "skipped", "missed", "done", "blocked", "not_done"})
+
 
 def add_arguments(parser: ArgumentParser, verb: str) -> None:
     common.add_name(parser)
     parser.add_argument("-n", "--limit", metavar="N", type=int, default=20, help="the last N; 0 is all (default: 20)")
     parser.add_argument("--since", metavar="D", type=common.duration, help="only from the last D, like 2h or 1d")
     parser.add_argument("--failed", action="store_true", help="only what failed, was cancelled or could not check")
-    parser.add_argument("--outcome", metavar="O", help="only this outcome, like reply or alert")
+    parser.add_argument("--outcome", metavar="O", choices=_OUTCOMES, help="only this outcome, like reply or alert")
     parser.add_argument("--source", choices=("message", "beat", "job", "task"), help="only this kind of work")
     parser.add_argument("--thread", metavar="T", help="only this thread")
     parser.add_argument("--grep", metavar="TEXT", help="only those with this text in the message or the reply")
@@ -45,4 +47,5 @@ def _matches(record: Record, arguments: Namespace) -> bool:
 
 def _row(record: Record) -> tuple[object, ...]:
     took, tokens = span(sum(run.seconds for run in record.runs)), common.compact(record.usage.tokens)
-    return clip(record.id, 24), common.when(record.closed), record.outcome, took, tokens, record.message.content
+    work = "(tool denied) " * record.was_denied + record.message.content
+    return clip(record.id, 24), common.when(record.closed), record.outcome, took, tokens, work

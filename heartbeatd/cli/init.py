@@ -1,3 +1,4 @@
+import json
 import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -6,6 +7,7 @@ from heartbeatd import workspace
 from heartbeatd.cli.common import add_name, print_fields, say, warn
 from heartbeatd.config.agent import Settings, load_settings
 from heartbeatd.errors import HeartbeatError
+from heartbeatd.mail.status import live_status
 from heartbeatd.paths import AgentPaths
 from heartbeatd.service import units
 
@@ -29,12 +31,15 @@ def run(arguments: Namespace) -> None:
     if folder and folder.exists() and not folder.is_dir():
         raise HeartbeatError(f"cannot use {folder} as a workspace: it is not a folder")
     allow = list(dict.fromkeys((*workspace.PRESETS.get(arguments.preset, ()), *arguments.allow)))
+    is_new_folder = folder and not folder.exists()
     if workspace.initialise(paths, folder, arguments.model, allow):
-        say(f"Created {paths.name}.")
+        say(f"Created {paths.name}" + (f", and the empty folder {folder}." if is_new_folder else "."))
     else:
         say(f"{paths.name} exists already, and its settings were left as they are.")
         if folder or arguments.model or allow:
-            warn(f"Your options were not applied. Edit {paths.settings} to change them.")
+            warn(f"Your options were not applied. Edit {paths.settings}, or choose a new name.")
+        if arguments.preset:
+            warn(f"The preset is: allow = {json.dumps(allow)}")
     settings = load_settings(paths)
     inbox = settings.io_dir_of(paths) / "inbox.jsonl"
     print_fields([("Settings", paths.settings), ("Workspace", settings.workspace_of(paths)), ("Inbox", inbox)])
@@ -44,7 +49,7 @@ def run(arguments: Namespace) -> None:
     if arguments.start:
         start(paths.unit)
         say(f'Started. Try: heartbeatctl send {paths.name} --wait "hello"')
-    else:
+    elif not live_status(paths.status):
         say(f"Start it with: heartbeatctl init {paths.name} --start")
 
 

@@ -15,6 +15,7 @@ from heartbeatd.mail.status import live_status
 from heartbeatd.service import units
 from heartbeatd.store import durable
 from heartbeatd.store.locks import locked
+from heartbeatd.text import count
 
 _TIME_TO_STOP = 60
 
@@ -46,6 +47,8 @@ def run(arguments: Namespace) -> None:
 
 def _retire(client: Client) -> None:
     paths = client.paths
+    if waiting := client.status().queued:
+        say(f"Unanswered, and kept: {count(waiting, 'message')}.")
     if paths.settings.exists():
         durable.rename(paths.settings, paths.removed_settings)
     say(f"Removed {client.name}. Its workspace is kept, and so are {paths.state} and {paths.removed_settings}.")

@@ -35,8 +35,9 @@ def run(arguments: Namespace) -> None:
     id = client.send(_text(arguments.text), **fields, **_handed_over(client, waits))
     if not waits:
         print_json({"id": id}) if arguments.json else say(id)
-        if not live_status(client.paths.status):
-            warn(_stopped(client))
+        status = live_status(client.paths.status)
+        if not status or status.state in ("blocked", "paused"):
+            warn(_obstacle(client, status))
         return
     with _Progress(client, id) as progress:
         record = client.wait(id, arguments.timeout, progress.update)
@@ -87,8 +88,19 @@ def _report(client: Client, record: Record, as_json: bool) -> None:
         warn(client.notice_about(record.id) or "Permission was denied for:\n  " + "\n  ".join(denied))
 
 
-def _stopped(client: Client) -> str:
-    return f"{client.name} is stopped, so the message waits. Start it: systemctl --user start heartbeat@{client.name}"
+def _obstacle(client: Client, status: Status | None) -> str:
+    name = client.name
+    if not status:
+        return f"{name} is stopped, so the message waits. Start it:\n  systemctl --user start heartbeat@{name}"
+    if status.state == "blocked":
+        return f"{name} is blocked, so the message waits. {status.reason}.\n{status.remedy}."
+    if status.state == "paused":
+        return f"{name} is paused, so the message waits. Resume it: heartbeatctl resume {name}"
+    asks = (
+        f"{name} asks to use {each.tool}: {each.input}\nAllow it: heartbeatctl approve {name} {each.id}"
+        for each in status.approvals
+    )
+    return "\n".join(asks)
 
 
 class _Progress(ExitStack):
@@ -104,7 +116,7 @@ class _Progress(ExitStack):
 
     def update(self) -> None:
         status = live_status(self._client.paths.status)
-        obstacle = self._obstacle_in(status) if status else _stopped(self._client)
+        obstacle = _obstacle(self._client, status)
         if obstacle and obstacle != self._obstacle:
             warn(obstacle)
         self._obstacle = obstacle
@@ -112,18 +124,6 @@ class _Progress(ExitStack):
             from rich.text import Text
 
             self._spinner.update(Text(f"{self._activity(status)} ({time.monotonic() - self._began:.0f}s)"))
-
-    def _obstacle_in(self, status: Status) -> str:
-        name = status.agent
-        if status.state == "blocked":
-            return f"{name} is blocked, so the message waits. {status.reason}.\n{status.remedy}."
-        if status.state == "paused":
-            return f"{name} is paused, so the message waits. Resume it: heartbeatctl resume {name}"
-        asks = (
-            f"{name} asks to use {each.tool}: {each.input}\nAllow it: heartbeatctl approve {name} {each.id}"
-            for each in status.approvals
-        )
-        return "\n".join(asks)
 
     def _activity(self, status: Status | None) -> str:
         if not status or not (work := status.current):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from heartbeatd import __version__
 from heartbeatd.cli import common
 from heartbeatd.cli.common import compact, when
-from heartbeatd.client import as_json
+from heartbeatd.client import Client, as_json
 from heartbeatd.mail.status import Status
 from heartbeatd.paths import gateway_settings
 from heartbeatd.text import count, one_line, printable, span
@@ -94,7 +94,8 @@ def _work(status: Status) -> str:
 def _details(status: Status) -> str:
     work, today = status.current, status.today
     progress = work and f"{work.id}, attempt {work.attempt}, {count(work.tool_calls, 'tool call')}"
-    beats = f"last {when(status.last_beat)} ({status.beat_result or 'none yet'}), next {when(status.next_beat)}"
+    last = f"last {when(status.last_beat)} ({status.beat_result})" if status.last_beat else "none yet"
+    beats = f"{last}, next {when(status.next_beat)}"
     return common.format_fields(
         [
             ("Agent", status.agent),
@@ -124,11 +125,17 @@ def _needs(status: Status) -> Iterator[str]:
     for request in status.approvals:
         yield f"{name}: asks to use {request.tool}: {one_line(request.input)}"
         yield f"  heartbeatctl approve {name} {request.id}"
+    for id, question in status.questions.items():
+        yield f"{name}: a task asks: {question}"
+        yield f"  heartbeatctl task answer {name} {id} TEXT"
     if status.failed:
         yield f"{name}: {count(status.failed, 'failed message')}"
         yield f"  heartbeatctl history {name} --failed; then retry or cancel"
     if status.settings_error:
         yield f"{name}: still on its last good settings: {status.settings_error}"
+    if Client(name).needs_reload(status):
+        yield f"{name}: its settings have changed since it read them"
+        yield f"  systemctl --user reload heartbeat@{name}"
     if _is_outdated(status):
         yield f"{name}: runs {status.version}, but {__version__} is installed"
         yield f"  systemctl --user restart heartbeat@{name}"

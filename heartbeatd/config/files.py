@@ -41,9 +41,10 @@ def _read(path: Path) -> Table:
     except OSError as error:
         raise SettingsError(f"cannot read the settings in {path}: {error.strerror}") from None
     except tomllib.TOMLDecodeError as error:
-        raise SettingsError(
-            f'cannot read the settings in {path}: {error}. The file is TOML, and text needs straight quotes: key = "x"'
-        ) from None
+        hint = 'The file is TOML, and text needs straight quotes: key = "x"'
+        if "overwrite" in str(error) or "twice" in str(error):
+            hint = "That key or [section] is in the file twice: join the two"
+        raise SettingsError(f"cannot read the settings in {path}: {error}. {hint}") from None
 
 
 def _merge(under: Mapping[str, Any], over: Mapping[str, Any]) -> Table:
@@ -66,6 +67,8 @@ def _explain(error: str, table: Table, kind: type) -> str:
         key = f"{key}.{unknown[1]}".lstrip(".")
         misplaced = [name for name in known if name.rpartition(".")[2] == unknown[1]]
         hint = f" Did you mean {misplaced[0]}?" if misplaced else suggest(_general(key), known)
+        if misplaced and "." not in misplaced[0]:
+            hint += " That goes above the first [section]."
         return f"unknown key {key}{_item_name(key, table)}.{hint or f' The nearest is {_nearest(key, known)}.'}"
     if choices := getattr(getattr(known.get(_general(key)), "bare", None), "values", None):
         problem += f". Choose from {', '.join(map(str, choices))}"

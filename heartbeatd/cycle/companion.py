@@ -40,7 +40,7 @@ class Routine(Companion):
         context.sources |= {BEAT: Beats(context, state), "job": self._jobs, "task": TaskRuns(context, state)}
         context.queue.on_closed.append(self._announce)
         state.timetable.on_change += [self.reconsider, context.changed]
-        state.tasks.on_change.append(self._tasks_changed.ring)
+        state.tasks.on_change += [self._tasks_changed.ring, context.changed]
         with suppress(OSError):  # So that the first status has the next beat. The loop tries again, and reports it.
             self._scheduler.follow_settings()
 

@@ -13,6 +13,7 @@ PRIORITIES = {"low": -1, "normal": 0, "high": 1, "urgent": 2}
 MOST_OPEN = 500
 LONGEST_TITLE = 4000
 _ENDED_KEPT = 200
+_QUESTIONS_SHOWN = 5
 _NOTES_KEPT = 6
 _OUTCOME = re.compile(r"(?m)^[ \t*_`>#-]*TASK\\?_(DONE|BLOCKED|FAILED)(?:[*_`]*[ \t]*(?:[:.!–—-]|$))[ \t*_`]*")
 
@@ -50,6 +51,10 @@ class Tasks(Versioned):
         if not (task := self.get(the_one(prefix, [task.id for task in self.tasks]) or "")):
             raise HeartbeatError(f"cannot find the task {prefix}: none has that id. See `heartbeatctl task list`")
         return task
+
+    def questions(self) -> dict[str, str]:
+        blocked = [task for task in self.tasks if task.status == "blocked"]
+        return {task.id: one_line(task.result, 200) for task in blocked[:_QUESTIONS_SHOWN]}
 
     def pending(self) -> list[Task]:
         """Highest priority first, and then oldest first."""

@@ -66,6 +66,10 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     def usage(self) -> Usage:
         return sum((run.usage for run in self.runs), Usage())
 
+    @property
+    def was_denied(self) -> bool:
+        return bool(self.runs and self.runs[-1].denied)
+
     def described(self) -> dict[str, Any]:
         """For an event's context."""
         return self.message.described() | {"outcome": self.outcome, "reply": clip(self.reply, 64_000)}

@@ -18,7 +18,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from heartbeatd.errors import HeartbeatError
+from heartbeatd.errors import HeartbeatError, the_one
 from heartbeatd.persona import entries, files, terms
 from heartbeatd.persona.files import Folder
 from heartbeatd.store import durable
@@ -99,8 +99,9 @@ class Index:
     def fetch(self, numbers: Iterable[int]) -> dict[int, Found]:
         return self._select("number IN (SELECT value FROM json_each(?))", json.dumps(list(numbers)))
 
-    def find(self, id: str) -> Found | None:
-        return next(iter(self._select("id = ?", id).values()), None)
+    def find(self, prefix: str) -> Found | None:
+        by_id = {entry.id: entry for entry in reversed(self._select("instr(id, ?) = 1", prefix).values())}
+        return by_id.get(the_one(prefix, by_id) or "")
 
     def corrections(self) -> dict[str, str]:
         """For each entry that was corrected, the one that replaces it."""

@@ -94,7 +94,8 @@ class Memory:
     def _to_correct(self, id: str) -> Found:
         def look(found: Index) -> tuple[Found | None, str | None]:
             found.update()
-            return found.find(id), found.corrections().get(id)
+            entry = found.find(id)
+            return entry, found.corrections().get(entry.id if entry else id)
 
         entry, newer = index.using(state.cache_file(self._paths), Folder(self._root), look)
         if newer:

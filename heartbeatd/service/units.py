@@ -123,7 +123,7 @@ def enable_lingering() -> None:
 
 
 def lingering_warning() -> str:
-    return f"Lingering is off, so agents stop when you log out. Turn it on: loginctl enable-linger {user_name()}"
+    return f"Lingering is off, so agents stop when you log out. Turn it on:\n  loginctl enable-linger {user_name()}"
 
 
 def _is_ours(path: Path) -> bool:

@@ -81,7 +81,8 @@ class Approvals:
         rules = list(dict.fromkeys(clip(rule, 300) for _, some in shown for rule in some))
         text = (
             f"Permission was denied for:\n{calls_text}"
-            f"To allow this, add to [claude] in {self._context.paths.settings}:\n"
+            f"To allow this, extend the list under [claude] in {self._context.paths.settings},\n"
+            f"then run `systemctl --user reload heartbeat@{self._context.paths.name}`:\n"
             f"  allow = {json.dumps(rules, ensure_ascii=False)}"
         )
         return [outbox.answer(self._entry.message, "notice", text)]

@@ -12,6 +12,9 @@ from heartbeatd.paths import program
     ("arguments", "status", "words"),
     [
         (["stauts"], 2, "Did you mean status?"),
+        (["restart", "coder"], 2, "systemctl --user restart heartbeat@coder"),
+        (["send", "coder", "--wiat", "hi"], 2, "Did you mean --wait?"),
+        (["history", "coder", "--outcome", "faild"], 2, "gave_up"),
         (["init", "../up"], 2, "agent's name"),
         (["send", "codr", "hi"], 1, "Did you mean coder?"),
         (["send", "coder", " "], 2, "empty"),

@@ -37,6 +37,9 @@ def test_a_file_as_windows_saves_it(home, encoding):
     ("text", "words"),
     [
         ('model = "opus"', "Did you mean claude.model"),
+        ('[heartbeat]\nnotify = "a:b"', "above the first [section]"),
+        ("[claude]\nallow = []\nallow = []", "in the file twice"),
+        ("[claude]\n[limits]\n[claude]", "in the file twice"),
         ("[limit]", "Did you mean limits"),
         ("[limits]\nstall = 300", "limits.stall: 300 is not a duration"),
         ("[limits]\nattempts = 0", "limits.attempts"),

@@ -179,6 +179,7 @@ def test_a_task_is_dispatched_asks_its_question_and_is_done_after_the_answer(eit
     beat(either.start())
     assert [task["status"] for task in either.json("task list")] == ["blocked", "pending"]
     assert "Which colour?" in either.texts("alert")[0] and id in either.texts("alert")[0]
+    assert f"Which colour?\n  heartbeatctl task answer coder {id} TEXT" in either.ctl("status").stdout
     either.ctl("task answer", id[:4], "Blue")
     beat(either)
     assert [(task["status"], task["result"]) for task in either.json("task list")] == [

@@ -103,11 +103,21 @@ def test_a_denial_tells_the_sender_a_rule_that_works(either, model):
     done = either.start().ctl("send", "--wait", "make it")
     assert done.stdout == "finished\n" and "python3 -c" in done.stderr
     assert not (either.workspace / "made").exists()
+    assert "(tool denied) make it" in either.ctl("history").stdout and "was denied Bash" in either.ctl("report").stdout
     (notice,) = either.lines("notice")
     assert notice["reply_to"] == either.lines("reply")[0]["reply_to"]
     either.reload(claude={"allow": json.loads(notice["content"].partition("allow = ")[2])})
     either.ask("again")
     assert (either.workspace / "made").exists()
+
+
+def test_the_rules_for_a_command_that_writes_outside_the_workspace_work(agent, model):
+    model.script = steps(Call("Bash", {"command": "python3 --version > ../out.txt"}), Say("finished"))
+    agent.start(claude={"warm": False}).ask("write")
+    assert not (agent.workspace.parent / "out.txt").exists()
+    agent.reload(claude={"allow": json.loads(agent.texts("notice")[0].partition("allow = ")[2]), "warm": False})
+    agent.ask("again")
+    assert (agent.workspace.parent / "out.txt").exists()
 
 
 def test_the_session_gets_only_the_allowed_environment(agent, model):
@@ -128,10 +138,14 @@ def test_one_of_two_simultaneous_starts_wins(sandbox, agent):
 
 
 def test_a_bad_reload_keeps_the_last_good_settings(agent, model):
-    agent.start(claude={"prompt": "Be brief."}).reload(claude={"promt": "Be long."})
+    assert "systemctl" not in agent.start(claude={"prompt": "Be brief."}).ctl("status").stdout
+    assert "systemctl --user reload heartbeat@coder" in agent.configure(claude={"prompt": "Be"}).ctl("status").stdout
+    agent.reload(claude={"promt": "Be long."})
     assert "claude.promt" in agent.status()["settings_error"]
     assert agent.ctl("send", "--wait", "hi").stdout == "echo: hi\n"
     assert "Be brief." in model.turns[0].text
+    agent.stop()
+    assert agent.status()["today"]["runs"] == 1
 
 
 def test_a_parked_session_is_used_unless_git_has_moved(agent, model):

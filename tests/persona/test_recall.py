@@ -96,7 +96,7 @@ def test_what_the_brief_shows_anyway_takes_no_place_and_sets_no_standard(memory,
 def test_a_correction_hides_what_it_replaces_for_good(memory, workspace):
     workspace.write("MEMORY.md", f"- {workspace.day(99)}: the port is 5432\n")
     [wrong] = memory.search("port").hits
-    right = memory.add("the port is 5433", corrects=wrong.id)
+    right = memory.add("the port is 5433", corrects=wrong.id[:4])
     housekeeping.tidy(Folder(workspace.root), Persona(memory_size=1), workspace.today)
     state.cache_file(AgentPaths("coder")).unlink()
     assert [hit.id for hit in memory.search("port").hits] == [right]
