@@ -10,6 +10,7 @@ from heartbeatd.claude.session import id_prefix
 from heartbeatd.errors import HeartbeatError
 from heartbeatd.mail import retention
 from heartbeatd.mail.history import Record
+from heartbeatd.store import records
 from heartbeatd.supervisor.context import Context
 
 log = logging.getLogger(__name__)
@@ -30,9 +31,11 @@ class Tidier:
     def tidy(self) -> None:
         if not self._due:
             return
-        self._due = False
+        self._due, queue = False, self._context.queue
         try:
             self._rotate()
+            # A sender who answers each reply at once leaves the inbox unread just now, so look again once it is read.
+            self._due = records.size_of(queue.inbox) > queue.ledger.inbox.offset
             if self._closed_since >= _PRUNE_AFTER_ENTRIES or time.monotonic() - self._pruned > _PRUNE_AFTER_SECONDS:
                 self._pruned, self._closed_since = time.monotonic(), 0
                 self._prune()
