@@ -167,13 +167,13 @@ class Client:
             load_timetable(self.paths).describe(status)
             status.queued, status.paused = ledger.backlog + len(ledger.entries), ledger.paused
             status.reason = "paused by the operator" if ledger.paused else None
-            status.questions = load_tasks(self.paths).questions()
             status.today = ledger.usage.get(day_in("", time.time()), Usage())  # In case the settings cannot be read.
             status.model, status.day = self.settings.claude.model, self.settings.day(time.time())
             status.timezone = str(self.settings.timezone or "")
             status.today = ledger.usage.get(status.day, Usage())
             status.io_dir = str(self.settings.io_dir_of(self.paths))
             status.queued += _count_unread(Path(status.io_dir, "inbox.jsonl"), ledger.inbox)
+            status.questions = load_tasks(self.paths).questions()
         except HeartbeatError as error:
             status.reason = str(error)
         except OSError as error:

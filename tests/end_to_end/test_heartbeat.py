@@ -201,5 +201,7 @@ def test_a_damaged_task_list_is_set_aside_and_reported(agent):
     agent.configure().ctl("task add", "Precious")
     (agent.state / "tasks.json").write_bytes((agent.state / "tasks.json").read_bytes()[:-9])
     assert "damaged" in agent.ctl("task list", check=False).stderr
+    agent.send("waiting")
+    assert (status := agent.status())["queued"] == 1 and "tasks.json" in status["reason"]
     assert "tasks.json" in agent.start().wait_for(lambda: agent.texts("notice"))[0]
     assert "Precious" in next((agent.state / "damaged").iterdir()).read_text()
