@@ -18,6 +18,7 @@ _MANAGED = Path("/etc/claude-code/managed-settings.json")
 _PER_SESSION = ("projects/*", "session-env", "file-history", "debug", "todos", "tasks")
 _HOOK_TIMEOUT = 600
 _LOCK_IS_STALE = 10
+_WRITE_LANDS_WITHIN = 0.5  # A starting session takes up to about 0.1 s from its read to its write.
 
 
 class ClaudeHome:
@@ -52,17 +53,18 @@ class ClaudeHome:
         return False
 
     def mark_trusted(self, workspace: Path) -> None:
-        """Running sessions rewrite this file too. In case one ignores the lock, the mark is read back."""
+        """A session that finds the lock taken may write without it, from an older read. So the mark is read back."""
         key = str(workspace.resolve())
         durable.make_folder(self.folder)
-        with self._their_lock():
-            for _ in range(5):
+        for _ in range(5):
+            with self._their_lock():
                 state = self.state()
                 project = state.setdefault("projects", {}).setdefault(key, {})
                 if project.get("hasTrustDialogAccepted"):
                     return
                 project["hasTrustDialogAccepted"] = True
                 durable.edit(self.state_file, json.dumps(state, indent=2).encode())
+            time.sleep(_WRITE_LANDS_WITHIN)
         raise HeartbeatError(f"cannot mark {key} trusted: {self.state_file} keeps being overwritten. Try again")
 
     @contextmanager

@@ -124,17 +124,18 @@ def test_no_hook_fires_at_the_trust_dialog(claude):
     assert claude.events("SessionStart") == []
 
 
-def test_a_trust_mark_that_is_made_under_its_lock_survives_a_starting_session(claude):
-    home, marked = ClaudeHome(claude.env), []
+def test_the_state_file_has_a_lock_folder_which_is_taken_over_when_stale(claude):
+    (lock := claude.home / ".claude.json.lock").mkdir()
+    os.utime(lock, (0, 0))
+    claude.start().wait_for(lambda: not lock.exists())
 
-    def mark_another():
-        marked.append(claude.root / str(len(marked)))
-        home.mark_trusted(marked[-1])
-        return claude.events("Stop")
 
-    (left_by_a_kill := claude.home / ".claude.json.lock").mkdir()
-    os.utime(left_by_a_kill, (0, 0))
-    mark_another()
-    claude.start().wait_for(mark_another)
-    claude.end()
-    assert [folder for folder in marked if not home.trusts(folder)] == []
+def test_a_session_writes_the_state_file_though_its_lock_is_held(claude):
+    (lock := claude.home / ".claude.json.lock").mkdir()
+    before = ClaudeHome(claude.env).state()
+
+    def changed_while_held():
+        os.utime(lock)
+        return ClaudeHome(claude.env).state() != before
+
+    claude.start().wait_for(changed_while_held)
