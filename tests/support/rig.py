@@ -3,6 +3,7 @@
 It shares the network and the temporary folder with the tests, so they serve the model and read the files directly.
 """
 
+import errno
 import json
 import os
 import shutil
@@ -130,15 +131,24 @@ class Rig(Sandbox):
     def processes(self, unit):
         """The unit's processes, as the tests see them. The first is the main one."""
         found = []
-        for listing in self._cgroup.glob(f"**/{unit}/cgroup.procs"):
-            for pid in listing.read_text().split():
+        for folder, _, _ in os.walk(self._cgroup):  # Unlike glob, it passes over folders that vanish.
+            for pid in _members(Path(folder, unit)):
                 with suppress(psutil.Error):
-                    found.append((process := psutil.Process(int(pid)), process.create_time()))
+                    found.append((process := psutil.Process(pid), process.create_time()))
         return [process for process, _ in sorted(found, key=lambda each: each[1])]
 
     def _hand_over_home(self):
         """Tests write settings as root."""
         subprocess.run(["chown", "-R", "--from=0", f"{self.uid}:{self.uid}", self.home], capture_output=True)
+
+
+def _members(cgroup):
+    try:
+        return [int(pid) for pid in (cgroup / "cgroup.procs").read_text().split()]
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENODEV):  # The latter if systemd removes it in the middle of the read.
+            return []
+        raise
 
 
 def _own_cgroup():
