@@ -18,6 +18,7 @@ _MANAGED = Path("/etc/claude-code/managed-settings.json")
 _PER_SESSION = ("projects/*", "session-env", "file-history", "debug", "todos", "tasks")
 _HOOK_TIMEOUT = 600
 _LOCK_IS_STALE = 10
+_WATCH_TEST_IS_STALE = 60
 _WRITE_LANDS_WITHIN = 0.5  # A starting session takes up to about 0.1 s from its read to its write.
 
 
@@ -128,6 +129,13 @@ class ClaudeHome:
             total_size -= size
             if modified < older_than or total_size < 0:
                 remove_trace(path)
+
+    def remove_stale_watch_tests(self, now: float) -> None:
+        """A session tests file watching in a folder of its own, and leaves it behind if it ends during the test."""
+        for name in glob.glob("fswatch-probe-*", root_dir=self._scratch):
+            with suppress(OSError):
+                if now - (folder := self._scratch / name).lstat().st_mtime > _WATCH_TEST_IS_STALE:
+                    remove_trace(folder)
 
 
 def _make_lock(folder: Path) -> bool:

@@ -57,9 +57,9 @@ class Tidier:
         settings, now = self._context.settings, time.time()
         limits = settings.retention
         retention.prune(self._context.queue, limits, now)
-        home_of(settings.claude).prune(
-            id_prefix(self._context.paths.key), now - limits.transcripts, limits.transcripts_size
-        )
+        home = home_of(settings.claude)
+        home.prune(id_prefix(self._context.paths.key), now - limits.transcripts, limits.transcripts_size)
+        home.remove_stale_watch_tests(now)
 
 
 def _give_back_memory() -> None:

@@ -17,7 +17,9 @@ NAMES = "coder", "monitor", "researcher"
 UNITS = *(f"heartbeat@{name}.service" for name in NAMES), "heartbeat-gateway.service"
 # Small, so that every limit is reached early. History is the exception: its last 7 days always stay.
 RETENTION = {"inbox": "20KB", "outbox": "20KB", "rotated_files": 1, "transcripts_size": "2MB"}
-ALLOWED_GROWTH = {"memory, KiB": 1024, "descriptors": 2, "processes": 0, "disk without history, KiB": 2048}
+ALLOWED_GROWTH = {"memory, KiB": 1024, "descriptors": 2, "processes": 0, "other files, KiB": 640}
+# Pruning follows every tenth entry, so transcripts swing between their limit and ten more, of under 200 KiB each.
+TRANSCRIPTS_KIB = 2048 + 10 * 200
 
 
 def script(request):
@@ -67,18 +69,23 @@ def closed(rig):
     return history(rig).count(b'"source":"message"')
 
 
+def disk_use(folder, *without):
+    du = ["du", "-sk", *(f"--exclude={name}" for name in without), folder]
+    return int(subprocess.run(du, capture_output=True, text=True).stdout.split()[0])
+
+
 def measure(rig):
     """With the agents paused, so that no beat is caught in mid-run."""
     for name in NAMES:
         rig.ctl("pause", name)
     rig.wait_for(lambda: sum(len(rig.processes(unit)) for unit in UNITS) == len(UNITS))
     daemons = [rig.processes(unit)[0] for unit in UNITS]
-    usage = subprocess.run(["du", "-sk", "--exclude=history", rig.home], capture_output=True, text=True).stdout
     found = {
         "memory, KiB": [daemon.memory_info().rss // 1024 for daemon in daemons],
         "descriptors": [daemon.num_fds() for daemon in daemons],
         "processes": [len(rig.processes(unit)) for unit in UNITS],
-        "disk without history, KiB": [int(usage.split()[0])],
+        "transcripts, KiB": [disk_use(folder) for folder in sorted(rig.home.glob(".claude/projects/*"))],
+        "other files, KiB": [disk_use(rig.home, "history", ".claude/history.jsonl", ".claude/projects")],
     }
     for name in NAMES:
         rig.ctl("resume", name)
@@ -104,6 +111,7 @@ def test_everything_is_level_at_the_end(rig, model):
     assert sorted(numbers) == list(range(MESSAGES))
     assert {each["source"] for each in records if each["outcome"] == "ok"} == {"beat", "job"}
     assert [rig.property(unit, "NRestarts") for unit in UNITS] == ["0"] * len(UNITS)
+    assert max(size for sample in samples for size in sample["transcripts, KiB"]) <= TRANSCRIPTS_KIB
     for what, allowed in ALLOWED_GROWTH.items():
         for series in zip(*(sample[what] for sample in samples), strict=True):
             assert median(series[-5:]) - median(series[5:10]) <= allowed, (what, series)

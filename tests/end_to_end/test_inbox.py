@@ -1,6 +1,7 @@
 """The inbox as people and programs really write it, read by a running daemon."""
 
 import json
+import os
 import subprocess
 
 import pytest
@@ -103,3 +104,16 @@ def test_only_this_agents_transcripts_are_pruned(agent):
     agent.wait_for(lambda: not ours.exists())
     assert theirs.exists()
     agent.wait_for(lambda: not list(agent.sandbox.home.glob(f".tmp/*/*/{ours.stem}")))
+
+
+def test_a_watch_test_that_an_ended_session_left_is_removed_and_a_live_one_is_not(agent):
+    scratch = agent.sandbox.home / f".tmp/claude-{os.getuid()}"
+    left, live, other = (scratch / name for name in ("fswatch-probe-0a", "fswatch-probe-0b", "-some-project"))
+    for folder, modified in ((left, 0), (live, 2**32), (other, 0)):
+        folder.mkdir(mode=0o700, parents=True)
+        (folder / "probe").touch()
+        os.utime(folder, (modified, modified))
+    scratch.chmod(0o700)
+    agent.start().wait_for(lambda: not left.exists())
+    agent.stop()
+    assert live.exists() and other.exists()
