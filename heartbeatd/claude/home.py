@@ -18,7 +18,7 @@ _MANAGED = Path("/etc/claude-code/managed-settings.json")
 _PER_SESSION = ("projects/*", "session-env", "file-history", "debug", "todos", "tasks")
 _HOOK_TIMEOUT = 600
 _LOCK_IS_STALE = 10
-_WATCH_TEST_IS_STALE = 60
+_WATCH_TEST_IS_STALE = 60  # A live one lasts about 0.4 s.
 _WRITE_LANDS_WITHIN = 0.5  # A starting session takes up to about 0.1 s from its read to its write.
 
 
