@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from heartbeatd.claude.home import ClaudeHome
-from heartbeatd.config.agent import Claude
+from heartbeatd.config.agent import Claude, Settings
 from heartbeatd.errors import HeartbeatError
 
 _PASSED_ON = (
@@ -98,9 +98,16 @@ def inherited(claude: Claude) -> dict[str, str]:
     return {"PATH": os.defpath} | {name: os.environ[name] for name in names if name not in _NEVER_PASSED_ON}
 
 
-def environment(claude: Claude) -> dict[str, str]:
+def command_environment(settings: Settings) -> dict[str, str]:
+    """For a gate or an event hook."""
+    return inherited(settings.claude) | settings.zone_variable
+
+
+def environment(claude: Claude, variables: Mapping[str, str] | None = None) -> dict[str, str]:
+    """For a session. The user's `[claude] env` wins over `variables`, which win over what is inherited."""
     try:
-        return _OURS | inherited(claude) | {name: secret.reveal() for name, secret in claude.env.items()}
+        chosen = {name: secret.reveal() for name, secret in claude.env.items()}
+        return {**_OURS, **inherited(claude), **(variables or {}), **chosen}
     except HeartbeatError as error:
         raise CannotLaunch("secret", str(error)) from None
 
@@ -143,7 +150,7 @@ def prepare(
     """`tools` is a folder that goes on the end of the session's PATH."""
     if not workspace.is_dir():
         raise CannotLaunch("workspace", f"{workspace} is not a folder")
-    env = {**variables, **environment(claude)}
+    env = environment(claude, variables)
     program = find_program(claude, env)
     if reason := why_hooks_are_off(claude, env, workspace):
         raise CannotLaunch("hooks", reason)

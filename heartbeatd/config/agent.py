@@ -82,7 +82,9 @@ class Retention(Section, frozen=True):
 class Settings(Section, frozen=True):
     workspace: Annotated[str, about("The folder to work in; `init NAME` marks it trusted. Default: its own.")] = ""
     io_dir: Annotated[str, about("Where the inbox and outbox live. Default: the state folder.")] = ""
-    timezone: Annotated[Zone | None, about("The zone for days and schedules. Default: the host's.")] = None
+    timezone: Annotated[
+        Zone | None, about("The zone of days, schedules, sessions, gates and hooks. Default: the host's.")
+    ] = None
     notify: Annotated[Route | None, about("The route for alerts and notices. Default: the outbox only.")] = None
     reply: Annotated[
         Literal["final", "agent"], about("`final` sends the last message; with `agent` it writes the outbox itself.")
@@ -118,6 +120,11 @@ class Settings(Section, frozen=True):
                 return ZoneInfo.from_file(file)
         except (KeyError, ValueError, OSError):
             return datetime.now().astimezone().tzinfo or UTC
+
+    @property
+    def zone_variable(self) -> dict[str, str]:
+        """What puts a child process in the agent's zone."""
+        return {"TZ": str(self.timezone)} if self.timezone else {}
 
     def local(self, moment: float) -> datetime:
         return (

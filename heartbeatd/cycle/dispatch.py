@@ -7,7 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from heartbeatd.claude.launch import inherited
+from heartbeatd.claude.launch import command_environment
 from heartbeatd.cycle.alarm import Alarm
 from heartbeatd.cycle.scheduler import Occasion, Result
 from heartbeatd.errors import HeartbeatError, describe
@@ -70,7 +70,7 @@ class Dispatcher:
     async def _ask_gate(self, gate: str) -> str | None:
         context, limit = self._context, self._context.settings.limits.gate
         try:
-            argv, env = ["/bin/sh", "-c", gate], inherited(context.settings.claude)
+            argv, env = ["/bin/sh", "-c", gate], command_environment(context.settings)
             status, output, errors = await context.children.run(argv, env, context.workspace, limit)
         except (OSError, ValueError) as error:
             cause = describe(error) if isinstance(error, OSError) else error

@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from heartbeatd.claude.launch import inherited, stamp
+from heartbeatd.claude.launch import command_environment, stamp
 from heartbeatd.errors import HeartbeatError, describe
 from heartbeatd.events import EVENT_NAME, HookEvent, listens
 from heartbeatd.paths import config_home
@@ -138,7 +138,7 @@ class EventHooks:
 
     async def _output(self, path: Path, argv: list[str | Path], event: HookEvent) -> str:
         settings, given = self._context.settings, json.dumps(dataclasses.asdict(event)).encode() + b"\n"
-        env, limit = inherited(settings.claude), settings.limits.hook
+        env, limit = command_environment(settings), settings.limits.hook
         try:
             status, output, errors = await self._context.children.run(argv, env, self._folder, limit, given)
         except OSError as error:

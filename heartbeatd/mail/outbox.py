@@ -33,6 +33,8 @@ class Line(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, rename
     reason: str = ""
     retry_of: str = ""
     approval: str = ""
+    job: str = ""  # The job, or `heartbeat`, that the line is about.
+    state: str = ""  # What that job found.
 
 
 class Reader(records.Versioned):

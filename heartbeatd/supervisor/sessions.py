@@ -57,7 +57,7 @@ class Sessions:
         rules += [rule for companion in context.companions for rule in companion.rules()]
         if context.settings.reply == "agent":
             rules.append(path_rule("Edit", context.queue.outbox))
-        variables = {"HEARTBEAT_AGENT": context.paths.name}
+        variables = {"HEARTBEAT_AGENT": context.paths.name, **context.settings.zone_variable}
         tools = context.paths.runtime / "bin"
         return launching.prepare(
             claude, context.workspace, model or claude.model, context.today, variables, tools, rules
