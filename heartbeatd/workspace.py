@@ -10,9 +10,20 @@ from heartbeatd.config.agent import Settings, load_settings
 from heartbeatd.paths import AgentPaths, shipped
 from heartbeatd.store import durable
 
+# Left out is what reaches a remote, changes git's settings, or wipes work wholesale: clean, reset --hard, stash clear.
+_LOCAL_GIT = (
+    *(f"{verb} *" for verb in ("status", "diff", "log", "show", "init", "add", "mv", "rm", "restore", "apply")),
+    *(f"{verb} *" for verb in ("commit", "branch", "switch", "checkout", "tag")),
+    *(f"{verb} *" for verb in ("merge", "rebase", "cherry-pick", "revert")),
+    *("stash", "stash -*"),
+    *(f"stash {verb} *" for verb in ("push", "save", "pop", "apply", "drop", "list", "show")),
+    *("reset", "reset HEAD~", "reset HEAD~1", "reset HEAD^"),
+    *(f"reset {how} *" for how in ("HEAD", "--", "--soft", "--mixed")),
+)
+
 PRESETS = {
     "coder": (
-        *(f"Bash(git {verb} *)" for verb in ("status", "diff", "log", "show", "add", "commit", "branch", "switch")),
+        *(f"Bash(git {command})" for command in _LOCAL_GIT),
         *("Bash(make *)", "Bash(pytest *)", "Bash(python3 -m pytest *)", "Bash(npm test *)", "Bash(npm run *)"),
         *("Bash(cargo build *)", "Bash(cargo test *)", "Bash(go build *)", "Bash(go test *)"),
     ),

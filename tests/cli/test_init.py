@@ -1,6 +1,10 @@
 import json
+import subprocess
 import tomllib
 
+import pytest
+
+from heartbeatd.testing import Call, Say, steps
 from heartbeatd.workspace import PRESETS
 
 
@@ -32,3 +36,29 @@ def test_claude_code_accepts_every_preset(sandbox, agent):
 
     agent.start(claude={"allow": [rule for rules in PRESETS.values() for rule in rules]})
     assert agent.ask("hi")["content"] == "echo: hi"
+
+
+@pytest.mark.light
+def test_the_coder_preset_allows_local_git_work_and_no_more(sandbox, agent):
+    def git(*arguments):
+        return subprocess.check_output(["git", *arguments], cwd=agent.workspace, env=sandbox.env, text=True)
+
+    ordinary = (
+        *("init -b main", "add .", "commit -m one", "checkout -b topic", "mv a b", "stash", "stash pop", "stash -u"),
+        *("stash apply", "stash drop", "commit -m two", "reset --soft HEAD~1", "reset HEAD b", "reset", "restore a"),
+        *("add b", "commit -m three", "checkout main", "merge topic", "rebase topic", "revert --no-edit HEAD"),
+        *("cherry-pick topic", "tag v1", "rm b"),
+    )
+    left_out = (
+        *("push", "pull", "fetch", "remote add origin .", "config core.pager cat", "-c core.pager=cat commit"),
+        *("clean -fd", "reset --hard", "reset HEAD~1 --hard", "stash clear"),
+    )
+    agent.ctl("init", "--preset", "coder")
+    (sandbox.home / ".gitconfig").write_text("[user]\nname = coder\nemail = coder@example.com\n")
+    (agent.workspace / "a").write_text("a\n")
+    agent.model.script = steps(*(Call("Bash", {"command": f"git {each}"}) for each in ordinary + left_out), Say("ok"))
+    agent.start().ask("work")
+    assert agent.record("work")["runs"][-1]["denied"][0] == "Bash: git push"
+    assert agent.model.turns[-1].text.count("Permission denied.") == len(left_out)
+    assert git("log", "--format=%s", "v1").splitlines() == ["three", 'Revert "three"', "three", "one"]
+    assert git("status", "--short") == "D  b\n"
