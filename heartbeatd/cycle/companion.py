@@ -55,7 +55,11 @@ class Routine(Companion):
 
     def sections(self, entry: Entry, message: Message) -> list[Section]:
         name = self._context.paths.name
-        hint = f'To leave work for a later run: `heartbeatctl task add {name} "TITLE"`; see `task list {name}`.'
+        hint = (
+            f"To leave work for a later run: `heartbeatctl task add {name} 'TITLE'`, on one line. "
+            "Keep the single quotes, and write an apostrophe inside them as `'\\''`. "
+            f"To see what is waiting: `heartbeatctl task list {name}`"
+        )
         return [Section("Tasks", hint)] if self._context.settings.heartbeat.every else []
 
     def commands(self) -> dict[str, Handler]:

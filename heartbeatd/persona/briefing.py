@@ -23,13 +23,18 @@ _WAIT_FOR_CACHE = 5
 _INDEXED_AT_ONCE = 2000  # Entries. The daemon's other loops wait meanwhile.
 _TITLES = {files.SOUL: "who you are", files.USER: "who you work for", files.MEMORY: "what you remember"}
 
+# Claude Code denies a `$` or a backtick between double quotes, and a line that starts with `#` between single ones.
 _HOW_MEMORY_WORKS = """\
 Every session starts fresh, so these files are your continuity. Take them in without comment.
 Today is {today}. Today's log is `{log}` in the workspace. Append to it what you did and decided, and unfinished work \
 as `- [ ]` items; write one again as `- [x]` when it is done.
-To look something up in your memory, logs and archive: `heartbeatctl memory search {name} "WORDS"`
-To remember something lasting: `heartbeatctl memory add {name} "TEXT"`. After the text, `--corrects ID` replaces an \
-entry, `--pin` keeps a rule for good, and `--log` writes to today's log instead."""
+To look something up in your memory, logs and archive: `heartbeatctl memory search {name} 'WORDS'`
+To remember something lasting: `heartbeatctl memory add {name} 'TEXT'`. After the text, `--corrects ID` replaces an \
+entry, `--pin` keeps a rule for good, and `--log` writes to today's log instead.
+Keep the single quotes, and write an apostrophe inside them as `'\\''`. Give text of several lines like this:
+heartbeatctl memory add {name} - <<'EOF'
+TEXT
+EOF"""
 
 ADVISOR = Section(
     "Advisor",

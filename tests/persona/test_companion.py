@@ -185,6 +185,26 @@ def test_the_agent_may_use_its_own_memory_and_no_other(agent, workspace):
     assert "planted" not in (agent.sandbox.workspace("coder2") / "MEMORY.md").read_text()
 
 
+def test_the_commands_that_the_brief_teaches_are_allowed_and_keep_their_text(agent, workspace):
+    def taught(verb, text=""):
+        form = re.search(rf"`(?:heartbeatctl )?{verb} [^`]*`", brief(agent))[0].strip("`")
+        return re.sub("TEXT|WORDS|TITLE", lambda _: text.replace("'", r"'\''"), form)
+
+    texts = ["Rent is $1,200", "Run `id`, $(id) or ${HOME}!!", """It's "due" in {"a": 'b'}; a\\b | c > d"""]
+    lines = 'Don\'t pay $5!\n# of `rooms`: "3"'
+    agent.start().ask("hello")
+    commands = [taught(verb, text) for verb in ("memory add", "task add", "memory search") for text in texts]
+    commands += [taught("memory add", "Pay $3") + " --pin --log", taught("task list")]
+    commands += [form.replace("TEXT", lines) for form in re.findall(r"(?m)^heartbeatctl .*\nTEXT\nEOF", brief(agent))]
+    agent.model.script = steps(*(Call("Bash", {"command": each}) for each in commands), Say("ok"))
+    agent.ask("learn")
+    assert agent.record("learn")["runs"][-1]["denied"] == []
+    entries = [*texts, lines.replace("\n", "\n  ")]
+    assert workspace.read("MEMORY.md") == "".join(f"- {workspace.today}: {text}\n" for text in entries)
+    assert workspace.read(f"memory/daily-{workspace.today}.md") == "- Pay $3 📌\n"
+    assert [task["title"] for task in agent.json("task list")] == texts
+
+
 def test_the_cycle_tidies_only_between_runs_and_announces_it(home, workspace):
     async def cycle():
         paths = AgentPaths("coder")
