@@ -8,8 +8,17 @@ from typing import NamedTuple
 import msgspec
 
 OK, ALERT, COULD_NOT_CHECK = "ok", "alert", "could_not_check"
-_DRESSING = r"""[\s*_`~"'“”‘’>#.!\[\]✅\u200b\ufeff]*"""
-_TOKEN = re.compile(rf"(?:```\w+\n)?{_DRESSING}(?:HEARTBEAT\\?_OK|NO\\?_REPLY){_DRESSING}", re.IGNORECASE)
+_TOKEN = re.compile(r"HEARTBEAT\\?_OK|NO\\?_REPLY", re.IGNORECASE)
+_MARKUP = re.compile(r"\A\s*(?:```|~~~)\w+\r?\n|</?(?:b|i|p|em|strong|code)>")
+_SIGNS_OF_TROUBLE = (
+    "❌❎✖✕✗✘×☒🚫⛔🛑🚷📛👎🙅≠¬"  # No.
+    "⚠🚨🆘❗❕‼🚩🚧☢☣⚡🔔🚑🚒🧯"  # Look out.
+    "?¿？؟❓❔⁉🤔🤷🤨🧐"  # Doubt.
+    "🔴🟠🟡🟥🟧🟨🔶🔸🔺🔻⭕📉⬇🪫"  # A status that is not green.
+    "🔥💥💣💀☠💔🐛🐞💩"  # Damage.
+    "☹🙁😕😟😞😔😢😭😥😓😰😨😱😧😦😖😣😩😫😬😡😠🤬😵🤯🤒🤕🤢🤮🥵"  # Dismay.
+)
+_TROUBLE = re.compile(rf"[{_SIGNS_OF_TROUBLE}]|:'?-?\(|!=")
 _REMEMBERED = 200
 
 
@@ -24,15 +33,21 @@ class Verdict(NamedTuple):
 
 
 def judge(reply: str, denied: Sequence[str] = ()) -> Verdict:
-    """Only the token alone is silence. Any allowance for words beside it would swallow short alerts."""
-    is_token = bool(_TOKEN.fullmatch(reply))
-    said = "" if is_token else "\n".join(line for line in reply.split("\n") if not _TOKEN.fullmatch(line)).strip()
+    lines = [] if _is_all_clear(reply) else reply.split("\n")
+    said = "\n".join(line for line in lines if not _is_all_clear(line)).strip()
     if denied:
         calls = "; ".join(denied)
         return Verdict(COULD_NOT_CHECK, said, f"permission was denied for {calls}. Add a rule to [claude] allow")
     if not reply.strip():
         return Verdict(COULD_NOT_CHECK, why="the reply was empty")
     return Verdict(ALERT, said) if said else Verdict(OK)
+
+
+def _is_all_clear(text: str) -> bool:
+    """The token, with no other word and no sign of trouble. Any allowance for words would swallow short alerts."""
+    rest, tokens = _TOKEN.subn("", _MARKUP.sub("", text))
+    has_words = any(character.isalnum() for character in rest)
+    return tokens > 0 and not has_words and not _TROUBLE.search(rest)
 
 
 class Sent(msgspec.Struct, frozen=True):

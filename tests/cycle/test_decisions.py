@@ -17,6 +17,20 @@ def test_the_token_alone_is_silent(token, dressed):
     assert judge(dressed.format(token)) == Verdict("ok")
 
 
+@pytest.mark.parametrize("token", ["HEARTBEAT_OK", "NO_REPLY"])
+@pytest.mark.parametrize(
+    "dressed", ["{} 👍", "({})", "✔️ {}", "{} 👍🏽🎉", "- {} :)", "「{}」。", "{}\n\n🟢", "<b>{}</b>", "{0}, {0}…"]
+)
+def test_the_token_with_no_other_word_is_silent(token, dressed):
+    assert judge(dressed.format(token)) == Verdict("ok")
+
+
+@pytest.mark.parametrize("beside", ["⚠️", "🚨", "👍 🔴", "👎🏽", "✗", ":(", "？", "(96%)", "磁盘"])
+def test_a_sign_of_trouble_or_a_word_in_any_script_outweighs_the_token(beside):
+    assert judge(f"NO_REPLY {beside}") == Verdict("alert", f"NO_REPLY {beside}")
+    assert judge(f"HEARTBEAT_OK\n{beside}") == Verdict("alert", beside)
+
+
 @pytest.mark.parametrize(
     ("reply", "said"),
     [
@@ -26,6 +40,7 @@ def test_the_token_alone_is_silent(token, dressed):
         ("HEARTBEAT_OK ❌", "HEARTBEAT_OK ❌"),
         ("HEARTBEAT_OK?", "HEARTBEAT_OK?"),
         ("...", "..."),
+        ("👍", "👍"),
     ],
 )
 def test_anything_beside_the_token_is_delivered(reply, said):
@@ -51,6 +66,10 @@ def read(tmp_path, text, encoding="utf-8"):
         "- [ ]\n-\n* \n1.\n2) [ ] \n```\n```\n",
         "- [x] done\n  and its second line\n* [X] too\n1. [x] also\n- ~~dropped~~\n",
         "<!-- one\n- [ ] hidden\n-->\n[//]: # (another)\n",
+        "# Template\n\n```markdown\n# Keep this empty to skip.\n\n# Add checks below.\n```\n",
+        "~~~ MD\n<!-- one\n- [ ] hidden\n-->\n- [ ]\n- [x] done\n~~~\n",
+        "````markdown\n---\ntitle: Checks\n---\nChecks\n======\n```\n```\n````\n",
+        "```md\n<!-- the fence is never closed -->\n",
     ],
 )
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -65,6 +84,9 @@ def test_a_checklist_with_nothing_to_do(tmp_path, text, encoding):
         "Look at the logs.",
         "检查磁盘",
         "```sh\n# df\n```",
+        "```markdown\n# Daily\n- disk\n```",
+        "```markdown\n# Daily\n```\n- disk",
+        "````markdown\n```sh\n# df\n```\n````",
         "```\n<!-- kept -->\n```",
         "- [x] done\n  - [ ] but not this",
         "---\n- between rules\n---",
