@@ -77,6 +77,9 @@ def of_agent(client: Client) -> Iterator[Finding]:
         yield Finding("problem", "settings", str(error), "correct that file")
         return
     yield Finding("ok", "settings", str(client.paths.settings))
+    for job in settings.jobs:
+        if job.cron and job.cron.reading:
+            yield Finding("ok", "jobs", f"{job.name}: {job.cron.reading}")
     with as_the_unit_sees_it(client.paths.environment):
         yield from _of_claude(client, settings)
     yield from _of_files(client, settings)

@@ -31,6 +31,9 @@ def run(arguments: Namespace) -> int:
             for job in jobs
         ]
         common.print_table(("JOB", "SCHEDULE", "NEXT", "OUTCOME"), rows)
+        for job in jobs:
+            if job["reading"]:
+                common.say(f"{job['name']}: {job['reading']}")
     else:
         common.say(f"There are no jobs. Add [[jobs]] to {client.paths.settings}.")
     return 0
@@ -48,6 +51,15 @@ def _jobs(client: Client) -> list[dict[str, Any]]:
         text, schedule = wanted[key_of(job.name)]
         progress = timetable.progress.get(key_of(job.name), Progress())
         through = schedule.resume(progress.through if progress.schedule == text else None, time.time())
-        last = {"last": local(progress.last), "outcome": progress.outcome or None, "missed": progress.missed}
-        found.append({"name": job.name, "schedule": job.when, "next": local(next_slot(schedule, through)), **last})
+        found.append(
+            {
+                "name": job.name,
+                "schedule": job.when,
+                "reading": job.cron.reading if job.cron else None,
+                "next": local(next_slot(schedule, through)),
+                "last": local(progress.last),
+                "outcome": progress.outcome or None,
+                "missed": progress.missed,
+            }
+        )
     return found

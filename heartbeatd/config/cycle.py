@@ -4,34 +4,12 @@ import re
 from datetime import datetime
 from typing import Annotated, Self
 
+from heartbeatd.config.cron import Cron
 from heartbeatd.config.files import Section, about
 from heartbeatd.config.values import Hours, Period, Route, Secret, Switchable
 from heartbeatd.text import DAY
 
-_ALIASES = {
-    "@hourly": "0 * * * *",
-    "@daily": "0 0 * * *",
-    "@midnight": "0 0 * * *",
-    "@weekly": "0 0 * * 0",
-    "@monthly": "0 0 1 * *",
-    "@yearly": "0 0 1 1 *",
-    "@annually": "0 0 1 1 *",
-}
 _GATE = "A shell command that is run first. Exit 0 runs the model with its output, 1 skips, any other is a failure."
-
-
-class Cron(str):
-    @classmethod
-    def parse(cls, value: object) -> Self:
-        from cronsim import CronSim, CronSimError
-
-        text = " ".join(str(value).split())
-        try:
-            next(CronSim(text := _ALIASES.get(text.lower(), text), datetime(2000, 1, 1)))
-        except (CronSimError, StopIteration) as error:
-            cause = str(error).lower() or "it never comes"
-            raise ValueError(f'{value!r} is not a cron schedule ({cause}). Write it like "30 8 * * mon-fri"') from None
-        return cls(text)
 
 
 class Moment(str):
@@ -67,7 +45,10 @@ class Cycle(Section, frozen=True):
 class Job(Section, frozen=True):
     name: Annotated[str, about("What commands and alerts call it.", min_length=1, max_length=64)]
     prompt: Annotated[str, about("What the agent is to do.", min_length=1, max_length=16_000)]
-    cron: Annotated[Cron | None, about("When to run, in the agent's zone: five cron fields, or like `@daily`.")] = None
+    cron: Annotated[
+        Cron | None,
+        about("When to run, in the agent's zone: five cron fields, six with seconds first, or like `@daily`."),
+    ] = None
     every: Annotated[Period | None, about("Or: how often, counted from when the job first appears.")] = None
     at: Annotated[Moment | None, about("Or: the one time to run.")] = None
     notify: Annotated[Route | None, about("Where its reply goes. Default: the agent's `notify`.")] = None

@@ -85,11 +85,13 @@ def schedules(settings: Settings) -> dict[str, tuple[str, Schedule]]:
         BEAT: (f"every {cycle.every:f}", Every(cycle.every, zone, cycle.active_hours) if cycle.every else Once(0))
     }
     for job in settings.jobs:
-        if job.at:
-            moment = datetime.fromisoformat(job.at)
-            schedule: Schedule = Once(moment.replace(tzinfo=moment.tzinfo or zone).timestamp())
+        if job.cron:
+            schedule: Schedule = ByCron(job.cron.for_cronsim, zone)
+        elif job.every:
+            schedule = Every(job.every, zone)
         else:
-            schedule = Every(job.every, zone) if job.every else ByCron(str(job.cron), zone)
+            moment = datetime.fromisoformat(str(job.at))
+            schedule = Once(moment.replace(tzinfo=moment.tzinfo or zone).timestamp())
         found[key_of(job.name)] = f"every {job.every:f}" if job.every else job.when, schedule
     return found
 
