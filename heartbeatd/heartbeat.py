@@ -12,7 +12,8 @@ from heartbeatd.api import Agent
 from heartbeatd.config.agent import Settings
 from heartbeatd.config.values import Hours
 from heartbeatd.cycle import checklist, verdict
-from heartbeatd.cycle.schedule import Every, next_slot, slots_until
+from heartbeatd.cycle.alerts import Alerts
+from heartbeatd.cycle.schedule import BEAT, Every, next_slot, slots_until
 from heartbeatd.mail.message import new_id
 from heartbeatd.text import DAY
 
@@ -39,8 +40,7 @@ class Heartbeat:
         self.on_alert: Callable[[str], object] | None = None
         self.outcome: str | None = None
         self._hours = Hours.parse("{}-{}".format(*active_hours) if active_hours else "always")
-        self._sent: dict[str, verdict.Sent] = {}
-        self._last_alert = ""
+        self._alerts = Alerts()
         self._checking = threading.RLock()
         self._stopped: threading.Event | None = None
 
@@ -66,9 +66,11 @@ class Heartbeat:
             reply, denied = self._ask(items)
             found = verdict.judge(reply, denied)
             self.outcome = found.outcome
-            if found.said and verdict.is_news(self._sent, found.text, new_id(), time.time(), DAY):
-                self._last_alert = found.said
-                if self.on_alert:
+            if found.outcome == verdict.OK:
+                self._alerts.end(BEAT, new_id())
+            elif found.said:
+                self._alerts.open(BEAT, found.said, "")
+                if self._alerts.is_news(BEAT, found, "", new_id(), time.time(), DAY) and self.on_alert:
                     self.on_alert(found.text)
             return reply
 
@@ -76,7 +78,7 @@ class Heartbeat:
         tasks = self.llm.memory.tasks() if isinstance(self.llm, Agent) else []
         pending = [task.title for task in tasks if task.status == "pending"]
         now, soul = datetime.now().astimezone(), checklist.soul(self.workspace)
-        request = checklist.request(items, now, pending, self._last_alert, soul=soul)
+        request = checklist.request(items, now, pending, self._alerts.open_text(BEAT), soul=soul)
         if isinstance(self.llm, Agent):
             reply = self.llm.send(request).wait()
             return reply.content, reply.denied

@@ -58,14 +58,15 @@ def test_a_client_adds_to_memory_and_searches_it(client):
 
 
 def test_check_now_returns_the_reply_and_on_alert_gets_only_new_alerts(tmp_path):
-    replies, prompts, alerts = ["HEARTBEAT_OK", "", "Disk full", "Disk full"], [], []
+    replies, prompts, alerts = ["HEARTBEAT_OK", "", "Disk full", "Disk full", "NO_REPLY", "Disk full"], [], []
     beat = Heartbeat(tmp_path, lambda prompt: prompts.append(prompt) or replies[len(prompts) - 1])
     beat.on_alert = alerts.append
     assert (beat.check_now(), prompts) == ("", [])
     (tmp_path / "HEARTBEAT.md").write_text("- Check the disk")
     (tmp_path / "SOUL.md").write_text("You are terse.")
     assert [beat.check_now() for _ in replies] == replies
-    assert alerts == ["Disk full"]
+    assert alerts == ["Disk full", "Disk full"]
+    assert ["Disk full" in prompt for prompt in prompts[3:]] == [True, True, False]
     assert "Check the disk" in prompts[0] and "You are terse." in prompts[0]
 
 

@@ -7,6 +7,7 @@ from heartbeatd.cli import beat, common
 from heartbeatd.client import Client
 from heartbeatd.cycle.schedule import key_of, next_slot, schedules
 from heartbeatd.cycle.state import Progress, load_timetable
+from heartbeatd.text import one_line
 
 
 def add_arguments(parser: ArgumentParser, verb: str) -> None:
@@ -34,6 +35,8 @@ def run(arguments: Namespace) -> int:
         for job in jobs:
             if job["reading"]:
                 common.say(f"{job['name']}: {job['reading']}")
+            if job["gate_errors"]:
+                common.say(f"{job['name']}: its gate wrote to stderr: {one_line(job['gate_errors'], 500)}")
     else:
         common.say(f"There are no jobs. Add [[jobs]] to {client.paths.settings}.")
     return 0
@@ -60,6 +63,7 @@ def _jobs(client: Client) -> list[dict[str, Any]]:
                 "last": local(progress.last),
                 "outcome": progress.outcome or None,
                 "missed": progress.missed,
+                "gate_errors": progress.gate_errors or None,
             }
         )
     return found

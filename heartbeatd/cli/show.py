@@ -34,6 +34,7 @@ def run(arguments: Namespace) -> None:
             ("Received", _moment(message.received)),
             ("Ended", _moment(record.closed)),
             ("Message", message.content),
+            ("Gate stderr", record.gate_errors),
             *((f"Run {number}", _describe(each)) for number, each in enumerate(record.runs, 1)),
             ("Failure" if record.outcome in FAILURES else "Reply", record.reply),
         ]

@@ -39,7 +39,9 @@ class Cycle(Section, frozen=True):
     ping_url: Annotated[PingUrl | None, about("A Healthchecks or Uptime Kuma URL to ping after each cycle.")] = None
     model: Annotated[str, about("The model for the checklist. Default: the agent's.")] = ""
     gate: Annotated[str, about(_GATE)] = ""
-    repeat_after: Annotated[Period, about("The same alert is not sent again within this time.")] = Period(DAY)
+    repeat_after: Annotated[Period, about("The same alert is not repeated within this time, unless it had ended.")] = (
+        Period(DAY)
+    )
 
 
 class Job(Section, frozen=True):
@@ -54,6 +56,10 @@ class Job(Section, frozen=True):
     notify: Annotated[Route | None, about("Where its reply goes. Default: the agent's `notify`.")] = None
     model: Annotated[str, about("Its model. Default: the agent's.")] = ""
     gate: Annotated[str, about(_GATE)] = ""
+    repeat_after: Annotated[
+        Period | None,
+        about("Treat its replies as the checklist's: no repeat within this time, and a notice when one is resolved."),
+    ] = None
 
     def __post_init__(self) -> None:
         if [self.cron, self.every, self.at].count(None) != 2:

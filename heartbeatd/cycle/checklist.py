@@ -53,9 +53,7 @@ def request(
         f"Go through every open item of my checklist ({NAME}):\n{quoted('checklist', checklist)}",
         gate_output(gate),
         pending and f"These tasks are pending. They get runs of their own:\n{quoted('tasks', pending)}",
-        last_alert
-        and f"Your last alert was this. If it is still all there is, repeat it word for word.\n"
-        f"{quoted('alert', last_alert)}",
+        open_alert(last_alert),
         "If nothing needs my attention, answer with HEARTBEAT_OK alone: anything more is sent to me as an alert. "
         "Otherwise leave that word out, and say briefly what is wrong. If you could not check an item, say so.",
     ]
@@ -64,6 +62,11 @@ def request(
 
 def local_time(local: datetime) -> str:
     return local.strftime("%A %Y-%m-%d %H:%M %Z")
+
+
+def open_alert(text: str) -> str:
+    advice = "Your last alert was this. Check afresh. If it still holds and is all there is, repeat it word for word."
+    return text and f"{advice}\n{quoted('alert', text)}"
 
 
 def gate_output(output: str) -> str:

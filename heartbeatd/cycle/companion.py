@@ -31,13 +31,14 @@ class Routine(Companion):
     def __init__(self, context: Context) -> None:
         self.state = state = State(context.queue)
         self._context = context
+        self._beats = Beats(context, state)
         self._jobs = Jobs(context, state)
         self._pinger = Pinger(context)
-        self._dispatcher = Dispatcher(context)
+        self._dispatcher = Dispatcher(context, state.timetable)
         self._cycle = Cycle(context, state, self._dispatcher, self._pinger)
         self._scheduler = Scheduler(context, state.timetable, self._perform)
         self._tasks_changed = Bell()
-        context.sources |= {BEAT: Beats(context, state), "job": self._jobs, "task": TaskRuns(context, state)}
+        context.sources |= {BEAT: self._beats, "job": self._jobs, "task": TaskRuns(context, state)}
         context.queue.on_closed.append(self._announce)
         state.timetable.on_change += [self.reconsider, context.changed]
         state.tasks.on_change += [self._tasks_changed.ring, context.changed]
@@ -67,6 +68,7 @@ class Routine(Companion):
 
     async def run(self) -> None:
         on_clock_jump(self.reconsider)
+        await self._context.patiently(self._beats.take_over_last_alert)
         async with asyncio.TaskGroup() as group:
             for loop in (self._scheduler.run(), self._pinger.run(), self._announce_tasks()):
                 group.create_task(loop)

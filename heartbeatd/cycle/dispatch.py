@@ -1,5 +1,6 @@
 """Getting a run for a beat, job or task: its gate, its place in the queue, and the wait for its outcome."""
 
+import logging
 import math
 import time
 from collections.abc import Callable
@@ -7,19 +8,21 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from heartbeatd.claude.launch import command_environment
 from heartbeatd.cycle.alarm import Alarm
+from heartbeatd.cycle.gate import ask
 from heartbeatd.cycle.scheduler import Occasion, Result
-from heartbeatd.errors import HeartbeatError, describe
+from heartbeatd.cycle.state import Stored, Timetable
 from heartbeatd.mail.history import Record
 from heartbeatd.mail.ledger import Entry
 from heartbeatd.mail.message import Message
 from heartbeatd.supervisor.context import Context
-from heartbeatd.text import clip, decode, one_line
+from heartbeatd.supervisor.seams import Conclusion
+from heartbeatd.text import one_line
+
+log = logging.getLogger(__name__)
 
 ASKED = "operator"
 _PRIORITIES = {"job": 1, "beat": 2, "task": 3}  # People are 0.
-_GATE_OUTPUT = 16_000
 
 
 def entry_for(occasion: Occasion, source: str, label: str, subject: str = "", model: str = "") -> Entry:
@@ -30,9 +33,10 @@ def entry_for(occasion: Occasion, source: str, label: str, subject: str = "", mo
 
 
 class Dispatcher:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, timetable: Stored[Timetable]) -> None:
         self.alarm = Alarm()
         self._context = context
+        self._timetable = timetable
         self._queue = context.queue
         self._queue.on_change.append(self.alarm.ring)
 
@@ -45,20 +49,16 @@ class Dispatcher:
         while self._is_open(id := twin or entry.id):
             await self.alarm.wait(meanwhile())
         record = next(self._queue.history.find(id, whole=True), Record(id, time.time(), "", "lost", entry.message))
-        return Result(record.outcome, record.reply, record.runs[-1].started if record.runs else began, record.closed)
+        began = record.runs[-1].started if record.runs else began
+        return Result(record.outcome, record.reply, began, record.closed, record.gate_errors)
 
     async def _admit(self, entry: Entry, gate: str) -> str:
-        """Queue the entry, or close it as unchecked. Returns the reason if it is skipped, which leaves no record."""
-        source = self._context.sources[entry.source]
-        if (conclusion := source.skip(entry)) and conclusion.outcome == "skipped":
+        """Queue the entry, or close it without a run. Returns the reason for a skip that is worth no record."""
+        conclusion = self._context.sources[entry.source].skip(entry)
+        if gate and not conclusion:
+            conclusion = await self._ask_gate(entry, gate)
+        if conclusion and conclusion.outcome == "skipped" and not entry.gate_errors:
             return conclusion.reply
-        try:
-            if gate and not conclusion:
-                if (output := await self._ask_gate(gate)) is None:
-                    return "the gate said that there is nothing to do"
-                entry.message = replace(entry.message, outside=output)
-        except HeartbeatError as error:
-            conclusion = await self._context.patiently(partial(source.give_up, entry, str(error)))
 
         def commit() -> None:
             with self._queue.change() as ledger:
@@ -67,18 +67,26 @@ class Dispatcher:
         await self._context.patiently(commit)
         return ""
 
-    async def _ask_gate(self, gate: str) -> str | None:
-        context, limit = self._context, self._context.settings.limits.gate
-        try:
-            argv, env = ["/bin/sh", "-c", gate], command_environment(context.settings)
-            status, output, errors = await context.children.run(argv, env, context.workspace, limit)
-        except (OSError, ValueError) as error:
-            cause = describe(error) if isinstance(error, OSError) else error
-            raise HeartbeatError(f"the gate command could not start: {cause}") from None
-        if status not in (0, 1):
-            how = f"did not finish within {limit!s}" if status is None else f"exited with status {status}"
-            raise HeartbeatError(": ".join(filter(None, (f"the gate command {how}", one_line(decode(errors))))))
-        return None if status else clip(decode(output).strip(), _GATE_OUTPUT)
+    async def _ask_gate(self, entry: Entry, gate: str) -> Conclusion | None:
+        """How the entry ends, unless the gate has work for it."""
+        answer = await ask(self._context, gate)
+        if answer.errors:
+            entry.gate_errors = answer.errors
+            log.warning("The gate of %s wrote to stderr: %s", entry.key, one_line(answer.errors, 500))
+        if answer.failure:
+            give_up = self._context.sources[entry.source].give_up
+            return await self._context.patiently(partial(give_up, entry, answer.failure))
+        if answer.has_work:
+            entry.message = replace(entry.message, outside=answer.output)
+            return None
+        await self._context.patiently(partial(self._forget_what_was_sent, entry.key))
+        warned = f". It wrote to stderr: {one_line(answer.errors, 500)}" if answer.errors else ""
+        return Conclusion("skipped", f"the gate said that there is nothing to do{warned}")
+
+    def _forget_what_was_sent(self, key: str) -> None:
+        """A shut gate may mean "all is well" or just "not now". So it resolves nothing, but a relapse is told."""
+        with self._timetable.change() as timetable:
+            timetable.forget(key)
 
     def _is_open(self, id: str) -> bool:
         ledger = self._queue.ledger

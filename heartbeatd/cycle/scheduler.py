@@ -32,6 +32,7 @@ class Result(NamedTuple):
     text: str
     began: float
     ended: float
+    gate_errors: str = ""
 
 
 class Scheduler:
@@ -63,6 +64,9 @@ class Scheduler:
         wanted, now = schedules(self._context.settings), time.time()
         with self._timetable.change() as timetable:
             timetable.progress = {key: timetable.progress.get(key, Progress()) for key in wanted}
+            for removed in timetable.alerts.keys() - wanted.keys():
+                del timetable.alerts[removed]
+                timetable.forget(removed)
             for key, (text, schedule) in wanted.items():
                 progress = timetable.progress[key]
                 if progress.schedule != text:
@@ -83,6 +87,8 @@ class Scheduler:
             return
         with self._timetable.change() as timetable:
             progress = timetable.progress.setdefault(occasion.key, Progress())
+            progress.before_skips = progress.finding if result.outcome == "skipped" else None
+            progress.gate_errors = result.gate_errors
             progress.last, progress.outcome, progress.text = result.ended, result.outcome, clip(result.text, 4000)
             if progress.asked <= result.began and result.outcome != "skipped":
                 progress.served = progress.asked

@@ -12,9 +12,9 @@ from typing import Generic, TypeVar
 
 import msgspec
 
+from heartbeatd.cycle.alerts import Alerts
 from heartbeatd.cycle.schedule import BEAT
 from heartbeatd.cycle.tasks import Tasks
-from heartbeatd.cycle.verdict import Sent
 from heartbeatd.mail.queue import Queue
 from heartbeatd.mail.status import Status
 from heartbeatd.paths import AgentPaths
@@ -23,6 +23,14 @@ from heartbeatd.text import one_line
 
 log = logging.getLogger(__name__)
 T = TypeVar("T", bound=records.Versioned)
+
+
+class Finding(msgspec.Struct, frozen=True):
+    """What a run came to."""
+
+    at: float
+    outcome: str
+    text: str
 
 
 class Progress(msgspec.Struct):
@@ -38,13 +46,21 @@ class Progress(msgspec.Struct):
     outcome: str = ""
     text: str = ""
     missed: int = 0
+    gate_errors: str = ""
+    before_skips: Finding | None = None  # Kept while the outcome is "skipped".
+
+    @property
+    def finding(self) -> Finding | None:
+        """Of the last occasion that was not skipped."""
+        if self.last is None or self.outcome in ("skipped", "missed"):
+            return self.before_skips
+        return Finding(self.last, self.outcome, self.text)
 
 
-class Timetable(records.Versioned):
+class Timetable(Alerts):
     progress: dict[str, Progress] = {}
     phases: dict[str, str] = {}  # How each phase of the last cycle went.
-    sent: dict[str, Sent] = {}
-    last_alert: str = ""
+    last_alert: str = ""  # Only in a file from before `alerts`, until the daemon has started.
 
     def describe(self, status: Status) -> None:
         beat = self.progress.get(BEAT, Progress())

@@ -1,11 +1,8 @@
-"""What the reply of a beat or a job means, and whether it has been said already. No I/O."""
+"""What the reply of a beat or a job means. No I/O."""
 
 import re
 from collections.abc import Sequence
-from hashlib import blake2b
 from typing import NamedTuple
-
-import msgspec
 
 OK, ALERT, COULD_NOT_CHECK = "ok", "alert", "could_not_check"
 _TOKEN = re.compile(r"HEARTBEAT\\?_OK|NO\\?_REPLY", re.IGNORECASE)
@@ -19,7 +16,6 @@ _SIGNS_OF_TROUBLE = (
     "☹🙁😕😟😞😔😢😭😥😓😰😨😱😧😦😖😣😩😫😬😡😠🤬😵🤯🤒🤕🤢🤮🥵"  # Dismay.
 )
 _TROUBLE = re.compile(rf"[{_SIGNS_OF_TROUBLE}]|:'?-?\(|!=")
-_REMEMBERED = 200
 
 
 class Verdict(NamedTuple):
@@ -48,16 +44,3 @@ def _is_all_clear(text: str) -> bool:
     rest, tokens = _TOKEN.subn("", _MARKUP.sub("", text))
     has_words = any(character.isalnum() for character in rest)
     return tokens > 0 and not has_words and not _TROUBLE.search(rest)
-
-
-class Sent(msgspec.Struct, frozen=True):
-    at: float
-    by: str  # The run, so that concluding it a second time after a crash does not count as a repeat.
-
-
-def is_news(sent: dict[str, Sent], text: str, by: str, now: float, repeat_after: float) -> bool:
-    """Says whether to send the text, and notes in `sent` that it was."""
-    for old in [key for key, each in sent.items() if abs(now - each.at) >= repeat_after] + list(sent)[:-_REMEMBERED]:
-        sent.pop(old, None)
-    key = blake2b(" ".join(text.casefold().split()).rstrip(".!").encode(), digest_size=8).hexdigest()
-    return sent.setdefault(key, Sent(now, by)).by == by

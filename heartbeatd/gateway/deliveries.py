@@ -32,6 +32,8 @@ class Delivery(records.Versioned):
     line: str = ""  # The id of its outbox line.
     reply_to: str = ""
     reason: str = ""
+    job: str = ""
+    state: str = ""
     files: tuple[str, ...] = ()
     literal: bool = False  # Shown exactly as it is, not as Markdown.
     queued: float = msgspec.field(default_factory=time.time)

@@ -190,6 +190,7 @@ class Follower:
             content += f"\nOr answer here: {sign}approve {approval} or {sign}deny {approval}"
         delivery = Delivery(id=id, agent=self.link.name, route=route, content=content, kind=kind or "message")
         delivery.line, delivery.reply_to, delivery.reason = _text(line, "id"), reply_to, _text(line, "reason")
+        delivery.job, delivery.state = _text(line, "job"), _text(line, "state")
         # These quote commands, and whoever approves one must see every character of it.
         delivery.literal = bool(approval or (kind == "notice" and reply_to))
         given = line.get("files") or []

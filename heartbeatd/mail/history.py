@@ -61,6 +61,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     message: Message
     reply: str = ""
     runs: tuple[Run, ...] = ()
+    gate_errors: str = ""  # What the gate of a beat or job wrote to stderr.
 
     @property
     def usage(self) -> Usage:

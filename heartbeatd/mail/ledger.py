@@ -37,6 +37,7 @@ class Entry(msgspec.Struct, omit_defaults=True):
     holds_place: bool = False  # Later messages wait out its back-off.
     caused_block: bool = False
     cancelling: bool = False
+    gate_errors: str = ""
 
     @property
     def id(self) -> str:
@@ -148,7 +149,9 @@ class Ledger(Versioned):
 
     def close(self, entry: Entry, now: float, outcome: str, reply: str, lines: Iterable[Line]) -> Record:
         self.entries = [other for other in self.entries if other.id != entry.id]
-        record = Record(entry.id, now, entry.source, outcome, entry.message, reply, tuple(entry.runs))
+        record = Record(
+            entry.id, now, entry.source, outcome, entry.message, reply, tuple(entry.runs), entry.gate_errors
+        )
         self.unsent += lines
         self.unrecorded.append(record)
         return record

@@ -46,10 +46,10 @@ def note_exchange(folder: Path, record: Record) -> None:
 
 
 def note_line(folder: Path, line: Line, closed: Iterable[Record]) -> None:
-    """An alert, or the reply to a message with no thread, such as a hook's. The chat never saw that message."""
+    """An alert, its end, or the reply to a message with no thread, such as a hook's, which the chat never saw."""
     asked = next((record.message for record in closed if record.id == line.reply_to), None)
     is_threadless = line.kind == "reply" and asked and asked.channel and asked.channel_id and not asked.thread
-    if (line.kind == "alert" or is_threadless) and line.channel_id and line.content:
+    if (line.kind == "alert" or line.state == "resolved" or is_threadless) and line.channel_id and line.content:
         said = _Exchange(line.id, time.time(), _UNASKED + _shortened(line.content))
         _add(_file(folder, "route", f"{line.channel}:{line.channel_id}"), said)
 

@@ -154,6 +154,20 @@ def test_a_gate_decides_for_the_checklist_and_for_a_job(agent, model, gate, outc
     assert len(agent.lines()) == 2 * (outcome != "skipped")
 
 
+def test_a_gates_stderr_is_kept_and_a_typo_in_its_pipeline_is_reported(agent, model):
+    model.script = steps(Say("HEARTBEAT_OK"))
+    gates = {"shut": "echo old cache >&2; exit 1", "open": "echo slow mirror >&2"}
+    jobs = [{"name": name, "every": "1d", "prompt": "Go", "gate": gate} for name, gate in gates.items()]
+    with_checklist(agent, heartbeat={"gate": "systemctll --failed | grep ."}, jobs=jobs)
+    assert beat(agent) == "could_not_check" and "systemctll" in agent.texts("notice")[0]
+    for name in gates:
+        agent.ctl("job run", name, "--wait")
+    records, listing = agent.json("history", "--source", "job"), agent.ctl("job list").stdout
+    assert [record["outcome"] for record in records] == ["skipped", "ok"]
+    for record, warning in zip(records, ("old cache", "slow mirror"), strict=True):
+        assert all(warning in text for text in (agent.ctl("show", record["id"]).stdout, listing, agent.log))
+
+
 def test_a_job_has_its_own_route_and_model_and_is_silent_on_the_token(agent, model):
     model.script = lambda request: Say("Drink water" if "Remind me" in request.text else "NO_REPLY")
     remind = {"name": "water", "every": "500ms", "prompt": "Remind me", "notify": "slack:C1", "model": "haiku"}

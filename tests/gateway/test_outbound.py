@@ -30,6 +30,16 @@ def test_the_standardwebhooks_library_verifies_our_signature(gateway, endpoint, 
     assert payload["files"] == [{"name": "a.bin", "base64": base64.b64encode(b"\0\1").decode()}]
 
 
+def test_the_body_names_the_job_and_the_state(gateway, endpoint):
+    start(gateway, "webhook", {"ops": {"url": f"{endpoint.url}/ops"}})
+    gateway.write("webhook:ops", "Over", kind="notice", job="disk", state="resolved")
+    gateway.write("webhook:ops", "Hello")
+    gateway.wait_for(lambda: len(endpoint.sent) == 2)
+    bodies = [json.loads(text) for text in endpoint.texts()]
+    assert [(body["job"], body["state"]) for body in bodies] == [("disk", "resolved"), ("", "")]
+    assert bodies[0].keys() >= {"type", "timestamp", "agent", "id", "kind", "reply_to", "reason", "content", "files"}
+
+
 def test_a_redirect_is_not_followed_and_410_stops_the_route_until_a_retry(gateway, endpoint):
     endpoint.broken = {"moved": 307, "gone": 410}
     start(gateway, "webhook", {name: {"url": f"{endpoint.url}/{name}"} for name in endpoint.broken})

@@ -36,6 +36,7 @@ class Simulation:
         self.settings = load_settings(self.paths)
         self.now = self.moment(start)
         self.runs = []
+        self.requests = []
         self.run_seconds = 60
         self.blocked_until = 0
         self.reply = lambda entry: "TASK_DONE" if entry.source == "task" else "HEARTBEAT_OK"
@@ -87,6 +88,7 @@ class Simulation:
             source = context.sources[entry.source]
             if not (conclusion := source.skip(entry)):
                 run, local = Run("run", self.now, "model", result="replied"), self.settings.local(self.now)
+                self.requests.append(source.request(entry))
                 await asyncio.sleep(self.run_seconds)
                 self.runs.append(Ran(entry.source, entry.message.extra, local, entry.id))
                 entry.runs, conclusion = [run], source.conclude(entry, self.reply(entry), run)

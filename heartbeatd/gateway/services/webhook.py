@@ -92,6 +92,8 @@ class _Endpoint:
             "kind": delivery.kind,
             "reply_to": delivery.reply_to,
             "reason": delivery.reason,
+            "job": delivery.job,
+            "state": delivery.state,
             "content": delivery.content,
             "files": [{"name": each.name, "base64": base64.b64encode(each.data).decode()} for each in uploads],
         }
