@@ -26,9 +26,10 @@ class Moment(str):
 class PingUrl(Secret):
     @classmethod
     def parse(cls, value: object) -> Self:
-        if not re.fullmatch(r"https?://\S+|(env|file|credential):.+", text := str(value).strip()):
+        secret = super().parse(value.strip() if isinstance(value, str) else value)
+        if not secret.source[1] and not re.fullmatch(r"https?://\S+", secret):
             raise ValueError("expected a URL that starts with https:// or http://, or a secret that holds one")
-        return cls(text)
+        return secret
 
 
 class Cycle(Section, frozen=True):

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from heartbeatd.errors import SettingsError, suggest
+from heartbeatd.store.regular import read_regular
 from heartbeatd.text import decode
 
 T = TypeVar("T")
@@ -35,7 +36,7 @@ def load_layers(kind: type[T], files: Iterable[Path], overrides: Mapping[str, An
 
 def _read(path: Path) -> Table:
     try:
-        return tomllib.loads(decode(path.read_bytes()).replace("\r\n", "\n").replace("\r", "\n"))
+        return tomllib.loads(decode(read_regular(path)).replace("\r\n", "\n").replace("\r", "\n"))
     except FileNotFoundError:
         return {}
     except OSError as error:

@@ -8,6 +8,7 @@ from typing import Self
 
 from heartbeatd.errors import HeartbeatError, describe
 from heartbeatd.paths import expand
+from heartbeatd.store.regular import read_regular
 from heartbeatd.text import DAY, decode, span
 
 _SECONDS = {
@@ -123,43 +124,66 @@ class Hours(str):
 
 
 class Secret(str):
-    """A value as itself, or `env:NAME`, `file:PATH` or `credential:NAME`."""
+    """A value as itself, or `env:NAME`, `file:PATH` or `credential:NAME`. `{ value = "…" }` is always itself."""
+
+    _is_literal = False
 
     @classmethod
     def parse(cls, value: object) -> Self:
+        is_literal = False
+        if isinstance(value, dict) and value.keys() == {"value"}:
+            value, is_literal = value["value"], True
         if not isinstance(value, str | int | float) or "\0" in str(value):
-            raise ValueError("expected text")
-        return cls(str(value).lower() if isinstance(value, bool) else value)
+            raise ValueError('expected text, or { value = "text" }')
+        secret = cls(str(value).lower() if isinstance(value, bool) else value)
+        secret._is_literal = is_literal
+        return secret
 
-    def reveal(self) -> str:
-        """Read it afresh, so that a replaced file counts at once."""
-        kind, _, name = self.partition(":")
+    @property
+    def source(self) -> tuple[str, str]:
+        """`env`, `file` or `credential`, and the name there. Both are "" for a value that is itself."""
+        kind, colon, name = self.partition(":")
+        is_reference = colon and kind in ("env", "file", "credential") and not self._is_literal
+        return (kind, name) if is_reference else ("", "")
+
+    def reveal(self, env_file: Path | None = None) -> str:
+        """Read it afresh, so that a replaced file counts at once. `env_file` is where a variable should be set."""
+        kind, name = self.source
         if kind == "env":
             if name not in os.environ:
-                raise HeartbeatError(f"cannot read the secret {self}: that variable is not set")
+                why = f", and {_why_unset(name, env_file)}" if env_file else ""
+                raise HeartbeatError(f"cannot read the secret {self}: that variable is not set{why}")
             return os.environ[name]
         if kind == "credential":
             if not (folder := os.environ.get("CREDENTIALS_DIRECTORY")):
                 raise HeartbeatError(f"cannot read the secret {self}: the unit has no LoadCredential={name}:PATH")
             return self._read(Path(folder, name))
-        return self._read(expand(name)) if kind == "file" else str(self)
+        if kind == "file":
+            return self._read(expand(name), f'. If you mean this text itself, write {{ value = "{self}" }}')
+        return str(self)
 
     def files(self, settings: Path) -> list[Path]:
         """The file that holds the value, if one does."""
-        kind, _, name = self.partition(":")
+        kind, name = self.source
         return [] if kind in ("env", "credential") else [expand(name) if kind == "file" else settings]
 
-    def _read(self, path: Path) -> str:
+    def _read(self, path: Path, hint: str = "") -> str:
         try:
-            value = decode(path.read_bytes()).strip()
+            value = decode(read_regular(path)).strip()
         except OSError as error:
-            raise HeartbeatError(f"cannot read the secret {self}: {describe(error)}") from None
+            raise HeartbeatError(f"cannot read the secret {self}: {describe(error)}{hint}") from None
         if not value or "\0" in value:
-            raise HeartbeatError(f"cannot read the secret {self}: {path} holds no text")
+            raise HeartbeatError(f"cannot read the secret {self}: {path} holds no text{hint}")
         return value
 
     def __repr__(self) -> str:
         return "Secret(…)"
+
+
+def _why_unset(name: str, env_file: Path) -> str:
+    from heartbeatd.config.env_file import EnvFile  # Its patterns take time to compile, and few starts need them.
+
+    return EnvFile.read(env_file).why_unset(name)
 
 
 def day_in(zone: str, moment: float) -> str:

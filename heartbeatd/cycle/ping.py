@@ -65,7 +65,7 @@ class Pinger:
         if not settings.heartbeat.ping_url:
             return ""
         try:
-            url = address(settings.heartbeat.ping_url.reveal(), self._trouble)
+            url = address(settings.heartbeat.ping_url.reveal(self._context.paths.environment), self._trouble)
             argv, env = [sys.executable, "-ISc", _REQUEST], inherited(settings.claude)
             done = await self._context.children.run(argv, env, Path("/"), _TIMEOUT, url.encode())
         except (HeartbeatError, OSError) as error:

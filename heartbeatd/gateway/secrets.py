@@ -7,6 +7,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from heartbeatd.config.values import Secret
 from heartbeatd.errors import HeartbeatError, SettingsError
+from heartbeatd.gateway.places import Places
 from heartbeatd.text import one_line
 
 _known: set[str] = set()
@@ -15,7 +16,7 @@ _SHORTEST = 4  # Hiding anything shorter would wreck the text around it.
 
 def reveal(secret: Secret, key: str) -> str:
     try:
-        value = secret.reveal().strip()
+        value = secret.reveal(Places().environment).strip()
     except HeartbeatError as error:
         raise SettingsError(f"cannot use {key} in gateway.toml: {error}") from None
     if not value:

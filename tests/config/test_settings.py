@@ -1,9 +1,10 @@
 import pytest
 
 from heartbeatd.config.agent import load_settings
+from heartbeatd.config.gateway import load_gateway_settings
 from heartbeatd.config.values import Duration, Secret
 from heartbeatd.errors import HeartbeatError, SettingsError
-from heartbeatd.paths import AgentPaths, default_files
+from heartbeatd.paths import AgentPaths, default_files, gateway_settings
 
 
 def write(path, text):
@@ -68,3 +69,26 @@ def test_each_way_to_write_a_secret(home, monkeypatch):
     assert revealed == ["it:self", "from a variable", "from a file", "from a file"]
     with pytest.raises(HeartbeatError, match="not set"):
         Secret("env:OTHER").reveal()
+
+
+@pytest.mark.parametrize("text", ["file:./dev.db", "env:production", "credential:none", ""])
+def test_a_value_in_a_table_is_itself(home, text):
+    secret = load(f'[claude.env]\nURL = {{ value = "{text}" }}').claude.env["URL"]
+    assert (secret.reveal(), secret.files(home / "coder.toml")) == (text, [home / "coder.toml"])
+
+
+def test_the_ping_url_and_the_gateway_take_a_value_in_a_table(home):
+    assert load('[heartbeat]\nping_url = { value = "https://a/b" }').heartbeat.ping_url.reveal() == "https://a/b"
+    write(gateway_settings(), '[http]\ntoken = { value = "env:x" }\n[apprise]\nlog = { value = "file:x" }')
+    settings = load_gateway_settings()
+    assert (settings.http.token.reveal(), settings.apprise["log"].reveal()) == ("env:x", "file:x")
+
+
+@pytest.mark.parametrize("word", ["file", "env", "credential"])
+def test_a_word_with_no_colon_is_itself(home, word):
+    assert Secret.parse(word).reveal() == word
+
+
+def test_a_missing_file_says_how_to_write_the_text_itself(home):
+    with pytest.raises(HeartbeatError, match=r'value = "file:\./dev\.db"'):
+        Secret.parse("file:./dev.db").reveal()
