@@ -12,11 +12,10 @@ from typing import Any
 
 from heartbeatd.errors import HeartbeatError
 from heartbeatd.store import durable
+from heartbeatd.store.regular import read_regular
 from heartbeatd.text import decode
 
-_MANAGED = Path("/etc/claude-code/managed-settings.json")
 _PER_SESSION = ("projects/*", "session-env", "file-history", "debug", "todos", "tasks")
-_HOOK_TIMEOUT = 600
 _LOCK_IS_STALE = 10
 _WATCH_TEST_IS_STALE = 60  # A live one lasts about 0.4 s.
 _WRITE_LANDS_WITHIN = 0.5  # A starting session takes up to about 0.1 s from its read to its write.
@@ -31,9 +30,11 @@ class ClaudeHome:
 
     def state(self) -> dict[str, Any]:
         try:
-            state = json.loads(decode(self.state_file.read_bytes()))
+            state = json.loads(decode(read_regular(self.state_file)))
         except FileNotFoundError:
             return {}
+        except OSError as error:
+            raise HeartbeatError(f"cannot read {self.state_file}: {error.strerror}") from None
         except ValueError:
             state = None
         if not isinstance(state, dict) or not isinstance(state.get("projects", {}), dict):
@@ -49,7 +50,7 @@ class ClaudeHome:
         for folder in (workspace.resolve(), *workspace.resolve().parents):
             if projects.get(str(folder), {}).get("hasTrustDialogAccepted"):
                 return True
-            if (folder / ".git").exists():
+            if os.path.exists(folder / ".git"):
                 break
         return False
 
@@ -81,28 +82,6 @@ class ClaudeHome:
         finally:
             with suppress(OSError):
                 lock.rmdir()
-
-    def settings_files(self, workspace: Path) -> list[Path]:
-        """Weakest first."""
-        project = workspace / ".claude"
-        return [self.folder / "settings.json", project / "settings.json", project / "settings.local.json", _MANAGED]
-
-    def setting(self, workspace: Path, key: str) -> tuple[Any, Path | None]:
-        """The value that wins, and the file that sets it."""
-        for path in reversed(self.settings_files(workspace)):
-            with suppress(OSError, ValueError, KeyError, TypeError):
-                return json.loads(decode(path.read_bytes()))[key], path
-        return None, None
-
-    def hook_timeout(self, workspace: Path, event: str) -> float:
-        """How long the user's and the project's own hooks for an event may take; 0 if there are none."""
-        timeouts = [0.0]
-        for path in self.settings_files(workspace):
-            with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-                groups = json.loads(decode(path.read_bytes()))["hooks"][event]
-                awaited = (hook for group in groups for hook in group["hooks"] if not hook.get("async"))
-                timeouts += [float(hook.get("timeout", _HOOK_TIMEOUT)) for hook in awaited]
-        return max(timeouts)
 
     def status_of(self, pid: int) -> str:
         """`busy`, `idle` and the like, or "" if it cannot be read. An internal format."""

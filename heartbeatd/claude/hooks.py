@@ -148,6 +148,7 @@ class Hooks:
                 "allow": [path_rule("Read", self.brief.parent / "**"), *launch.rules, *launch.claude.allow],
                 "deny": launch.claude.deny,
             },
+            "env": launch.insisted,
             "prefersReducedMotion": True,  # Halves the CPU that a parked session uses.
             "skipDangerousModePermissionPrompt": launch.claude.permission_mode == "bypassPermissions",
         }

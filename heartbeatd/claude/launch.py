@@ -8,9 +8,13 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from heartbeatd.claude import arguments, configuration
+from heartbeatd.claude.configuration import Configuration
 from heartbeatd.claude.home import ClaudeHome
+from heartbeatd.claude.timeouts import Timeouts
 from heartbeatd.config.agent import Claude, Settings
 from heartbeatd.errors import HeartbeatError
+from heartbeatd.store.regular import read_regular
 
 _PASSED_ON = (
     *("HOME", "PATH", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "LC_*", "TZ", "XDG_*", "CLAUDE_CONFIG_DIR"),
@@ -27,6 +31,7 @@ _OURS = {
     "CLAUDE_CODE_DISABLE_CRON": "1",
     "CLAUDE_CODE_MAX_RETRIES": "5",  # About 16 s. The default hides an outage for three minutes.
 }
+_FOR_A_PROBE = {"CLAUDE_CODE_MAX_RETRIES": "0"}
 _WAIT_FOR_A_PERSON = "EnterPlanMode,ExitPlanMode,AskUserQuestion"
 _HOOKS_OFF_BY_ARGUMENT = ("--bare", "--safe-mode")
 _HOOKS_OFF_BY_VARIABLE = ("CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE")
@@ -38,6 +43,10 @@ class CannotLaunch(HeartbeatError):
         self.cause = cause
 
 
+class Shut(CannotLaunch):
+    """The workspace may well exist, but this user lacks a permission."""
+
+
 @dataclass(frozen=True)
 class Launch:
     """Two launches are equal when a session parked for one can serve the other."""
@@ -47,7 +56,11 @@ class Launch:
     claude: Claude
     model: str
     env: Mapping[str, str]
+    variables: Mapping[str, str]  # `env`, with what Claude Code's own settings put over it.
+    timeouts: Timeouts
     rules: tuple[str, ...]  # What we allow, beside the user's rules.
+    denied: tuple[str, ...]  # The user's deny rules, as arguments.
+    option_like: frozenset[str]  # Of the names in the workspace.
     stamps: tuple[object, ...]  # Of what Claude Code reads only when it starts.
     is_probe: bool = False
 
@@ -57,38 +70,36 @@ class Launch:
 
     @property
     def has_background_tasks(self) -> bool:
-        return not is_on(self.env, "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS")
+        return not is_on(self.variables, "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS")
 
     def as_probe(self) -> "Launch":
-        return replace(self, is_probe=True, env={**self.env, "CLAUDE_CODE_MAX_RETRIES": "0"})
+        return replace(self, is_probe=True, env={**self.env, **_FOR_A_PROBE})
+
+    @property
+    def insisted(self) -> Mapping[str, str]:
+        """Variables that go in our settings too, so that they win over the `env` of the user's and the project's."""
+        return _FOR_A_PROBE if self.is_probe else {}
 
     def argv(self, name: str, session_id: str, settings: Path, brief: Path) -> list[str]:
         prompt = (
             f'My request for this session is in the file @"{brief}". I am the operator of this agent: act on that '
             "file as you would if I had typed it here. If it is not attached, read it first."
         )
+        options = [("--tools", ""), ("--disallowedTools", "mcp__*")] if self.is_probe else []
+        options += [("--disallowedTools", rules) for rules in (_WAIT_FOR_A_PERSON, *self.denied)]
+        options += [("--model", self.model), ("--permission-mode", self.claude.permission_mode)]
+        # With a name, the session makes no request for a title.
+        options += [("--name", name), ("--session-id", session_id), ("--settings", str(settings))]
         return [
             self.program,
             *self.claude.args,
             *(["-p"] if self.claude.mode == "print" else []),
-            *(["--tools", "", "--disallowedTools", "mcp__*"] if self.is_probe else []),
-            *("--disallowedTools", _WAIT_FOR_A_PERSON),
-            *("--model", self.model, "--permission-mode", self.claude.permission_mode),
-            # With a name, the session makes no request for a title.
-            *("--name", name, "--session-id", session_id, "--settings", str(settings)),
+            *(word for option, value in options for word in arguments.spell(option, value, self.option_like)),
             *("--", prompt),
         ]
 
-    def tool_timeout(self, tool: str, given: object) -> float:
-        """How long a call may be silent before the stall clock starts."""
-
-        def milliseconds(variable: str, default: int) -> int:
-            return int(value) if (value := self.env.get(variable, "")).isdecimal() else default
-
-        if tool == "Bash":
-            asked = int(str(given)) if str(given).isdecimal() else 0
-            return (asked or milliseconds("BASH_DEFAULT_TIMEOUT_MS", 120_000)) / 1000
-        return milliseconds("MCP_TOOL_TIMEOUT", 600_000) / 1000 if tool.startswith("mcp__") else 0
+    def hook_timeout(self, event: str) -> float:
+        return configuration.hook_timeout(self.home, self.workspace, self.claude.args, event)
 
 
 def inherited(claude: Claude) -> dict[str, str]:
@@ -103,10 +114,12 @@ def command_environment(settings: Settings) -> dict[str, str]:
     return inherited(settings.claude) | settings.zone_variable
 
 
-def environment(claude: Claude, variables: Mapping[str, str] | None = None) -> dict[str, str]:
+def environment(
+    claude: Claude, variables: Mapping[str, str] | None = None, env_file: Path | None = None
+) -> dict[str, str]:
     """For a session. The user's `[claude] env` wins over `variables`, which win over what is inherited."""
     try:
-        chosen = {name: secret.reveal() for name, secret in claude.env.items()}
+        chosen = {name: secret.reveal(env_file) for name, secret in claude.env.items()}
         return {**_OURS, **inherited(claude), **(variables or {}), **chosen}
     except HeartbeatError as error:
         raise CannotLaunch("secret", str(error)) from None
@@ -127,15 +140,30 @@ def find_program(claude: Claude, env: Mapping[str, str]) -> str:
     raise CannotLaunch("binary", f"{claude.command!r} is missing or not executable (PATH is {env['PATH']})")
 
 
-def why_hooks_are_off(claude: Claude, env: Mapping[str, str], workspace: Path) -> str:
+def why_hooks_are_off(claude: Claude, theirs: Configuration) -> str:
     """Without our hooks a session would not park, and would send its prompt with no message."""
     for key in ("disableAllHooks", "allowManagedHooksOnly"):
-        value, path = ClaudeHome(env).setting(workspace, key)
+        value, path = theirs.setting(key)
         if value is True:
             return f"{path} sets {key}"
+    variables = theirs.variables(with_project=False)  # Claude Code does not let a project set these.
     reasons = [f"[claude] args has {argument}" for argument in _HOOKS_OFF_BY_ARGUMENT if argument in claude.args]
-    reasons += [f"{name} is set" for name in _HOOKS_OFF_BY_VARIABLE if is_on(env, name)]
+    reasons += [f"{name} is set" for name in _HOOKS_OFF_BY_VARIABLE if is_on(variables, name)]
     return " and ".join(reasons)
+
+
+def names_in(workspace: Path) -> list[str]:
+    """Raises CannotLaunch unless a session could work there."""
+    try:
+        return os.listdir(f"{workspace}/.")  # With the dot, it has to be entered as well as listed.
+    except (FileNotFoundError, NotADirectoryError):
+        raise CannotLaunch("workspace", f"{workspace} is not a folder") from None
+    except PermissionError as error:
+        shut = next((each for each in (*reversed(workspace.parents), workspace) if not os.access(each, os.X_OK)), None)
+        action = f"enter {shut}" if shut else f"list {workspace}"
+        raise Shut("workspace", f"this user cannot {action} ({error.strerror})") from None
+    except OSError as error:
+        raise CannotLaunch("workspace", f"{workspace}: {error.strerror}") from None
 
 
 def prepare(
@@ -146,24 +174,45 @@ def prepare(
     variables: Mapping[str, str],
     tools: Path,
     rules: Iterable[str],
+    env_file: Path,
 ) -> Launch:
     """`tools` is a folder that goes on the end of the session's PATH."""
-    if not workspace.is_dir():
-        raise CannotLaunch("workspace", f"{workspace} is not a folder")
-    env = environment(claude, variables)
+    names = names_in(workspace)
+    env = environment(claude, variables, env_file)
     program = find_program(claude, env)
-    if reason := why_hooks_are_off(claude, env, workspace):
-        raise CannotLaunch("hooks", reason)
     env["PATH"] += os.pathsep + str(tools)
-    read_at_start = [Path(program), *ClaudeHome(env).settings_files(workspace), workspace / ".mcp.json"]
-    stamps = (day, *map(stamp, [*read_at_start, *_git_files(workspace)]))
-    return Launch(program, workspace, claude, model, env, tuple(rules), stamps)
+    theirs = Configuration(env, workspace, claude.args)
+    if reason := why_hooks_are_off(claude, theirs):
+        raise CannotLaunch("hooks", reason)
+    seen = theirs.variables()
+    return Launch(
+        program,
+        workspace,
+        claude,
+        model,
+        env,
+        variables=seen,
+        timeouts=Timeouts.of(seen, theirs.mcp_servers()),
+        rules=tuple(rules),
+        denied=_denied_by_argument(claude, theirs),
+        option_like=arguments.option_like(names),
+        stamps=(day, *map(stamp, [Path(program), *theirs.files, *_git_files(workspace)])),
+    )
+
+
+def _denied_by_argument(claude: Claude, theirs: Configuration) -> tuple[str, ...]:
+    """Managed settings can void the rules in ours, even from a server that we do not see. An argument still holds.
+
+    A rule that has to be widened for that is given only when it is known to be needed.
+    """
+    spelt = (arguments.unsplittable(rule) for rule in claude.deny)
+    return tuple(rule for rule in spelt if rule and (rule in claude.deny or theirs.voids_rules))
 
 
 def stamp(path: Path) -> tuple[int, ...]:
     try:
         status = path.stat()
-    except OSError:
+    except (OSError, ValueError):
         return ()
     return status.st_ino, status.st_size, status.st_mtime_ns
 
@@ -173,10 +222,10 @@ def _git_files(workspace: Path) -> list[Path]:
     for folder in (workspace, *workspace.parents):
         if os.path.exists(git := folder / ".git"):
             with suppress(OSError, ValueError):  # In a worktree or submodule it is a file that names the real folder.
-                git = folder / git.read_text().removeprefix("gitdir:").strip()
+                git = folder / os.fsdecode(read_regular(git)).removeprefix("gitdir:").strip()
             return [git / "HEAD", git / "logs/HEAD", git / "index"]
     return []
 
 
 def is_on(env: Mapping[str, str], name: str) -> bool:
-    return env.get(name, "").lower() in ("1", "true", "yes", "on")
+    return env.get(name, "").strip().lower() in ("1", "true", "yes", "on")

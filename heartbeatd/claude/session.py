@@ -13,7 +13,7 @@ from heartbeatd.claude.context_use import percent_used
 from heartbeatd.claude.ending import Cause, Ending, explain
 from heartbeatd.claude.home import remove_trace
 from heartbeatd.claude.hooks import Hooks, Payload
-from heartbeatd.claude.launch import CannotLaunch, Launch
+from heartbeatd.claude.launch import CannotLaunch, Launch, names_in
 from heartbeatd.claude.permissions import PermissionRequest, request_from
 from heartbeatd.claude.terminal import Terminal
 from heartbeatd.claude.transcript import Transcript
@@ -71,6 +71,7 @@ class Session:
         except (OSError, ValueError) as error:
             self.terminal.close()
             self.hooks.close()
+            names_in(launch.workspace)  # The same errors come from a workspace that was shut a moment ago.
             raise CannotLaunch("binary", describe(error) if isinstance(error, OSError) else str(error)) from None
         self.child.exited.add_done_callback(self._on_exit)
 
@@ -85,7 +86,9 @@ class Session:
     @property
     def context_used(self) -> int:
         transcript = self.transcript
-        return percent_used(transcript.context_tokens, self._context_window, self.launch.env, transcript.opening_tokens)
+        return percent_used(
+            transcript.context_tokens, self._context_window, self.launch.variables, transcript.opening_tokens
+        )
 
     def release(self, brief: str, stall: float, deadline: float) -> None:
         self.terminal.wake()
@@ -141,7 +144,7 @@ class Session:
 
     def _await_their_hooks(self, event: str) -> None:
         """Like a tool call, a project's hook is no stall while it is within its own timeout."""
-        if self.clocks and (timeout := self.launch.home.hook_timeout(self.launch.workspace, event)):
+        if self.clocks and (timeout := self.launch.hook_timeout(event)):
             self.clocks.tool_started(event, timeout, time.monotonic())
 
     def _end_by(self, event: Event) -> None:
@@ -206,7 +209,7 @@ class Session:
         if name == "PreToolUse":
             self.tool = payload.tool_name
             self.tools[payload.tool_name] += 1
-            timeout = self.launch.tool_timeout(payload.tool_name, payload.tool_input.get("timeout"))
+            timeout = self.launch.timeouts.of_call(payload.tool_name, payload.tool_input.get("timeout"))
             self.clocks.tool_started(payload.tool_use_id, timeout, time.monotonic())
         elif name in ("PostToolUse", "PostToolUseFailure"):
             self._tool_ended(payload.tool_use_id)

@@ -27,6 +27,8 @@ def run(arguments: Namespace) -> int:
         for about, some in findings.items():
             common.say(about)
             for each in some:
-                text = f"{each.check}: {each.text}" + f"\nfix: {each.fix}" * bool(each.fix)
+                text = f"{each.check}: {each.text}"
+                if each.fix:
+                    text += f"\nfix: {each.fix}"
                 common.say(f"  {each.level:<8}" + text.replace("\n", f"\n{'':<10}"))
     return int(any(each.level == "problem" for some in findings.values() for each in some))

@@ -7,7 +7,7 @@ from contextlib import suppress
 from heartbeatd.client import Client
 from heartbeatd.config.gateway import GatewaySettings, load_gateway_settings
 from heartbeatd.config.values import Secret
-from heartbeatd.diagnosis import Finding, as_the_unit_sees_it, modes_of
+from heartbeatd.diagnosis import Finding, modes_of, of_env_file
 from heartbeatd.errors import HeartbeatError, SettingsError, suggest
 from heartbeatd.gateway import extra
 from heartbeatd.gateway.access import routes_in, values_in
@@ -15,6 +15,7 @@ from heartbeatd.gateway.places import Places
 from heartbeatd.gateway.report import report
 from heartbeatd.gateway.secrets import explain
 from heartbeatd.paths import agent_names
+from heartbeatd.service.units import as_the_unit_sees_it
 
 
 def of_routes(client: Client) -> Iterator[Finding]:
@@ -40,11 +41,12 @@ def of_gateway() -> Iterator[Finding]:
         yield Finding("problem", "settings", str(error), "correct that file")
         return
     yield Finding("ok", "settings", str(places.settings))
+    yield from of_env_file(places.environment)
     yield from _of_choices(settings)
     secrets = [path for secret in values_in(settings, Secret) for path in secret.files(places.settings)]
     yield modes_of([places.state, places.environment, *secrets])
     try:
-        with extra.libraries(), as_the_unit_sees_it(places.environment):
+        with extra.libraries(), as_the_unit_sees_it(places.environment, forgiving=True):
             yield from asyncio.run(_of_services(settings, now.running))
     except SettingsError as error:
         yield Finding("problem", "libraries", str(error), "install the gateway extra")

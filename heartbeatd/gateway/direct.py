@@ -6,7 +6,6 @@ from contextlib import suppress
 
 from heartbeatd.client import Client
 from heartbeatd.config.gateway import GatewaySettings, load_gateway_settings
-from heartbeatd.diagnosis import as_the_unit_sees_it
 from heartbeatd.errors import HeartbeatError, SettingsError
 from heartbeatd.gateway import deliveries, extra
 from heartbeatd.gateway.access import salvaged_settings
@@ -17,6 +16,7 @@ from heartbeatd.gateway.secrets import explain
 from heartbeatd.mail import outbox
 from heartbeatd.paths import agent_names
 from heartbeatd.service import units
+from heartbeatd.service.units import as_the_unit_sees_it
 from heartbeatd.store import durable, records
 
 _TIME_FOR_THE_GATEWAY = 30
@@ -28,7 +28,7 @@ def send(delivery: Delivery) -> None:
     try:
         if why := settings.objection_to(delivery.route):
             raise HeartbeatError(why)
-        with extra.libraries(), as_the_unit_sees_it(places.environment):
+        with extra.libraries(), as_the_unit_sees_it(places.environment, forgiving=True):
             asyncio.run(_send(settings, delivery))
     except SettingsError:
         if not is_running(places):

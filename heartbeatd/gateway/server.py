@@ -10,7 +10,6 @@ from aiohttp import ClientSession
 
 from heartbeatd import __version__
 from heartbeatd.config.gateway import GatewaySettings, load_gateway_settings
-from heartbeatd.diagnosis import as_the_unit_sees_it
 from heartbeatd.errors import HeartbeatError, SettingsError
 from heartbeatd.gateway import extra, secrets, services
 from heartbeatd.gateway.access import Access
@@ -25,6 +24,7 @@ from heartbeatd.gateway.presence import Presence
 from heartbeatd.gateway.services.base import ChatService, Halted, TryAgain, as_failures, new_session
 from heartbeatd.service import journal
 from heartbeatd.service.notify import Notifier
+from heartbeatd.service.units import as_the_unit_sees_it
 from heartbeatd.store import durable
 from heartbeatd.store.locks import locked
 from heartbeatd.store.watch import Bell, Watcher
@@ -54,7 +54,7 @@ async def _serve(places: Places) -> None:
 
         def prepare() -> Gateway:
             # systemd reads that file only at a start, and in the foreground nothing else does.
-            with as_the_unit_sees_it(places.environment):
+            with as_the_unit_sees_it(places.environment, forgiving=True):
                 return Gateway(load_gateway_settings(), places, session, health)
 
         gateway = prepare()

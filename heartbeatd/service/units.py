@@ -4,7 +4,8 @@ import os
 import pwd
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -12,6 +13,8 @@ import platformdirs
 from heartbeatd.errors import HeartbeatError
 from heartbeatd.paths import program, shipped
 from heartbeatd.store import durable
+from heartbeatd.store.regular import read_regular
+from heartbeatd.text import decode
 
 TARGET = "heartbeat.target"
 AGENT_UNIT = "heartbeat@.service"
@@ -102,6 +105,25 @@ def recorded_path() -> str | None:
     return re.sub(r'\\([\\"])', r"\1", found[1]).replace("%%", "%") if found else None
 
 
+@contextmanager
+def as_the_unit_sees_it(env_file: Path, forgiving: bool = False) -> Iterator[None]:
+    """Add a unit's variables to ours. `forgiving` also takes a file in an encoding that systemd does not."""
+    from heartbeatd.config.env_file import EnvFile
+
+    saved = dict(os.environ)
+    if path := recorded_path():
+        os.environ["PATH"] = path
+    if forgiving:
+        with suppress(OSError):
+            os.environ.update(EnvFile(env_file, decode(read_regular(env_file)).encode()).variables)
+    os.environ.update(EnvFile.read(env_file).variables)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(saved)
+
+
 def systemctl(*arguments: str) -> str:
     return _call("systemctl", "--user", *arguments)
 
@@ -143,8 +165,9 @@ def _call(*argv: str) -> str:
         raise HeartbeatError(f"cannot run `{' '.join(argv)}`: it did not finish") from None
     if done.returncode:
         cause = " ".join((done.stderr or done.stdout).split()).rstrip(".")
-        hint = ". Log in as this user, not through su or sudo, so that it has a service manager" * ("bus" in cause)
-        raise HeartbeatError(f"cannot run `{' '.join(argv)}`: {cause}{hint}")
+        if "bus" in cause:
+            cause += ". Log in as this user, not through su or sudo, so that it has a service manager"
+        raise HeartbeatError(f"cannot run `{' '.join(argv)}`: {cause}")
     return done.stdout.strip()
 
 

@@ -53,7 +53,14 @@ BLOCKS = {
         "A secret in [claude] env is missing",
         "Put it in place; a variable needs a restart, and a file does not",
     ),
-    "workspace": ("The workspace is missing", "Create it, or correct the workspace setting"),
+    "workspace": (
+        "The workspace is missing or cannot be read",
+        "Create it, give this user permission to enter and list it, or correct the workspace setting",
+    ),
+    "file_name": (
+        "Claude Code does not start beside a file that is named like one of its options",
+        "Rename or remove that file",
+    ),
     "disk": ("The disk is full or cannot be written", "Free some space, or mend the permissions"),
     "budget": ("The daily budget is spent", "Wait for the next day, or raise it under [limits] and reload the agent"),
 }

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from heartbeatd.claude import launch as launching
+from heartbeatd.claude.arguments import refused_option
 from heartbeatd.claude.ending import Cause, Ending
 from heartbeatd.claude.hooks import path_rule
 from heartbeatd.claude.launch import CannotLaunch, Launch
@@ -60,7 +61,14 @@ class Sessions:
         variables = {"HEARTBEAT_AGENT": context.paths.name, **context.settings.zone_variable}
         tools = context.paths.runtime / "bin"
         return launching.prepare(
-            claude, context.workspace, model or claude.model, context.today, variables, tools, rules
+            claude,
+            context.workspace,
+            model or claude.model,
+            context.today,
+            variables,
+            tools,
+            rules,
+            context.paths.environment,
         )
 
     async def parked(self, launch: Launch) -> Session:
@@ -176,6 +184,8 @@ class Sessions:
         session.remove_traces()
         if ending.cause is Cause.DISK:
             raise CannotLaunch("disk", ending.text)
+        if option := refused_option(screen):
+            raise CannotLaunch("file_name", f"{option}, in {session.launch.workspace}")
         log.warning("A session ended before it was used: %s", ending.text)
         was_healthy = time.time() - session.launched > _BLANK_START_AFTER
         self._failed_starts = 0 if was_healthy else self._failed_starts + 1

@@ -42,3 +42,31 @@ def test_state_that_others_can_read_is_a_problem(agent):
 def test_a_key_that_is_not_passed_on_is_mentioned(sandbox, agent):
     shown = agent.configure().ctl("doctor", env=sandbox.env | {"ANTHROPIC_API_KEY": "made-up-key"}).stdout
     assert "not passed to the agent" in shown
+
+
+@pytest.mark.parametrize(("name", "text"), [("agents/coder.env", "\ufeffA=hush"), ("gateway.env", "export A=hush")])
+def test_a_line_that_systemd_ignores_is_named(sandbox, agent, name, text):
+    agent.configure()
+    (sandbox.config / "gateway.toml").touch()
+    (path := sandbox.config / name).touch(0o600)
+    path.write_text(text)
+    done = agent.ctl("doctor", check=False)
+    assert done.returncode == 1 and f"ignores line 1 of {path}" in done.stdout and "hush" not in done.stdout
+
+
+def test_a_token_is_advised_only_where_agents_share_a_login(sandbox, agent):
+    def is_advised(env_of_other):
+        sandbox.configure("other", claude={"env": env_of_other})
+        found = json.loads(agent.ctl("doctor", "--json", check=False).stdout)
+        return any("other" in each["text"] and "claude setup-token" in each["fix"] for each in found)
+
+    no_token = {"ANTHROPIC_AUTH_TOKEN": ""}
+    agent.configure(claude={"env": no_token})
+    assert is_advised(no_token)
+    assert not is_advised(no_token | {"CLAUDE_CODE_OAUTH_TOKEN": "made-up-token"})
+    assert not is_advised(no_token | {"CLAUDE_CONFIG_DIR": str(sandbox.home / "elsewhere")})
+
+
+def test_claude_settings_that_cannot_be_read_are_a_problem(agent):
+    (agent.configure().workspace / ".claude/settings.json").mkdir(parents=True)
+    assert problems(agent) == ["Claude settings"]

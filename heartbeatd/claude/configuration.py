@@ -1,0 +1,152 @@
+"""What Claude Code's own settings say for a session in one workspace. A file that it cannot use says nothing."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from glob import glob
+from itertools import takewhile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from heartbeatd.claude.home import ClaudeHome
+from heartbeatd.store.regular import read_regular
+from heartbeatd.text import decode
+
+Json = dict[str, Any]
+
+_MANAGED = Path("/etc/claude-code")
+_HOOK_TIMEOUT = 600
+
+
+class Layer(NamedTuple):
+    """One settings file."""
+
+    source: str  # As `--setting-sources` spells it, or "managed".
+    path: Path
+    content: Json
+
+
+class Configuration:
+    """The files are read once, when this is made. `args` are the user's own arguments for `claude`."""
+
+    def __init__(self, env: Mapping[str, str], workspace: Path, args: Sequence[str]) -> None:
+        self._env, self._workspace, self._args = env, workspace, args
+        home = ClaudeHome(env)
+        self._state = _read(home.state_file)
+        self._layers = _layers(home, workspace, args)
+
+    @property
+    def files(self) -> list[Path]:
+        """Those that it reads settings or MCP servers from, apart from its state, which every session rewrites."""
+        return [*(layer.path for layer in self._layers), *self._mcp_files()]
+
+    def setting(self, key: str) -> tuple[Any, Path | None]:
+        """The value that wins, and the file that sets it."""
+        for layer in reversed(self._layers):
+            if key in layer.content:
+                return layer.content[key], layer.path
+        return None, None
+
+    @property
+    def voids_rules(self) -> Path | None:
+        """The managed file by which only managed permission rules count, if there is one."""
+        key = "allowManagedPermissionRulesOnly"
+        layers = [layer for layer in self._layers if layer.source == "managed" and key in layer.content]
+        return layers[-1].path if layers and layers[-1].content[key] is True else None
+
+    def variables(self, with_project: bool = True) -> dict[str, str]:
+        """The environment as Claude Code comes to see it: each file's `env` wins over what it was started with."""
+        layers = [layer for layer in self._layers if with_project or layer.source in ("user", "managed")]
+        variables = dict(self._env)
+        for content in (self._state, *(layer.content for layer in layers)):
+            for name, value in _table(content, "env").items():
+                variables[name] = value if isinstance(value, str) else json.dumps(value)
+        return variables
+
+    def mcp_servers(self) -> Iterator[tuple[str, Json]]:
+        """Every definition that it might use. One name can have several."""
+        projects, workspace = _table(self._state, "projects"), Path(os.path.realpath(self._workspace))
+        holders = [self._state, *(_table(projects, str(folder)) for folder in (workspace, *workspace.parents))]
+        holders += map(_read, self._mcp_files())
+        for given in _values_of("--mcp-config", self._args):
+            with suppress(ValueError, RecursionError):
+                holders.append(_parse(given))
+        for holder in holders:
+            servers = _table(holder, "mcpServers")
+            yield from ((name, _table(servers, name)) for name in servers)
+
+    def _mcp_files(self) -> list[Path]:
+        workspace = Path(os.path.realpath(self._workspace))
+        named = (given for given in _values_of("--mcp-config", self._args) if not given.lstrip().startswith("{"))
+        return [
+            *(folder / ".mcp.json" for folder in (workspace, *workspace.parents)),
+            *(workspace / name for name in named),
+            _MANAGED / "managed-mcp.json",
+        ]
+
+
+def hook_timeout(home: ClaudeHome, workspace: Path, args: Sequence[str], event: str) -> float:
+    """How long their own hooks for an event may take; 0 if there are none. Read afresh, as Claude Code does."""
+    timeouts = [0.0]
+    for layer in _layers(home, workspace, args):
+        with suppress(ValueError, KeyError, TypeError, AttributeError):
+            groups = layer.content["hooks"][event]
+            awaited = (hook for group in groups for hook in group["hooks"] if not hook.get("async"))
+            timeouts += [float(hook.get("timeout", _HOOK_TIMEOUT)) for hook in awaited]
+    return max(timeouts)
+
+
+def objection_to(path: Path) -> str:
+    """Why Claude Code cannot use this file, or "". It need not exist."""
+    try:
+        _parse(decode(read_regular(path)))
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except OSError as error:
+        return f"{path} cannot be read: {error.strerror}"
+    except (ValueError, RecursionError) as error:
+        return f"{path} is not JSON: {error}"
+    return ""
+
+
+def _layers(home: ClaudeHome, workspace: Path, args: Sequence[str]) -> list[Layer]:
+    """Weakest first."""
+    own = {
+        "user": home.folder / "settings.json",
+        "project": workspace / ".claude/settings.json",
+        "local": workspace / ".claude/settings.local.json",
+    }
+    if chosen := _values_of("--setting-sources", args):
+        own = {source: path for source, path in own.items() if source in chosen[-1]}
+    # Like Claude Code, glob skips hidden files.
+    drop_ins = map(Path, sorted(glob(f"{_MANAGED}/managed-settings.d/*.json")))
+    managed = [("managed", path) for path in (_MANAGED / "managed-settings.json", *drop_ins)]
+    return [Layer(source, path, _read(path)) for source, path in (*own.items(), *managed)]
+
+
+def _values_of(option: str, args: Sequence[str]) -> list[str]:
+    values: list[str] = []
+    for index, argument in enumerate(args):
+        if argument == option:
+            values += takewhile(lambda value: not value.startswith("-"), args[index + 1 :])
+        elif argument.startswith(f"{option}="):
+            values.append(argument.partition("=")[2])
+    return values
+
+
+def _read(path: Path) -> Json:
+    try:
+        return _parse(decode(read_regular(path)))
+    except (OSError, ValueError, RecursionError):
+        return {}
+
+
+def _parse(text: str) -> Json:
+    if not isinstance(content := json.loads(text.strip() or "{}"), dict):
+        raise ValueError("expected an object")
+    return content
+
+
+def _table(content: Json, key: str) -> Json:
+    return value if isinstance(value := content.get(key), dict) else {}
