@@ -64,7 +64,7 @@ def run(name: str, overrides: Mapping[str, Any]) -> None:
 def _set_up(paths: AgentPaths, overrides: Mapping[str, Any]) -> Settings:
     settings = load_settings(paths, overrides)
     is_new = not paths.settings.exists()
-    if is_new or not (settings.workspace or paths.default_workspace.exists()):
+    if is_new or not (settings.workspace or workspace.may_exist(paths.default_workspace)):
         workspace.initialise(paths)
         settings = load_settings(paths, overrides)
         log.info("Set up %s: its settings are in %s", paths.name, paths.settings)

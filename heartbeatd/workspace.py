@@ -48,6 +48,15 @@ def write_settings(paths: AgentPaths, top: dict[str, Any], claude: dict[str, Any
     return durable.create(paths.settings, text.encode())
 
 
+def may_exist(folder: Path) -> bool:
+    """One that cannot be looked at is not set up afresh: a launch names what is wrong with it."""
+    try:
+        folder.lstat()
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+    return True
+
+
 def prepare(paths: AgentPaths, settings: Settings) -> None:
     durable.make_folder(paths.state)
     settings.workspace_of(paths).mkdir(parents=True, exist_ok=True)
