@@ -5,7 +5,7 @@ import os
 import sys
 import time
 from argparse import ArgumentParser, ArgumentTypeError
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from heartbeatd.client import Client, as_json
@@ -66,6 +66,16 @@ def warn(text: str) -> None:
 
 def print_json(value: object) -> None:
     print(json.dumps(as_json(value), indent=2), flush=True)
+
+
+def print_json_list(values: Iterable[object]) -> None:
+    """Prints what `print_json` would for a list, holding one value at a time."""
+    is_first = True
+    for value in values:
+        item = json.dumps(as_json(value), indent=2).replace("\n", "\n  ")
+        print("[" if is_first else ",", item, sep="\n  ", end="")
+        is_first = False
+    print("[]" if is_first else "\n]", flush=True)
 
 
 def console(stderr: bool = False) -> "Console":

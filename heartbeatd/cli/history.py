@@ -1,13 +1,15 @@
 import time
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable
 from itertools import islice
 
 from heartbeatd.cli import common
 from heartbeatd.client import Client
-from heartbeatd.mail.history import TROUBLE, Record
+from heartbeatd.mail.history import TROUBLE, History, Record
 from heartbeatd.text import clip, span
 
 _OUTCOMES = sorted({*TROUBLE, "reply", "ok", "alert", "suppressed", "skipped", "missed", "done", "blocked", "not_done"})
+_WORK_KEPT = 2000  # Characters. More than a row can show.
 
 
 def add_arguments(parser: ArgumentParser, verb: str) -> None:
@@ -24,15 +26,22 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
 
 def run(arguments: Namespace) -> None:
     history = Client.existing(arguments.name).history
-    newest = history.newest(time.time() - arguments.since if arguments.since is not None else 0)
-    wanted = (record for record in newest if _matches(record, arguments))
-    records = list(islice(wanted, arguments.limit if arguments.limit > 0 else None))[::-1]
+    records = _chosen(history, arguments)
     if arguments.json:
-        common.print_json(records)
-    elif records:
-        common.print_table(("ID", "ENDED", "OUTCOME", "TOOK", "TOKENS", "WORK"), [_row(record) for record in records])
+        common.print_json_list(records)
+    elif rows := [_row(record) for record in records]:
+        common.print_table(("ID", "ENDED", "OUTCOME", "TOOK", "TOKENS", "WORK"), rows)
     else:
         common.say("Nothing to show.")
+
+
+def _chosen(history: History, arguments: Namespace) -> Iterable[Record]:
+    """Oldest first. Without a limit they are read one at a time, since the history can be larger than memory."""
+    since = time.time() - arguments.since if arguments.since is not None else 0
+    if arguments.limit <= 0:
+        return (record for record in history.oldest(since) if _matches(record, arguments))
+    wanted = (record for record in history.newest(since) if _matches(record, arguments))
+    return reversed(list(islice(wanted, arguments.limit)))
 
 
 def _matches(record: Record, arguments: Namespace) -> bool:
@@ -47,5 +56,5 @@ def _matches(record: Record, arguments: Namespace) -> bool:
 
 def _row(record: Record) -> tuple[object, ...]:
     took, tokens = span(sum(run.seconds for run in record.runs)), common.compact(record.usage.tokens)
-    work = "(tool denied) " * record.was_denied + record.message.content
+    work = ("(tool denied) " if record.was_denied else "") + clip(record.message.content, _WORK_KEPT)
     return clip(record.id, 24), common.when(record.closed), record.outcome, took, tokens, work

@@ -102,6 +102,10 @@ class History:
                 if (record := records.decode_line(line, Record)) and record.closed >= since:
                     yield record
 
+    def oldest(self, since: float = 0) -> Iterator[Record]:
+        for path in self.files(since):
+            yield from (record for record in records.read_lines(path, Record) if record.closed >= since)
+
     def find(self, prefix: str, since: float = 0, whole: bool = False) -> Iterator[Record]:
         """The records whose id starts with `prefix`, or is the `whole` of it, newest first."""
         found = self.newest(since, _opening(prefix) if whole else _opening(prefix)[:-1])
