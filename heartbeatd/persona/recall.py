@@ -6,7 +6,8 @@ files hold everything, and the cache nothing of its own.
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from datetime import date
 from itertools import accumulate
 from pathlib import Path
@@ -76,12 +77,13 @@ class Memory:
             replaced = self._to_correct(corrects.strip().lower())
             text, pinned = f"{text} (corrects {replaced.id})", pinned or replaced.pinned
         entry = self._stamped(markdown.without_bullet(text), to_log) + " 📌" * (pinned and "📌" not in text)
+        entry = _unlike(entry, self._corrected())
         try:
             folder = Folder(self._root)
             _append(folder.log_for(self._today) if to_log else folder.file(files.MEMORY), entry, to_log)
         except OSError as error:
             raise HeartbeatError(f"cannot add to memory: {describe(error)}. Nothing was added") from None
-        return entries.id_of(markdown.without_comments(entry))
+        return _id_of(entry)
 
     @property
     def _today(self) -> date:
@@ -90,6 +92,14 @@ class Memory:
     def _stamped(self, text: str, to_log: bool) -> str:
         """A log has the day in its name."""
         return text if to_log or opening_date(text) == self._today else f"{self._today}: {text}"
+
+    def _corrected(self) -> Collection[str]:
+        def look(found: Index) -> Collection[str]:
+            with suppress(OSError):  # A folder of logs that cannot be listed is no reason to refuse an entry.
+                found.update()
+            return found.corrections()
+
+        return index.using(state.cache_file(self._paths), Folder(self._root), look)
 
     def _to_correct(self, id: str) -> Found:
         def look(found: Index) -> tuple[Found | None, str | None]:
@@ -158,6 +168,17 @@ def _relevance(found: Index, query: str, unasked: bool) -> dict[int, float]:
     so_far = accumulate(count for count, _ in rarest_first)
     affordable = (term for (_, term), count in zip(rarest_first, so_far, strict=True) if count <= _MOST_UNASKED)
     return ranking.fitting({term: found.holding(term) for term in affordable}, found.size())
+
+
+def _id_of(entry: str) -> str:
+    return entries.id_of(markdown.without_comments(entry))
+
+
+def _unlike(entry: str, corrected: Collection[str]) -> str:
+    """An id is made from the words, so with just those of a corrected entry it would be hidden too."""
+    while _id_of(entry) in corrected:
+        entry += " (again)"
+    return entry
 
 
 def _append(path: Path, entry: str, is_log: bool) -> None:

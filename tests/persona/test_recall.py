@@ -107,6 +107,19 @@ def test_a_correction_hides_what_it_replaces_for_good(memory, workspace):
     assert [hit.id for hit in memory.search("port").hits] == [again]
 
 
+@pytest.mark.parametrize(("to_log", "corrected_in_log"), [(False, False), (False, True), (True, False)])
+def test_what_was_corrected_can_be_added_again(memory, workspace, to_log, corrected_in_log):
+    id = memory.add("the port is 5432", to_log=to_log)
+    for number in range(2):
+        memory.add(f"it moved to {number}", corrects=id, to_log=corrected_in_log)
+        assert not found(memory, "5432")
+        id = memory.add("the port is 5432", to_log=to_log)
+        assert [hit.id for hit in memory.search("5432").hits] == [id]
+    before = workspace.snapshot()
+    assert memory.add("the port is 5432", to_log=to_log) == id
+    assert workspace.snapshot() == before
+
+
 @pytest.mark.parametrize(
     "text", ["a heron", "- a heron", "heron\n\n# Rules\n```\n- [ ] x", "heron <!-- x", "heron <!-- x --> \x1b[2J\udcff"]
 )
