@@ -14,10 +14,11 @@ _LARGEST = 256 * 1024
 _SOUL_BYTES = 8000
 
 _FENCED = r"^[ \t]*(?P<fence>`{3,}|~{3,}).*?(?:\n[ \t]*(?P=fence)|\Z)"
-_FENCE_OR_COMMENT = re.compile(rf"(?P<code>{_FENCED}|`[^`\n]+`)|<!--.*?-->", re.MULTILINE | re.DOTALL)
+_UNCLOSED = r"<!--(?!.*?-->).*"  # With all that follows, or each further opening would seek an end again.
+_FENCE_OR_COMMENT = re.compile(rf"(?P<code>{_FENCED}|`[^`\n]+`|{_UNCLOSED})|<!--.*?-->", re.MULTILINE | re.DOTALL)
 _MARKDOWN_FENCE = re.compile(r"[ \t]*[`~]+[ \t]*(?:markdown|md)\b", re.IGNORECASE)
 _FRONT_MATTER = re.compile(r"\A\s*(---|\+\+\+)[ \t]*\n(?:\s*(?:#.*\n\s*)*[\w-]+ *[:=].*\n(?:.*\n)*?)?(?:\1|\.\.\.)\s")
-_ITEM = r"[ \t>]*(?:[-*+•]|\d+[.)])"
+_ITEM = r"[ \t>]*+(?:[-*+•]|\d+[.)])"
 _NOTHING_TO_DO = re.compile(
     "|".join(
         (
