@@ -1,5 +1,6 @@
 """The Python API for one agent. It works through the agent's files, as heartbeatctl does."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
@@ -99,6 +100,8 @@ class Memory:
     def add_task(self, title: str, priority: int | str = 0, after: Iterable[str] = ()) -> str:
         """Returns the task's id. A higher priority goes first; `after` names tasks that must be done before it."""
         given = {"priority": str(priority_of(priority)), "after": after if isinstance(after, str) else " ".join(after)}
+        if route := self._route_of_this_run():
+            given["route"] = route
         return self._change("created", "add a task", id=new_id()[:8], title=title, **given)
 
     def complete_task(self, id: str) -> str:
@@ -109,6 +112,14 @@ class Memory:
 
     def tasks(self) -> list[Task]:
         return load_tasks(self._agent.client.paths).tasks
+
+    def _route_of_this_run(self) -> str:
+        """Only for the agent itself: a person at a terminal has nothing to do with the chat that it is answering."""
+        if os.environ.get("HEARTBEAT_AGENT") != self._agent.name:
+            return ""
+        client = self._agent.client
+        running = next((entry for entry in client.ledger().entries if entry.running), None)
+        return load_tasks(client.paths).route_for(running) if running else ""
 
     def _files(self) -> "recall.Memory":
         from heartbeatd.persona import recall

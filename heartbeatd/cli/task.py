@@ -55,9 +55,8 @@ def _list(client: Client, as_json: bool) -> None:
         rows = []
         for task in tasks:
             waits = [] if task.has_ended else known.waits_for(task)
-            rows.append(
-                (task.id, task.status, task.priority, f"(after {', '.join(waits)}) " * bool(waits) + task.title)
-            )
+            title = f"(after {', '.join(waits)}) {task.title}" if waits else task.title
+            rows.append((task.id, task.status, task.priority, title))
         common.print_table(("ID", "STATE", "PRIORITY", "TITLE"), rows)
         for task in (task for task in tasks if task.status == "blocked"):
             common.say(f"{task.id} asks: {one_line(task.result, 1000)}")

@@ -26,9 +26,9 @@ def cycle_commands(state: State, settings: Callable[[], Settings]) -> dict[str, 
             )
         return ask_for(key_of(job))
 
-    def add_task(id: str, title: str, priority: str = "0", after: str = "") -> str:
+    def add_task(id: str, title: str, priority: str = "0", after: str = "", route: str = "") -> str:
         with state.tasks.change() as tasks:
-            tasks.add(id, title, int(priority), after.split(), time.time())
+            tasks.add(id, title, int(priority), after.split(), time.time(), route)
         return id
 
     def finish_task(id: str) -> str:

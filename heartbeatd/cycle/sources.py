@@ -177,7 +177,7 @@ class TaskRuns(_Source):
     def _news(self, task: Task) -> Conclusion:
         if task.status == "pending":
             return Conclusion("not_done", task.result)
-        text, route = tasks.news(task, self._context.paths.name), self._context.settings.notify
+        text, route = tasks.news(task, self._context.paths.name), task.route or self._context.settings.notify
         line = outbox.announce(route, "notice" if task.status == "done" else "alert", text)
         return Conclusion(task.status, task.result, [line])
 

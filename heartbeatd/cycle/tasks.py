@@ -6,6 +6,8 @@ from typing import Any, Literal
 import msgspec
 
 from heartbeatd.errors import HeartbeatError, UsageError, the_one
+from heartbeatd.mail.ledger import Entry
+from heartbeatd.mail.message import Message
 from heartbeatd.store.records import Versioned
 from heartbeatd.text import clip, one_line, quoted
 
@@ -30,6 +32,7 @@ class Task(msgspec.Struct):
     result: str = ""  # The summary, the question, or why it failed.
     notes: list[str] = []  # What earlier runs and the operator said.
     last_run: str = ""
+    route: str = ""  # The chat that it was made from, and reports to.
 
     @property
     def has_ended(self) -> bool:
@@ -66,7 +69,14 @@ class Tasks(Versioned):
     def next(self) -> Task | None:
         return next((task for task in self.pending() if not self.waits_for(task)), None)
 
-    def add(self, id: str, title: str, priority: int, after: list[str], now: float) -> None:
+    def route_for(self, running: Entry) -> str:
+        """For a task that is added during that run: the chat that the work began in, if it began in one."""
+        if running.source == "task":
+            parent = self.get(running.message.extra)
+            return parent.route if parent else ""
+        return running.message.route if _is_from_a_chat(running.message) else ""
+
+    def add(self, id: str, title: str, priority: int, after: list[str], now: float, route: str = "") -> None:
         """A task can depend only on earlier ones, so there is never a cycle."""
         if self.get(id):
             return
@@ -74,7 +84,8 @@ class Tasks(Versioned):
             raise UsageError(f"cannot add the task: its title must have 1 to {LONGEST_TITLE:,} characters")
         if sum(not task.has_ended for task in self.tasks) >= MOST_OPEN:
             raise HeartbeatError(f"cannot add the task: {MOST_OPEN} are open already. Finish some first")
-        task = Task(id, title.strip(), priority, [self.find(each).id for each in after], created=now, changed=now)
+        earlier = [self.find(each).id for each in after]
+        task = Task(id, title.strip(), priority, earlier, created=now, changed=now, route=route)
         needed = {id for each in (*self.tasks, task) if not each.has_ended for id in each.after}
         ended = sorted((each for each in self.tasks if each.has_ended), key=lambda each: each.changed)
         dropped = {each.id for each in ended[:-_ENDED_KEPT]} - needed
@@ -140,6 +151,12 @@ def news(task: Task, agent: str) -> str:
         "blocked": f"{name} is blocked:\n{task.result}\n\nAnswer with: `{answer}`",
         "failed": f"{name} has failed:\n{task.result}\n\nTo have it tried again: `{answer}`",
     }.get(task.status, "")
+
+
+def _is_from_a_chat(message: Message) -> bool:
+    """HTTP callers and hooks have a channelId too, but nobody reads what is sent there later."""
+    is_http = any(id.startswith("http:") for id in (message.id, message.retry_of))
+    return bool(message.channel_id) and not is_http and message.channel not in ("hook", "http", "webhook")
 
 
 def _note(task: Task, text: str, characters: int) -> None:

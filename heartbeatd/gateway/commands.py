@@ -1,4 +1,4 @@
-"""What a person can do from a chat at once, with no model: status, cancel, approve and deny."""
+"""What a person can do from a chat at once, with no model: status, cancel, approve, deny and task."""
 
 import re
 import time
@@ -8,18 +8,21 @@ from typing import NamedTuple
 
 from heartbeatd.client import Client
 from heartbeatd.errors import HeartbeatError, describe
+from heartbeatd.mail.message import new_id
 from heartbeatd.mail.status import Approval, live_status
 from heartbeatd.persona import health
 from heartbeatd.persona.files import Folder
 from heartbeatd.text import count, one_line, span
 
 _COMMAND = re.compile(r"([/!]?)(status|cancel|approve|deny|help|start)(?:\s+`?([^\s`]+)`?)?", re.IGNORECASE)
+_TASK = re.compile(r"[/!]task(?:\s+(.*))?", re.IGNORECASE | re.DOTALL)
 _HELP = """\
 Write to {agent} here. These need no model:
 {sign}status        what it is doing
 {sign}cancel [ID]   cancel this chat's message
 {sign}approve [ID]  allow a permission request
 {sign}deny [ID]     refuse one
+{sign}task TEXT     add a task, which reports here
 This chat is the route {route}"""
 
 
@@ -27,6 +30,7 @@ class Command(NamedTuple):
     verb: str
     id: str
     is_marked: bool  # By a leading / or !. Without one, "cancel" may be an answer to the agent's question.
+    title: str = ""  # Of a task.
 
 
 class Chat(NamedTuple):
@@ -35,6 +39,7 @@ class Chat(NamedTuple):
     route: str
     client: Client
     everyone: Iterable[Client]
+    answered_in: str  # The route, or the thread that is opened in it.
 
     def means(self, command: Command) -> bool:
         """Whether this is a command here, or just a word for the agent."""
@@ -56,6 +61,8 @@ class Chat(NamedTuple):
                 return self.client.command("cancel", id=id) if id else "Nothing from this chat is waiting or running."
             if command.verb == "status":
                 return self._status()
+            if command.verb == "task" and command.title:
+                return self._add_task(command.title)
         except HeartbeatError as error:
             return f"{str(error)[0].upper()}{str(error)[1:]}"
         except OSError as error:
@@ -65,6 +72,13 @@ class Chat(NamedTuple):
     def running_message(self) -> str:
         status = live_status(self.client.paths.status)
         return status.current.id if status and status.current and self.holds(status.current.route) else ""
+
+    def _add_task(self, title: str) -> str:
+        id = self.client.command("add a task", id=new_id()[:8], title=title, route=self.answered_in)
+        if not self.client.settings.heartbeat.every:
+            name = self.client.name
+            return f"Added task {id}. The heartbeat of {name} is off, so it waits for `heartbeatctl beat {name}`."
+        return f"Added task {id}. It runs with a heartbeat, and reports here."
 
     def _status(self) -> str:
         status = self.client.status()
@@ -126,6 +140,8 @@ class Chat(NamedTuple):
 
 
 def command_in(text: str) -> Command | None:
+    if task := _TASK.fullmatch(text.strip()):
+        return Command("task", "", is_marked=True, title=task[1] or "")
     found = _COMMAND.fullmatch(text.strip())
     return Command(found[2].lower(), found[3] or "", bool(found[1])) if found else None
 

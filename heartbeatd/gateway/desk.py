@@ -80,7 +80,9 @@ class Desk:
             return False
         try:
             link = self._agents.get(mapped or section.agent)
-            chat = Chat(heard.written_in, link.client, [each.client for each in self._agents.links.values()])
+            chat = Chat(
+                heard.written_in, link.client, [each.client for each in self._agents.links.values()], heard.route
+            )
             if self._is_repeat(heard, link):
                 return True
             if command and command.verb == "cancel" and not command.id and (held := self._newest_held(chat)):
@@ -88,6 +90,8 @@ class Desk:
                 self._access.note_answered(heard.id)
                 self._holding.remove(held)
             elif command and chat.means(command):
+                if command.verb == "task":  # Its report comes from the agent, which must be allowed to write here.
+                    self._access.record(link.name, heard.route, heard.user)
                 self._access.note_answered(heard.id)  # First: a cancel that is repeated would hit the next message.
                 await asyncio.wait([self._start(heard.id, self._obey(heard, chat, command))], timeout=_COMMAND_SECONDS)
             else:

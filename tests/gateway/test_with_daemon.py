@@ -44,6 +44,25 @@ def test_yes_sees_its_own_chat_with_its_alerts_and_no_other(agent, bare_gateway,
     assert "Shall I clean up?" in model.turns[-1].text and "private matter" not in model.turns[-1].text
 
 
+def test_a_task_reports_to_the_chat_that_it_was_made_from(agent, bare_gateway, model, telegram):
+    def script(request):
+        if request.message:
+            return steps(Call("Bash", {"command": "heartbeatctl task add coder Sweep"}), Say("Noted"))(request)
+        return Say("TASK_BLOCKED: Which colour?" if "the shed" in request.text else "TASK_DONE: swept")
+
+    model.script = script
+    agent.start(notify="telegram:-9")
+    bare_gateway.start(telegram=telegram.settings())
+    telegram.say("/task@agent_bot Paint\nthe shed", chat=-5)
+    assert "Added task" in agent.wait_for(lambda: telegram.texts("-5"))[0]
+    telegram.say("sweep later")
+    agent.closed(1)
+    for _ in range(2):
+        agent.ctl("beat", "--wait")
+    agent.wait_for(lambda: len(telegram.sent) == 4)
+    assert "Which colour?" in telegram.texts("-5")[1] and "swept" in telegram.texts("4711")[1]
+
+
 def test_status_approve_deny_and_cancel_need_no_model(agent, bare_gateway, model, telegram):
     def answer_to(text, **options):
         before = len(telegram.sent)
