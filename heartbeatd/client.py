@@ -22,6 +22,7 @@ from heartbeatd.mail.spool import Spool
 from heartbeatd.mail.status import Status, live_status
 from heartbeatd.paths import AgentPaths, agent_names
 from heartbeatd.store import durable, follow, records
+from heartbeatd.store.files import open_to_read
 from heartbeatd.store.locks import locked
 from heartbeatd.text import mend
 
@@ -142,7 +143,7 @@ class Client:
         yield from ledger.entries
         backlog = Spool(self.paths.spool).between(ledger.head, ledger.end)
         yield from (Entry(message) for message, place, _ in backlog if message and place not in ledger.skipped)
-        with suppress(FileNotFoundError), (self.io_dir / "inbox.jsonl").open("rb") as file:
+        with suppress(OSError), open_to_read(self.io_dir / "inbox.jsonl") as file:
             file.seek(_unread_from(file.fileno(), ledger.inbox))
             yield from (Entry(parse(frame.text, 0)) for frame in frames(file, QUIET_IF_UNFINISHED) if frame.text)
 
@@ -198,7 +199,7 @@ def _count_unread(inbox: Path, cursor: Cursor) -> int:
     """Past a small size it counts lines, which is quick and nearly always the same."""
     if not inbox.exists():
         return 0
-    with inbox.open("rb") as file:
+    with open_to_read(inbox) as file:
         start = file.seek(_unread_from(file.fileno(), cursor))
         if os.fstat(file.fileno()).st_size - start <= _COUNTED_EXACTLY:
             return sum(bool(frame.text) for frame in frames(file, QUIET_IF_UNFINISHED))

@@ -34,6 +34,12 @@ def closed_records(history: History, prefix: str) -> dict[str, Record]:
     return found
 
 
+def _closed(queue: Queue, prefix: str) -> dict[str, Record]:
+    """While the outbox is broken, the newest records are still in the ledger."""
+    newest = {record.id: record for record in queue.ledger.unrecorded if record.id.startswith(prefix)}
+    return closed_records(queue.history, prefix) | newest
+
+
 def _set_paused(queue: Queue, paused: bool) -> str:
     name, was = queue.paths.name, queue.ledger.paused
     with queue.change() as ledger:
@@ -48,7 +54,7 @@ def _cancel(queue: Queue, daemon_runs: bool, id: str) -> str:
     for message, place, _ in queue.backlog():
         if message and message.id.startswith(id) and place not in queue.ledger.skipped:
             waiting[message.id] = Entry(message.summary(), place)
-    closed = {} if id in waiting else closed_records(queue.history, id)
+    closed = {} if id in waiting else _closed(queue, id)
     if id in closed or not (found := the_one(id, waiting)):
         if (found := the_one(id, closed)) and failed.dismiss(queue.paths.failed, found):
             return f"Dismissed {found}, which had failed. It can still be retried."
@@ -67,7 +73,7 @@ def _cancel(queue: Queue, daemon_runs: bool, id: str) -> str:
 
 def _retry(queue: Queue, id: str, new_id: str) -> str:
     now = time.time()
-    closed = closed_records(queue.history, id)
+    closed = _closed(queue, id)
     if not (found := the_one(id, closed)):
         why = "it has not ended yet" if queue.has_seen(id, now) else "no message in its history has that id"
         raise HeartbeatError(f"cannot retry {id}: {why}. See `heartbeatctl history {queue.paths.name}`")

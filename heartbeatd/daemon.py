@@ -7,7 +7,7 @@ import shutil
 import signal
 import time
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,7 @@ from heartbeatd.config.agent import Settings, load_settings
 from heartbeatd.cycle.companion import Routine
 from heartbeatd.errors import HeartbeatError, SettingsError
 from heartbeatd.event_hooks.dispatcher import EventHooks
+from heartbeatd.keeper import Displaced, Keeper
 from heartbeatd.mail import control
 from heartbeatd.mail.history import TROUBLE, Record
 from heartbeatd.mail.ledger import PEOPLE
@@ -28,7 +29,7 @@ from heartbeatd.processes import Children
 from heartbeatd.service import journal
 from heartbeatd.service.notify import Notifier
 from heartbeatd.store import durable
-from heartbeatd.store.locks import locked
+from heartbeatd.store.locks import Lock
 from heartbeatd.store.watch import Bell, Watcher
 from heartbeatd.supervisor.context import Context
 from heartbeatd.supervisor.reception import Reception
@@ -46,19 +47,19 @@ def run(name: str, overrides: Mapping[str, Any]) -> None:
     paths = AgentPaths(name)
     journal.start_logging("heartbeatd", name)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Until the loop can handle a reload.
-    # With no daemon, heartbeatctl takes the lock for a moment.
-    with locked(paths.lock, patience=0 if live_status(paths.status) else 5) as held:
-        if not held:
+    with closing(Lock(paths.lock)) as lock:
+        # With no daemon, heartbeatctl takes the lock for a moment.
+        if not lock.take(patience=0 if live_status(paths.status) else 5):
             holder = f" as process {other.pid}" if (other := live_status(paths.status)) else ""
             raise HeartbeatError(
                 f"cannot start {name}: it is already running{holder}. See `heartbeatctl status {name}`"
             )
         settings = _set_up(paths, overrides)
         durable.make_folder(io_dir := settings.io_dir_of(paths))
-        with locked(io_dir) as alone:
-            if not alone:
+        with closing(Lock(io_dir)) as io_lock:
+            if not io_lock.take():
                 raise SettingsError(f"cannot start {name}: another agent reads the inbox in {io_dir}. Change io_dir")
-            asyncio.run(_serve(paths, settings, overrides))
+            asyncio.run(_serve(paths, settings, overrides, (lock, io_lock)))
 
 
 def _set_up(paths: AgentPaths, overrides: Mapping[str, Any]) -> Settings:
@@ -77,12 +78,14 @@ def _set_up(paths: AgentPaths, overrides: Mapping[str, Any]) -> Settings:
     return settings
 
 
-async def _serve(paths: AgentPaths, settings: Settings, overrides: Mapping[str, Any]) -> None:
-    await Daemon(paths, settings, overrides).serve()
+async def _serve(paths: AgentPaths, settings: Settings, overrides: Mapping[str, Any], locks: tuple[Lock, Lock]) -> None:
+    await Daemon(paths, settings, overrides, locks).serve()
 
 
 class Daemon:
-    def __init__(self, paths: AgentPaths, settings: Settings, overrides: Mapping[str, Any]) -> None:
+    def __init__(
+        self, paths: AgentPaths, settings: Settings, overrides: Mapping[str, Any], locks: tuple[Lock, Lock]
+    ) -> None:
         self._paths = paths
         self._overrides = overrides
         self._started = time.time()
@@ -102,9 +105,11 @@ class Daemon:
         self._routine = Routine(self._context)
         self._context.companions.append(self._routine)
         self._reception = Reception(self._context, self._watcher)
-        self._viewers = Viewers(self._supervisor.sessions)
+        self._viewers = Viewers(self._supervisor.sessions, paths, self._watcher)
         self._supervisor.blocks.is_attached = self._viewers.someone_can_type
         self._status = StatusFile(paths.status)
+        self._keeper = Keeper(self._context, self._watcher, locks, self._status)
+        self._keeper.on_restored += [self._routine.state.store_again, self._commanded.ring]
         self._handlers = queue_commands(self._queue, daemon_runs=True)
         self._handlers |= {"approve": partial(self._decide, True), "deny": partial(self._decide, False)}
         self._handlers["trigger"] = self._hooks.trigger
@@ -114,11 +119,14 @@ class Daemon:
 
     async def serve(self) -> None:
         await self._start()
+        displaced: Exception | None = None
         try:
             async with asyncio.TaskGroup() as group:
                 watchdog = self._notifier.feed_watchdog(lambda: self._supervisor.is_alive)
                 loops = (
+                    self._keeper.run(),
                     self._reception.run(),
+                    self._viewers.run(),
                     self._deliver(),
                     self._obey(),
                     self._publish(),
@@ -135,13 +143,18 @@ class Daemon:
                 )
                 for task in (supervising, *tasks):
                     task.cancel()
+        except* Displaced as errors:
+            displaced = errors.exceptions[0]
         finally:
             await self._supervisor.sessions.close()
             self._context.emit("agent:shutdown", {})
             await self._hooks.close(_TIME_FOR_LAST_HOOKS)
-            with suppress(OSError):
-                self._queue.flush()
-            shutil.rmtree(self._paths.runtime, ignore_errors=True)
+            if not displaced:
+                with suppress(OSError):
+                    self._queue.flush()
+                shutil.rmtree(self._paths.runtime, ignore_errors=True)
+        if displaced:
+            raise displaced
         log.info("Stopped")
 
     async def _start(self) -> None:
@@ -152,15 +165,12 @@ class Daemon:
         if ended := await self._context.children.end_leftovers():
             log.warning("Ended %d processes that an earlier daemon left", ended)
         shutil.rmtree(self._paths.runtime, ignore_errors=True)
-        try:
-            await self._viewers.listen(self._paths.runtime)
-        except OSError as error:
-            log.warning("`heartbeatctl attach` will not work: %s", error)
+        await self._viewers.listen()
         durable.make_folder(self._paths.control)
         self._watcher.watch(self._paths.control, self._commanded.ring)
         self._context.emit("agent:startup", {"version": __version__})
         with suppress(OSError):  # The loop tries again, and reports it.
-            self._reception.take()
+            await self._reception.take()
         self._show_status()
         self._notifier.ready()
         log.info("heartbeatd %s is ready. The inbox is %s", __version__, self._queue.inbox)
@@ -190,27 +200,38 @@ class Daemon:
 
     async def _deliver(self) -> None:
         while True:
-            await self._context.patiently(self._queue.flush)
+            await self._context.patiently(self._flush)
             await self._unsent.wait()
+
+    def _flush(self) -> None:
+        self._queue.flush()
+        self._queue.check_outbox()
+        with suppress(OSError):  # So that a broken outbox shows before there is a line for it.
+            self._watcher.watch(self._queue.outbox.parent, self._on_io_event)
+
+    def _on_io_event(self, name: str, deleted: bool) -> None:
+        if name in ("", self._queue.outbox.name):
+            self._unsent.ring()
 
     async def _obey(self) -> None:
         while True:
-            await self._context.patiently(self._apply_commands)
+            await self._context.troubles.outlast(self._apply_commands)
             await self._commanded.wait()
 
-    def _apply_commands(self) -> None:
+    async def _apply_commands(self) -> None:
         durable.make_folder(self._paths.control)
         self._watcher.watch(self._paths.control, self._commanded.ring)
-        control.apply_all(self._paths, {verb: partial(self._apply, verb) for verb in self._handlers})
+        if commands := control.waiting(self._paths):
+            await self._reception.catch_up()  # One may be about a message that was sent a moment ago.
+            control.apply_all(self._paths, commands, {verb: partial(self._apply, verb) for verb in self._handlers})
 
     def _apply(self, verb: str, **arguments: str) -> str:
         """When heartbeatctl returns, the outbox and the status already show what it did."""
-        while self._reception.take():  # It may be about a message that was sent a moment ago.
-            pass
         result = self._handlers[verb](**arguments)
         if verb == "resume":
             self._supervisor.blocks.check_now()
-        self._queue.flush()
+        with suppress(OSError):  # The command has acted. `_deliver` reports this, and tries again.
+            self._queue.flush()
         self._show_status()
         log.info("Applied the command %s", verb)
         return result

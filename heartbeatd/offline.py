@@ -1,15 +1,22 @@
 """Applying commands while the daemon is down. The caller holds the agent's lock."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+
 from heartbeatd.commands import queue_commands
 from heartbeatd.config.agent import Settings
 from heartbeatd.cycle.commands import cycle_commands
 from heartbeatd.cycle.state import State
-from heartbeatd.errors import HeartbeatError
+from heartbeatd.errors import HeartbeatError, describe
 from heartbeatd.mail import control
 from heartbeatd.mail.inbox import Inbox
 from heartbeatd.mail.intake import Intake
 from heartbeatd.mail.queue import Queue
+from heartbeatd.mail.unusable import Unusable
 from heartbeatd.paths import AgentPaths
+
+log = logging.getLogger(__name__)
 
 
 def apply_commands(paths: AgentPaths, settings: Settings) -> None:
@@ -20,9 +27,10 @@ def apply_commands(paths: AgentPaths, settings: Settings) -> None:
     def queue_then_cancel(id: str) -> str:
         """The message may still be in the inbox."""
         inbox = Inbox(queue.inbox, paths.taken)
-        while Intake(queue, inbox).take(settings) is not None:
-            pass
-        inbox.close()
+        intake = Intake(queue, inbox)
+        with closing(inbox), _warning_if_unusable():
+            while arrival := intake.read():
+                intake.accept(arrival, settings)
         return cancel(id=id)
 
     def nothing_waits(id: str) -> str:
@@ -32,6 +40,17 @@ def apply_commands(paths: AgentPaths, settings: Settings) -> None:
         raise HeartbeatError(f"cannot trigger {event}: {paths.name} is stopped, and its daemon runs the hooks")
 
     handlers.update(cancel=queue_then_cancel, approve=nothing_waits, deny=nothing_waits, trigger=nothing_listens)
-    queue.flush()
-    control.apply_all(paths, handlers)
-    queue.flush()
+    with suppress(Unusable):
+        queue.flush()
+    control.apply_all(paths, control.waiting(paths), handlers)
+    with _warning_if_unusable():
+        queue.flush()
+
+
+@contextmanager
+def _warning_if_unusable() -> Iterator[None]:
+    """A command takes effect without the inbox and the outbox. What it has to say waits in the ledger."""
+    try:
+        yield
+    except Unusable as error:
+        log.warning("The %s cannot be used: %s", error.mailbox, describe(error))

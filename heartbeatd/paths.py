@@ -2,7 +2,10 @@
 
 import os
 import re
+import stat
+import unicodedata
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -104,4 +107,22 @@ class AgentPaths:
         # Not platformdirs: without the variable it may choose a temporary folder that others can write to.
         base = os.environ.get("XDG_RUNTIME_DIR", "")
         usable = os.path.isabs(base) and os.access(base, os.W_OK)
-        return Path(base, "heartbeat", self.name) if usable else self.state / "run"
+        usual = Path(base, "heartbeat", self.name) if usable else self.state / "run"
+        if _can_be_mentioned(str(usual)) or not (private := _private_folder()):
+            return usual
+        return private / self.key
+
+
+def _can_be_mentioned(path: str) -> bool:
+    """A session's brief is in the runtime folder, and Claude Code must find it by an @-mention and by a rule."""
+    return re.fullmatch(r"[\w ./@+=,:~%&'-]+", path) is not None and unicodedata.is_normalized("NFC", path)
+
+
+def _private_folder() -> Path | None:
+    """One in /tmp that is ours alone, or None if another user has taken the name."""
+    folder = Path(f"/tmp/heartbeat-{os.getuid()}")
+    with suppress(OSError):
+        folder.mkdir(mode=0o700, exist_ok=True)
+        if (status := folder.lstat()).st_uid == os.getuid() and status.st_mode == stat.S_IFDIR | 0o700:
+            return folder
+    return None

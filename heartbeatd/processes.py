@@ -8,6 +8,7 @@ are known by pid and creation time, never by name.
 import asyncio
 import ctypes
 import logging
+import math
 import os
 import signal
 import subprocess
@@ -33,6 +34,7 @@ class Child:
         self.popen = popen
         self.pid = popen.pid
         self.mark = mark
+        self.kill_at = math.inf
         self.exited: asyncio.Future[int] = asyncio.get_running_loop().create_future()
 
 
@@ -55,23 +57,47 @@ class Children:
         child = self._live[mark] = Child(popen, mark)
         return child
 
-    async def end(self, child: Child, with_unmarked: bool = False) -> None:
-        """`with_unmarked` also takes the orphans that have cleared their environment."""
+    async def end(
+        self, child: Child, with_unmarked: bool = False, grace: float = _GRACE, wait: float = math.inf
+    ) -> None:
+        """`with_unmarked` also takes the orphans that have cleared their environment.
+
+        The processes in the child's own session get `grace` seconds to exit. If they outlast `wait`, only what they
+        started in other sessions is ended here, and the caller must go on to `finish_ending`.
+        """
         victims = self._family(child, with_unmarked)
         _signal(victims, signal.SIGTERM)
-        await asyncio.wait([child.exited], timeout=_GRACE)
-        patient_until = time.monotonic() + _GRACE_FOR_DESCENDANTS * child.exited.done()
-        while any(map(_alive, victims)) and time.monotonic() < patient_until:
-            await asyncio.sleep(0.01)
+        child.kill_at = time.monotonic() + grace
+        await _until_gone(child, _in_session(child, victims), min(grace, wait))
+        lingers = wait < grace and any(map(_alive, _in_session(child, victims)))
+        if not lingers and child.exited.done():
+            await _until_gone(child, victims, _GRACE_FOR_DESCENDANTS)
+        await self._kill(child, victims, with_unmarked, spares_its_session=lingers)
+
+    async def finish_ending(self, child: Child) -> None:
+        if child.mark in self._live:
+            family = self._family(child, with_unmarked=False)
+            await _until_gone(child, family, child.kill_at - time.monotonic())
+            await self._kill(child, family, with_unmarked=False)
+
+    async def _kill(
+        self, child: Child, victims: set[psutil.Process], with_unmarked: bool, spares_its_session: bool = False
+    ) -> None:
         give_up = time.monotonic() + _UNKILLABLE_AFTER
-        while victims := {*filter(_alive, victims), *self._family(child, with_unmarked)}:
+        while True:
+            victims = {*filter(_alive, victims), *self._family(child, with_unmarked)}
+            if spares_its_session:
+                victims -= _in_session(child, victims)
+            if not victims:
+                break
             if time.monotonic() > give_up:
                 log.warning("Cannot end the processes %s: they survive SIGKILL", [each.pid for each in victims])
                 break
             _signal(victims, signal.SIGKILL)
             await asyncio.sleep(0.005)
         self._reap()
-        self._live.pop(child.mark, None)
+        if not spares_its_session:
+            self._live.pop(child.mark, None)
 
     async def run(
         self, argv: Sequence[str | Path], env: Mapping[str, str], cwd: Path, timeout: float, stdin: bytes = b""
@@ -148,6 +174,24 @@ class _Collector:
         asyncio.get_running_loop().remove_reader(self._pipe)
         self._pipe.close()
         return self._kept
+
+
+async def _until_gone(child: Child, processes: set[psutil.Process], timeout: float) -> None:
+    give_up = time.monotonic() + timeout
+    if not child.exited.done():
+        await asyncio.wait([child.exited], timeout=max(timeout, 0))
+    while any(map(_alive, processes)) and time.monotonic() < give_up:
+        await asyncio.sleep(0.01)
+
+
+def _in_session(child: Child, processes: Iterable[psutil.Process]) -> set[psutil.Process]:
+    """The child itself, and whatever it may be only a wrapper for."""
+    found = set()
+    for process in processes:
+        with suppress(ProcessLookupError):
+            if os.getsid(process.pid) == child.pid:
+                found.add(process)
+    return found
 
 
 def _own_processes() -> Iterable[psutil.Process]:

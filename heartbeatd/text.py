@@ -7,21 +7,21 @@ import re
 DAY = 86400
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
-
-
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error("as-windows-1252", _as_windows_1252)
+_WINDOWS_1252 = {byte: byte for byte in range(128)} | {
+    0xDC00 + byte: ord(bytes([byte]).decode("cp1252", "replace")) for byte in range(128, 256)
+}
+_PIECE = 1 << 16
 
 
 def decode(data: bytes) -> str:
     """Never fails: a byte that is not UTF-8 is read as Windows-1252, its likeliest origin."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16", "replace")
-    return data.decode("utf-8", "as-windows-1252").removeprefix("\ufeff")
+    text = data.decode("utf-8", "surrogateescape").removeprefix("\ufeff")
+    if text.isascii() or not _SURROGATE.search(text):
+        return text
+    # In pieces, because no other thread runs during one call.
+    return "".join(text[at : at + _PIECE].translate(_WINDOWS_1252) for at in range(0, len(text), _PIECE))
 
 
 def mend(text: str) -> str:

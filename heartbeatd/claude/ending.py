@@ -12,6 +12,7 @@ class Cause(StrEnum):
     REPLIED = auto()
     UNUSED = auto()
     INTERRUPTED = auto()
+    FOLDER_DELETED = auto()
     # The message's own, as far as we know:
     CRASH = auto()
     STALL = auto()
@@ -19,6 +20,7 @@ class Cause(StrEnum):
     DEADLINE = auto()
     NO_REPLY = auto()
     HOOK_REFUSAL = auto()
+    UNREADABLE = auto()
     # Either the message's or the environment's; a probe tells:
     REFUSAL = auto()
     OUTAGE = auto()
@@ -27,6 +29,8 @@ class Cause(StrEnum):
     # The environment's:
     LOGIN = auto()
     BILLING = auto()
+    ACCOUNT = auto()
+    CLOUD_LOGIN = auto()
     USAGE_LIMIT = auto()
     DISK = auto()
 
@@ -41,6 +45,9 @@ class Ending:
 _API_ERRORS = {
     "authentication_failed": Cause.LOGIN,
     "oauth_org_not_allowed": Cause.LOGIN,
+    "account_on_hold": Cause.ACCOUNT,
+    "verification_required": Cause.ACCOUNT,
+    "cloud_credential_error": Cause.CLOUD_LOGIN,
     "billing_error": Cause.BILLING,
     "rate_limit": Cause.USAGE_LIMIT,
     "invalid_request": Cause.REFUSAL,

@@ -97,6 +97,9 @@ class ClaudeHome:
             found = glob.glob(f"{place}/*", root_dir=root)
             yield from (root / path for path in found if os.path.basename(path).startswith(session_prefix))
 
+    def transcript_of(self, session_id: str) -> Path | None:
+        return next((path for path in self.traces(session_id) if path.name == f"{session_id}.jsonl"), None)
+
     def prune(self, session_prefix: str, older_than: float, total_size: int) -> None:
         """Remove the oldest traces of these sessions. No other session's are touched."""
         traces = []

@@ -12,12 +12,13 @@ import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from heartbeatd.claude.launch import Launch
-from heartbeatd.text import DAY, decode, mend
+from heartbeatd.store.files import is_still_at
+from heartbeatd.text import DAY, clip, decode, mend
 
 # Claude Code's timers overflow at 24 days. A session that was parked this long is simply replaced.
 _LONG_WAIT = 20 * DAY
@@ -41,8 +42,14 @@ class Payload(msgspec.Struct):
     context_window: dict[str, Any] | None = None
 
 
-# Gets the hook's name, its input (None if that was lost), and a ticket with which to answer it.
-Listener = Callable[[str, Payload | None, str], None]
+class Unreadable(NamedTuple):
+    """In place of a payload that arrived whole, and is not what we know."""
+
+    why: str
+
+
+# Gets the hook's name, its input (None if the hook could not save it), and a ticket with which to answer it.
+Listener = Callable[[str, Payload | Unreadable | None, str], None]
 
 
 class Hooks:
@@ -79,6 +86,11 @@ class Hooks:
             (self.folder / "draft").replace(self.folder / "advice")
 
     @property
+    def is_intact(self) -> bool:
+        """False once someone has deleted the folder, after which no hook can reach us."""
+        return is_still_at(self.folder / "bell", self._bell)
+
+    @property
     def advice_is_pending(self) -> bool:
         return (self.folder / "advice").exists()
 
@@ -94,7 +106,7 @@ class Hooks:
         os.close(self._release)
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _payload(self, path: Path) -> Payload | None:
+    def _payload(self, path: Path) -> Payload | Unreadable | None:
         try:
             data = path.read_bytes()
             path.unlink()
@@ -102,8 +114,10 @@ class Hooks:
                 return msgspec.json.decode(data, type=Payload)
             except (msgspec.DecodeError, UnicodeDecodeError):  # A text that was cut inside an emoji does this.
                 return msgspec.json.decode(mend(json.dumps(json.loads(decode(data)), ensure_ascii=False)), type=Payload)
-        except (OSError, ValueError, RecursionError, msgspec.DecodeError):
+        except OSError:
             return None
+        except (ValueError, RecursionError, msgspec.DecodeError) as error:
+            return Unreadable(clip(str(error), 200))
 
     def _fifo(self, name: str) -> int:
         # Open at both ends, it never reads as closed while we live, and does at once when we die.
@@ -113,7 +127,7 @@ class Hooks:
     def _settings(self, launch: Launch) -> dict[str, Any]:
         def command(name: str, before: str = "", after: str = "") -> str:
             # `1<>` does not wait for a reader, so a hook does not hang when the daemon is gone.
-            report = f'cat >"$d/{name}.$$"; echo {name}.$$ 1<>"$d/bell"'
+            report = f'cat >"$d/{name}.$$" || rm -f "$d/{name}.$$"; echo {name}.$$ 1<>"$d/bell"'
             return "; ".join(filter(None, (f"d={shlex.quote(str(self.folder))}", before, report, after)))
 
         def hook(script: str, timeout: int = 60, matcher: str = "") -> list[dict[str, Any]]:

@@ -1,6 +1,7 @@
 """One Claude Code process, from its launch to the end of its process tree. It serves one brief."""
 
 import asyncio
+import logging
 import os
 import signal
 import time
@@ -12,7 +13,7 @@ from heartbeatd.claude import turn
 from heartbeatd.claude.context_use import percent_used
 from heartbeatd.claude.ending import Cause, Ending, explain
 from heartbeatd.claude.home import remove_trace
-from heartbeatd.claude.hooks import Hooks, Payload
+from heartbeatd.claude.hooks import Hooks, Payload, Unreadable
 from heartbeatd.claude.launch import CannotLaunch, Launch, names_in
 from heartbeatd.claude.permissions import PermissionRequest, request_from
 from heartbeatd.claude.terminal import Terminal
@@ -21,11 +22,15 @@ from heartbeatd.claude.turn import Clocks, Event, State
 from heartbeatd.errors import describe
 from heartbeatd.processes import Children
 
+log = logging.getLogger(__name__)
+
 _LOOK_EVERY = 0.2
 _LOOK_WHILE_SETTLING = 0.005
 # Claude Code shows as idle just before it reports an error, and between a background task and the turn that it brings.
 _IDLE_WITHOUT_STOP = 2.0
 _IDLE_WITH_TASKS = 0.5
+_EXIT_GRACE = 10.0  # A kill in the middle of a token refresh can spoil the login.
+_REPLY_WAITS_FOR_EXIT = 1.0
 
 
 def id_prefix(key: str) -> str:
@@ -54,7 +59,7 @@ class Session:
         self._api_error: tuple[str, str] | None = None
         self._prompts = self._stops = 0
         self._has_tasks = launch.has_background_tasks
-        self._lost_events = False
+        self._fault: Ending | None = None  # Why we ended it, if its hooks failed us.
         self._idle_since: float | None = None
         self._timer: asyncio.TimerHandle | None = None
         self.hooks = Hooks(runtime / random, launch, self._on_hook)
@@ -111,17 +116,26 @@ class Session:
         self._apply(Event.INTERRUPT)
 
     async def end(self) -> Ending:
-        """End the process tree. Claude Code completes its transcript as it exits, so only then is all known."""
+        """End the process tree. Claude Code completes its transcript as it exits, so only then is all known.
+
+        A reply waits for that only a moment: see `wait_until_gone`.
+        """
+        if not self.hooks.is_intact and self._reply is None:
+            self._fault = Ending(Cause.FOLDER_DELETED, f"{self.hooks.folder} was deleted while the session used it")
         self.interrupt()
         exit = self._how_it_exited()
         in_tool = bool(self.clocks and self.clocks.tools)
         self.terminal.close()  # While it has a terminal, it takes a quarter of a second longer to exit.
-        await self._children.end(self.child, with_unmarked=self.clocks is not None)
+        # Any other ending may bring a retry, which must not begin while this one can still act.
+        wait = _REPLY_WAITS_FOR_EXIT if self.state is State.REPLIED else _EXIT_GRACE
+        await self._children.end(self.child, self.clocks is not None, _EXIT_GRACE, wait)
         self.hooks.close()
         self.transcript.read()
-        if self._lost_events and self._reply is None:
-            return Ending(Cause.DISK, f"Claude Code's hooks cannot write to {self.hooks.folder.parent}")
-        return explain(self.state, self._reply, self._api_error, self.transcript, in_tool, exit)
+        return self._fault or explain(self.state, self._reply, self._api_error, self.transcript, in_tool, exit)
+
+    async def wait_until_gone(self) -> None:
+        await self._children.finish_ending(self.child)
+        self.transcript.read()
 
     def remove_traces(self) -> None:
         for path in self.launch.home.traces(self.id):
@@ -152,13 +166,11 @@ class Session:
             self._apply(Event.WORK)  # The last reply was a draft.
         self._apply(event)
 
-    def _on_hook(self, name: str, payload: Payload | None, ticket: str) -> None:
+    def _on_hook(self, name: str, payload: Payload | Unreadable | None, ticket: str) -> None:
         if self.ended:
             return
-        if payload is None:
-            if name in ("SessionStart", "Stop", "PermissionRequest"):
-                self._lost_events, self._reply = True, None
-                self.interrupt()
+        if not isinstance(payload, Payload):
+            self._on_lost_hook(name, payload)
             return
         if payload.session_id != self.id:
             return
@@ -169,6 +181,18 @@ class Session:
             self._on_own_hook(name, payload)
         self._on_tool_hook(name, payload, ticket)
         self.on_change()
+
+    def _on_lost_hook(self, name: str, unreadable: Unreadable | None) -> None:
+        if unreadable:
+            why = f"the input of Claude Code's {name} hook cannot be read ({unreadable.why}). Upgrade heartbeatd"
+            fault = Ending(Cause.UNREADABLE, why)
+        else:
+            fault = Ending(Cause.DISK, f"Claude Code's hooks cannot write to {self.hooks.folder.parent}")
+        if name in ("SessionStart", "Stop", "PermissionRequest"):
+            self._fault, self._reply = fault, None
+            self.interrupt()
+        elif name != "StatusLine":
+            log.warning("Going on without a hook's report: %s", fault.text)
 
     def _on_own_hook(self, name: str, payload: Payload) -> None:
         """A subagent's Stop or error does not end the turn."""
@@ -249,7 +273,10 @@ class Session:
             self.on_change()
         self._idle_since = (self._idle_since or now) if idle else None
         patience = _IDLE_WITH_TASKS * self._has_tasks if self.state is State.SETTLING else _IDLE_WITHOUT_STOP
-        if self._idle_since and now - self._idle_since >= patience:
+        if not self.hooks.is_intact and self.state is not State.SETTLING:
+            self._reply = None
+            self.interrupt()
+        elif self._idle_since and now - self._idle_since >= patience:
             self._apply(Event.IDLE)
         elif due := self.clocks.due(now):
             self._end_by(due)

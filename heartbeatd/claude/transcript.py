@@ -80,6 +80,14 @@ class Transcript:
         self._by_answer: dict[str, dict[str, int]] = {}
         self._totals: dict[str, int] | None = None
 
+    @classmethod
+    def read_whole(cls, path: Path) -> "Transcript":
+        """Of a session that is over."""
+        transcript = cls(Path(), lambda id: None)
+        transcript.path = path
+        transcript.read()
+        return transcript
+
     @property
     def tokens(self) -> dict[str, int]:
         """The totals that are written at exit include subagents. After a kill there are only the answers."""

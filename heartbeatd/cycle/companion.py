@@ -4,7 +4,6 @@ import asyncio
 import time
 from contextlib import suppress
 
-from heartbeatd.cycle.alarm import on_clock_jump
 from heartbeatd.cycle.commands import cycle_commands
 from heartbeatd.cycle.dispatch import Dispatcher, entry_for
 from heartbeatd.cycle.phases import Cycle
@@ -18,7 +17,7 @@ from heartbeatd.mail.control import Handler
 from heartbeatd.mail.history import Record
 from heartbeatd.mail.ledger import Entry
 from heartbeatd.mail.message import SUMMARY, Message
-from heartbeatd.store.watch import Bell
+from heartbeatd.store.watch import Bell, on_clock_jump
 from heartbeatd.supervisor.brief import Section
 from heartbeatd.supervisor.context import Context
 from heartbeatd.supervisor.seams import Companion

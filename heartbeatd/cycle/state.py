@@ -108,3 +108,8 @@ class State:
     def __init__(self, queue: Queue) -> None:
         self.timetable = Stored(queue.paths.timetable, Timetable, queue)
         self.tasks = Stored(queue.paths.tasks, Tasks, queue)
+        self._paths = queue.paths
+
+    def store_again(self) -> None:
+        records.save(self._paths.timetable, self.timetable.value)
+        records.save(self._paths.tasks, self.tasks.value)

@@ -1,7 +1,7 @@
 """Commands for an agent, as files in its `control/` folder. Whoever holds the agent's lock applies them, in order.
 
-Invariant: a command's file is removed only after its effect is committed. A crash in between applies it again, so
-every command is safe to repeat.
+Invariant: a command's file is removed only after its effect is committed. One that has a result is not applied again.
+A crash before the result is written does repeat it, so every command is safe to repeat.
 """
 
 import logging
@@ -50,12 +50,17 @@ def collect(path: Path) -> Result | None:
     return result or Result(False, "the command was handled, but its result could not be stored. Is the disk full?")
 
 
-def apply_all(paths: AgentPaths, handlers: Mapping[str, Handler]) -> None:
-    for path in sorted(paths.control.glob("*.json")):
-        result = _apply(paths, path, handlers)
-        with suppress(OSError):
-            path.with_suffix(".result").touch(0o600)
-            path.with_suffix(".result").write_bytes(msgspec.json.encode(result))
+def waiting(paths: AgentPaths) -> list[Path]:
+    return sorted(paths.control.glob("*.json"))
+
+
+def apply_all(paths: AgentPaths, commands: list[Path], handlers: Mapping[str, Handler]) -> None:
+    for path in commands:
+        if not (answer := path.with_suffix(".result")).exists():
+            result = _apply(paths, path, handlers)
+            with suppress(OSError):
+                answer.touch(0o600)
+                answer.write_bytes(msgspec.json.encode(result))
         durable.remove(path)
 
 

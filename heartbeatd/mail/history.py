@@ -37,6 +37,9 @@ class Usage(msgspec.Struct, frozen=True, omit_defaults=True):
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(*(a + b for a, b in zip(*map(msgspec.structs.astuple, (self, other)), strict=True)))
 
+    def __sub__(self, other: "Usage") -> "Usage":
+        return Usage(*(a - b for a, b in zip(*map(msgspec.structs.astuple, (self, other)), strict=True)))
+
 
 class Run(msgspec.Struct, frozen=True, omit_defaults=True):
     id: str  # Also the id of its Claude Code session.
@@ -91,7 +94,7 @@ class History:
 
     def append(self, closed: list[Record]) -> None:
         for path, group in groupby(closed, lambda record: self._file(record.closed)):
-            durable.append(path, records.encode_lines(group))
+            durable.append(path, records.encode_lines(group), patience=0)
 
     def holds(self, record: Record) -> bool:
         return any(other.closed == record.closed for other in self.find(record.id, record.closed, whole=True))

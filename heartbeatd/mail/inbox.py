@@ -8,10 +8,8 @@ line. Once it has been quiet for 2 s, the taken lines become just those that it 
 another rewrite, simply starts that comparison again.
 """
 
-import errno
 import io
 import os
-import stat
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -24,6 +22,7 @@ from msgspec.structs import replace
 
 from heartbeatd.mail.framing import QUIET, QUIET_IF_UNFINISHED, Frame, frames
 from heartbeatd.store import durable, follow, records
+from heartbeatd.store.files import open_to_read
 
 _BATCH_LINES = 1000
 _BATCH_BYTES = 1 << 20
@@ -94,7 +93,7 @@ class Inbox:
                 self.close()
                 return Batch(Cursor(retired=cursor.retired | {name: cursor.offset}))
             if status.st_size > cursor.retired[name]:
-                with path.open("rb") as file:
+                with open_to_read(path) as file:
                     if taken := self._take(file, cursor.retired[name], self._quiet(name, status)):
                         return Batch(replace(cursor, retired=cursor.retired | {name: taken[-1].end}), _filled(taken))
         return None
@@ -111,9 +110,7 @@ class Inbox:
         if status is None:
             return self._missing(cursor, quiet)
         if not self._file:
-            if not stat.S_ISREG(status.st_mode):  # Opening a FIFO would hang.
-                raise OSError(errno.EINVAL, "not a regular file", str(self.path))
-            self._file = self.path.open("rb", buffering=0)
+            self._file = open_to_read(self.path, buffering=0)
             self._deleted = False
         if not self._continues(self._file, cursor):
             return self._begin_rewrite(cursor, os.fstat(self._file.fileno()).st_ino)
@@ -123,7 +120,7 @@ class Inbox:
 
     def _retake(self, cursor: Cursor) -> Batch:
         """The file of taken lines is damaged, but the inbox still has those lines."""
-        with self.path.open("rb") as file:
+        with open_to_read(self.path) as file:
             taken = takewhile(lambda frame: frame.end <= cursor.offset, frames(file, QUIET_IF_UNFINISHED))
             return Batch(cursor, digests=[digest(frame) for frame in taken if frame.text], digests_are_all=True)
 
@@ -138,7 +135,7 @@ class Inbox:
         """If it was only moved away, an editor may be about to put it back."""
         if cursor.rewritten and not self._deleted and self._awaits(QUIET, quiet):
             return None
-        durable.append(self.path, b"")
+        durable.touch(self.path)
         return self._afresh(cursor)
 
     def _afresh(self, cursor: Cursor) -> Batch:

@@ -2,7 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
 from heartbeatd.config.agent import Settings
 from heartbeatd.mail import outbox
@@ -10,8 +12,16 @@ from heartbeatd.mail.inbox import Batch, Inbox
 from heartbeatd.mail.ledger import Entry, Ledger
 from heartbeatd.mail.message import TOO_LARGE, Message, objection, parse, parse_remains
 from heartbeatd.mail.queue import Queue
+from heartbeatd.mail.unusable import using
 
 log = logging.getLogger(__name__)
+
+
+class Arrival(NamedTuple):
+    """A batch of inbox lines, and the message in each."""
+
+    batch: Batch
+    messages: list[Message]
 
 
 class Intake:
@@ -22,33 +32,41 @@ class Intake:
         self._inbox = inbox
         self._answer_at_once = answer_at_once
 
-    def take(self, settings: Settings) -> list[Message] | None:
-        """Commit one batch and return the messages that it accepted, or None if there was no batch."""
-        try:
+    def read(self) -> Arrival | None:
+        """The slow half, which changes nothing in the queue. None if there is nothing to commit."""
+        with self._uncommitted_on_error(), using("inbox"):
             batch = self._inbox.read(self._queue.ledger.inbox)
-            return self._accept(batch, settings) if batch else None
-        except OSError:
-            self._inbox.forget_batch()
-            raise
-
-    def _accept(self, batch: Batch, settings: Settings) -> list[Message]:
+        if not batch:
+            return None
         now = time.time()
+        return Arrival(
+            batch, [(parse_remains if frame.oversized else parse)(frame.text, now) for frame in batch.frames]
+        )
+
+    def accept(self, arrival: Arrival, settings: Settings) -> list[Message]:
+        """Commit what was read, and return the messages that were no repeats."""
         accepted: dict[str, Message] = {}
         waiting = []
-        with self._queue.change() as ledger:
-            for frame in batch.frames:
-                message = (parse_remains if frame.oversized else parse)(frame.text, now)
-                if message.id in accepted or self._queue.has_seen(message.id, now):
+        with self._uncommitted_on_error(), self._queue.change() as ledger:
+            for frame, message in zip(arrival.batch.frames, arrival.messages, strict=True):
+                if message.id in accepted or self._queue.has_seen(message.id, message.received):
                     log.info("Dropped a repeat of message %s", message.id, extra={"message_id": message.id})
                     continue
                 accepted[message.id] = message
-                if not self._close_at_once(
-                    ledger, message, TOO_LARGE if frame.oversized else _objection(message, settings)
-                ):
+                why_not = TOO_LARGE if frame.oversized else _objection(message, settings)
+                if not self._close_at_once(ledger, message, why_not):
                     waiting.append(message)
-            self._queue.accept(ledger, waiting, batch)
+            self._queue.accept(ledger, waiting, arrival.batch)
         self._queue.remember(list(accepted.values()))
         return list(accepted.values())
+
+    @contextmanager
+    def _uncommitted_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError:
+            self._inbox.forget_batch()
+            raise
 
     def _close_at_once(self, ledger: Ledger, message: Message, why_not: str) -> bool:
         if why_not:

@@ -14,6 +14,8 @@ MAX_LABEL = 1024
 SUMMARY = 4000
 TOO_LARGE = "it is larger than the limit of 8 MiB, JSON escapes included. Put the text in a file and send its path"
 
+_READ_BY_PEOPLE = ("discord", "slack", "telegram", "apprise")
+_OF_PROGRAMS = ("hook", "http")
 _LABELS = {
     "id": "id",
     "channel": "channel",
@@ -44,6 +46,16 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True, rename={"channel_
     @property
     def route(self) -> str:
         return f"{self.channel}:{self.channel_id or self.channel or 'inbox'}"
+
+    @property
+    def is_from_a_chat(self) -> bool:
+        """Only then is a person known to see what is sent back."""
+        return self.channel.lower() in _READ_BY_PEOPLE and bool(self.channel_id)
+
+    @property
+    def may_be_from_a_chat(self) -> bool:
+        """Someone's own relay can read the outbox too."""
+        return bool(self.channel_id) and self.channel.partition("-")[0] not in _OF_PROGRAMS
 
     def described(self) -> dict[str, Any]:
         """For an event's context."""

@@ -16,6 +16,7 @@ import msgspec
 from heartbeatd.mail.message import Message, new_id
 from heartbeatd.paths import AgentPaths
 from heartbeatd.store import follow, records
+from heartbeatd.store.files import open_to_read
 from heartbeatd.text import decode, mend
 
 Kind = Literal["reply", "failure", "alert", "notice"]
@@ -67,14 +68,16 @@ def _line(kind: Kind, content: str, action: Literal["send", "done"] = "send", **
     return Line(action=action, id=new_id(), ts=stamp, kind=kind, content=content, **more)
 
 
-def holds(path: Path, line: Line) -> bool:
-    found = records.lines_backwards(path, line.id.encode())
-    return any((ours := records.decode_line(raw, Line)) and ours.id == line.id for raw in found)
+def already_in(path: Path, lines: list[Line]) -> set[str]:
+    """The ids of those that were appended before. They go in order, so without the first there are none."""
+    if not any(records.decode_line(raw, Line) for raw in records.lines_backwards(path, lines[0].id.encode())):
+        return set()
+    return {line.id for line in lines} & {line.id for line in records.read_lines(path, Line)}
 
 
 def sent_by_others(path: Path, offset: int) -> list[Sent]:
     """Each `send` line after `offset` that the daemon did not write."""
-    with suppress(FileNotFoundError), path.open("rb") as file:
+    with suppress(OSError), open_to_read(path) as file:
         file.seek(offset if offset <= records.size_of(path) else 0)
         return [sent for raw in file if (sent := sent_by_another(raw))]
     return []

@@ -7,7 +7,7 @@ message) is written before it; what a change causes (outbox lines, history) is s
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -17,12 +17,18 @@ from heartbeatd.mail.history import REMEMBER_IDS, History, Record
 from heartbeatd.mail.inbox import Batch
 from heartbeatd.mail.ledger import PEOPLE, Entry, Ledger, Place
 from heartbeatd.mail.message import Message
+from heartbeatd.mail.outbox import Line
 from heartbeatd.mail.salvage import open_ledger
 from heartbeatd.mail.spool import Spool
+from heartbeatd.mail.unusable import using
 from heartbeatd.paths import AgentPaths
 from heartbeatd.store import durable, records
+from heartbeatd.store.files import require_regular
+from heartbeatd.text import one_line
 
 log = logging.getLogger(__name__)
+
+_FAILURES_TOLD_AT_ONCE = 5
 
 
 class Queue:
@@ -104,12 +110,43 @@ class Queue:
         lines = []
         if entry.source == PEOPLE:
             lines.append(outbox.answer(entry.message, "failure", text, reason=reason))
+            if reason != "cancelled" and self._is_unwatched(entry.message):
+                lines += self._failure_notice(ledger, entry.message, reason, text)
             if keep and (message := self.whole(entry)):
                 failed.keep(self.paths.failed, message, cancelled=reason == "cancelled")
         ledger.close(entry, time.time(), reason, text, lines)
 
     def notice(self, ledger: Ledger, text: str) -> None:
         ledger.unsent.append(outbox.announce(self.notify, "notice", text))
+
+    def notices_about(self, entry: Entry, text: str, **more: str) -> list[Line]:
+        """For its sender, if that may be a person; and for the operator, unless it is known to be one."""
+        message, lines = entry.message, []
+        if entry.source == PEOPLE and (message.may_be_from_a_chat or not self.notify):
+            lines.append(outbox.answer(message, "notice", text, **more))
+        if not lines or self._is_unwatched(message):
+            lines.append(outbox.announce(self.notify, "notice", text, reply_to=entry.id, **more))
+        return lines
+
+    def _is_unwatched(self, message: Message) -> bool:
+        """Whether the operator has to be told of what befalls it."""
+        return self.notify not in (None, message.route) and not message.is_from_a_chat
+
+    def _failure_notice(self, ledger: Ledger, message: Message, reason: str, why: str) -> list[Line]:
+        name = self.paths.name
+        told = sum(line.kind == "notice" and bool(line.reason) for line in ledger.unsent)
+        if told > _FAILURES_TOLD_AT_ONCE:
+            return []
+        if told == _FAILURES_TOLD_AT_ONCE:
+            text = f"More messages to {name} have failed. See `heartbeatctl history {name} --failed`."
+        else:
+            sender = one_line(message.author or message.channel or "the inbox", 80)
+            id, start = one_line(message.id), one_line(message.content, 120)
+            text = (
+                f"{name} did not answer message {id} from {sender}: {start}\n"
+                f"{why}\nSee `heartbeatctl history {name} --failed`."
+            )
+        return [outbox.announce(self.notify, "notice", text, reply_to=message.id, reason=reason)]
 
     def flush(self) -> None:
         """Write what the ledger owes to the outbox and to history."""
@@ -119,9 +156,11 @@ class Queue:
         # First, so that only what stands before the closing lines is dated before them.
         self._own_lines.note(min((record.closed for record in closed), default=time.time()))
         in_doubt, self._in_doubt = self._in_doubt, True
-        fresh = [line for line in lines if not (in_doubt and outbox.holds(self.outbox, line))]
         if lines:  # Even when nothing is fresh: what a crashed writer left may lack its newline and its fsync.
-            durable.append(self.outbox, records.encode_lines(fresh))
+            with using("outbox"):
+                written = outbox.already_in(self.outbox, lines) if in_doubt else set()
+                fresh = [line for line in lines if line.id not in written]
+                durable.append(self.outbox, records.encode_lines(fresh), patience=0)
         self.history.append([record for record in closed if not (in_doubt and self.history.holds(record))])
         for line in lines:
             threads.note_line(self.paths.threads, line, closed)
@@ -138,6 +177,22 @@ class Queue:
                 self._seen[record.id] = record.closed
             for listener in self.on_closed:
                 listener(record)
+
+    def check_outbox(self) -> None:
+        """Raise Unusable if the next line could not be appended because of what the outbox is."""
+        with using("outbox"), suppress(FileNotFoundError):
+            require_regular(self.outbox, self.outbox.stat())
+
+    def drop_lost_backlog(self) -> int:
+        """After the spool was deleted: go on in a new segment, and say how many messages went with the old ones."""
+        self._seen = None
+        if self.spool.file(self.ledger.end[0]).exists():
+            return 0
+        lost = self.ledger.backlog
+        with self.change() as ledger:
+            ledger.head = ledger.end = ledger.end[0] + 1, 0
+            ledger.backlog, ledger.skipped = 0, set()
+        return lost
 
     def _seen_ids(self) -> dict[str, float]:
         """When each id was closed; infinity while it is open."""

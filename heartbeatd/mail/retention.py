@@ -76,7 +76,6 @@ def prune(queue: Queue, limits: Retention, now: float) -> None:
         _remove_older(folder, "**/*", now - limits.history)
     _remove_older(paths.control, "*.result", now - DAY)
     _remove_older(paths.control, ".*.tmp", now - DAY)
-    queue.forget_old_ids(now)
 
 
 def _remove_older(folder: Path, pattern: str, moment: float) -> None:

@@ -14,6 +14,7 @@ import msgspec
 
 from heartbeatd.mail.history import Usage
 from heartbeatd.store import locks, records
+from heartbeatd.store.files import is_still_at, open_regular, open_to_read
 
 State = Literal["stopped", "starting", "idle", "busy", "paused", "blocked"]
 _RESERVED = 16 * 1024
@@ -71,9 +72,25 @@ class Status(msgspec.Struct, kw_only=True):
 
 class StatusFile:
     def __init__(self, path: Path) -> None:
-        self._fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        self._path = path
+        self._open()
+
+    def _open(self) -> None:
+        self._fd = open_regular(self._path, os.O_RDWR | os.O_CREAT)
         self._shown = b""
         self._length = max(_RESERVED, os.fstat(self._fd).st_size)
+
+    def reopen_if_gone(self) -> bool:
+        if is_still_at(self._path, self._fd):
+            return False
+        old = self._fd
+        self._open()
+        os.close(old)
+        return True
+
+    def is_anothers(self) -> bool:
+        """Whether another daemon has put its status in the place of ours."""
+        return not is_still_at(self._path, self._fd) and live_status(self._path) is not None
 
     def publish(self, status: Status) -> None:
         data = msgspec.json.encode(status)
@@ -91,7 +108,7 @@ class StatusFile:
 def live_status(path: Path) -> Status | None:
     """The running daemon's status, or None if none is running."""
     try:
-        file = path.open("rb", buffering=0)
+        file = open_to_read(path, buffering=0)
     except FileNotFoundError:
         return None
     with file:
@@ -99,7 +116,7 @@ def live_status(path: Path) -> Status | None:
             if locks.try_lock(file.fileno(), fcntl.LOCK_SH):
                 return None
             file.seek(0)
-            if status := records.decode_line(file.readall(), Status):
+            if status := records.decode_line(file.read(), Status):
                 return status
             time.sleep(0.002)  # Caught in mid-write.
     return Status(agent=path.parent.name, state="starting", reason=f"{path} cannot be read")

@@ -6,7 +6,6 @@ from functools import wraps
 from typing import ParamSpec, TypeVar
 
 from heartbeatd.errors import describe
-from heartbeatd.mail import outbox
 from heartbeatd.mail.ledger import Entry
 from heartbeatd.persona import health
 from heartbeatd.supervisor.context import Context
@@ -18,10 +17,12 @@ T = TypeVar("T")
 
 def tell(context: Context, text: str, about: Entry | None = None) -> None:
     """A notice for the operator, or for the chat whose run it is about."""
-    line = context.notice_about(about, text) if about else outbox.announce(context.settings.notify, "notice", text)
     try:
         with context.queue.change() as ledger:
-            ledger.unsent.append(line)
+            if about:
+                ledger.unsent += context.queue.notices_about(about, text)
+            else:
+                context.queue.notice(ledger, text)
     except OSError as error:
         log.warning("Cannot store a notice: %s", describe(error))
 

@@ -5,11 +5,15 @@ A crash inside `replace` leaves the old file whole, and perhaps a temporary file
 A crash inside `append` or `write_at` leaves a torn tail, which the next call closes off or overwrites.
 """
 
+import errno
 import fcntl
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from heartbeatd.store.files import is_still_at, open_regular
 
 
 class Disk:
@@ -58,14 +62,21 @@ def edit(path: Path, data: bytes) -> None:
     rename(_draft(real, data, mode, f".{os.getpid()}.tmp"), real)
 
 
-def append(path: Path, lines: bytes) -> None:
-    """Add whole lines to a file that others may append to, or rotate."""
+def touch(path: Path) -> None:
+    """Make an empty file, unless there is one. It follows a link."""
+    make_folder(path.parent)
+    os.close(open_regular(path, os.O_RDWR | os.O_CREAT))
+    sync_folder(path.parent)
+
+
+def append(path: Path, lines: bytes, patience: float = 10) -> None:
+    """Add whole lines to a file that others may append to, or rotate. Waits `patience` seconds for their lock."""
     while True:
         make_folder(path.parent)
         with _opened(path, os.O_RDWR | os.O_APPEND | os.O_CREAT) as fd:
-            fcntl.flock(fd, fcntl.LOCK_EX)
+            _lock(fd, patience)
             found = os.fstat(fd)
-            if not _still_at(path, found):
+            if not is_still_at(path, fd):
                 continue
             torn = found.st_size and os.pread(fd, 1, found.st_size - 1) != b"\n"
             data = b"\n" + lines if torn else lines
@@ -139,16 +150,20 @@ def _take_back(fd: int, size: int, data: bytes) -> None:
             os.ftruncate(fd, size)
 
 
-def _still_at(path: Path, found: os.stat_result) -> bool:
-    try:
-        return os.path.samestat(path.stat(), found)
-    except FileNotFoundError:
-        return False
+def _lock(fd: int, patience: float) -> None:
+    give_up = time.monotonic() + patience
+    while True:
+        try:
+            return fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if time.monotonic() >= give_up:
+                raise OSError(errno.EWOULDBLOCK, "another process holds a lock on it") from None
+            time.sleep(0.002)
 
 
 @contextmanager
 def _opened(path: Path, flags: int) -> Iterator[int]:
-    fd = os.open(path, flags, 0o600)
+    fd = os.open(path, flags) if flags & os.O_DIRECTORY else open_regular(path, flags)
     try:
         yield fd
     except OSError as error:

@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 
 from heartbeatd.store import durable
+from heartbeatd.store.files import open_to_read
 
 _MARKED_BYTES = 4096
 
@@ -40,13 +41,13 @@ def generation(path: Path) -> int:
 
 def rotate(path: Path) -> None:
     durable.rename(path, path.with_name(f"{path.stem}.{generation(path):06}{path.suffix}"))
-    durable.append(path, b"")
+    durable.touch(path)
 
 
 def end_of(path: Path) -> Position:
     number = generation(path)
     try:
-        with path.open("rb") as file:
+        with open_to_read(path) as file:
             size = file.seek(0, os.SEEK_END)
             return Position(number, size, mark(file.fileno(), size))
     except FileNotFoundError:
@@ -62,7 +63,7 @@ def lines_after(path: Path, position: Position) -> Iterator[tuple[bytes, Positio
         if number < start:
             continue
         try:
-            file = source.open("rb")
+            file = open_to_read(source)
         except FileNotFoundError:
             continue
         with file:

@@ -5,24 +5,50 @@ import os
 import signal
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from heartbeatd.store import durable
+from heartbeatd.store.files import is_still_at, open_to_read
+
+
+class Lock:
+    """A lock on a file or folder. It is on the inode, so it must be taken again if the path is deleted."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.was_lost = False
+        self._fd: int | None = None
+
+    def take(self, patience: float = 0) -> bool:
+        """Say whether the lock is ours, now or within `patience` seconds."""
+        if self._fd is not None:
+            if is_still_at(self.path, self._fd):
+                return True
+            self.was_lost = True
+            self.close()
+        durable.make_folder(self.path.parent)
+        fd = os.open(self.path, os.O_RDONLY if self.path.is_dir() else os.O_RDWR | os.O_CREAT, 0o600)
+        give_up = time.monotonic() + patience
+        while not try_lock(fd, fcntl.LOCK_EX):
+            if time.monotonic() >= give_up:
+                os.close(fd)
+                return False
+            time.sleep(0.02)
+        self._fd = fd
+        return True
+
+    def close(self) -> None:
+        if self._fd is not None:
+            os.close(self._fd)
+        self._fd = None
 
 
 @contextmanager
 def locked(path: Path, patience: float = 0) -> Iterator[bool]:
     """Hold the lock on a file or folder if it can be had within `patience` seconds, and say whether it could."""
-    durable.make_folder(path.parent)
-    fd = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT, 0o600)
-    try:
-        give_up = time.monotonic() + patience
-        while not (held := try_lock(fd, fcntl.LOCK_EX)) and time.monotonic() < give_up:
-            time.sleep(0.02)
-        yield held
-    finally:
-        os.close(fd)
+    with closing(Lock(path)) as lock:
+        yield lock.take(patience)
 
 
 def try_lock(fd: int, kind: int) -> bool:
@@ -35,7 +61,7 @@ def try_lock(fd: int, kind: int) -> bool:
 
 def has_writers(path: Path) -> bool | None:
     """Whether any process has the file open for writing; None where the file system cannot tell."""
-    with path.open("rb") as file:
+    with open_to_read(path) as file:
         try:
             # The kernel refuses a read lease while there is a writer. Breaking a lease signals us: pick a harmless one.
             fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)

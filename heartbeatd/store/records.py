@@ -14,6 +14,7 @@ import msgspec
 
 from heartbeatd.errors import HeartbeatError, SettingsError
 from heartbeatd.store import durable
+from heartbeatd.store.files import open_to_read
 
 FORMAT = 1
 T = TypeVar("T")
@@ -34,7 +35,8 @@ class _Version(msgspec.Struct):
 def load(path: Path, kind: type[T]) -> T | None:
     """The contents of a file of a `Versioned` kind, or None if there is no such file."""
     try:
-        data = path.read_bytes()
+        with open_to_read(path) as file:
+            data = file.read()
     except FileNotFoundError:
         return None
     try:
@@ -81,7 +83,7 @@ def decode_line(line: bytes, kind: type[T]) -> T | None:
 def read_lines(path: Path, kind: type[T], offset: int = 0) -> Iterator[T]:
     """The records from `offset` on, passing over torn and foreign lines."""
     try:
-        file = path.open("rb")
+        file = open_to_read(path)
     except FileNotFoundError:
         return
     with file:
@@ -94,7 +96,7 @@ def read_lines(path: Path, kind: type[T], offset: int = 0) -> Iterator[T]:
 def lines_backwards(path: Path, containing: bytes = b"", down_to: int = 0) -> Iterator[bytes]:
     """The lines that hold these bytes, last first, without reading further back than the caller asks."""
     try:
-        file = path.open("rb")
+        file = open_to_read(path)
     except FileNotFoundError:
         return
     with file:

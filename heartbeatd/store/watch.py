@@ -1,8 +1,14 @@
 """inotify as a hint: an event only asks for a scan, because the files are the truth."""
 
 import asyncio
+import ctypes
+import errno
+import os
+import struct
+import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from inotify_simple import INotify, flags
@@ -10,7 +16,9 @@ from inotify_simple import INotify, flags
 from heartbeatd.errors import HeartbeatError
 
 _CHANGES = flags.MODIFY | flags.CREATE | flags.MOVED_TO | flags.MOVED_FROM | flags.DELETE
-_FOLDER_GONE = flags.DELETE_SELF | flags.MOVE_SELF
+_GONE = flags.DELETE_SELF | flags.MOVE_SELF
+_MOST_LINKS = 40
+_ABSOLUTE_AND_CANCEL_ON_SET = 3
 
 # Gets a file's name and whether it was deleted. The name is "" when anything may have changed.
 Listener = Callable[[str, bool], None]
@@ -31,7 +39,24 @@ class Watcher:
 
     def watch(self, folder: Path, listener: Listener) -> None:
         """Safe to repeat, which is how a watch returns after its folder was replaced."""
-        self._listeners.setdefault(self._inotify.add_watch(folder, _CHANGES | _FOLDER_GONE), set()).add(listener)
+        self._add(folder, _CHANGES | _GONE, listener)
+
+    def watch_path(self, path: Path, listener: Callable[[], None]) -> None:
+        """Hear when a path may lead elsewhere, or the file at its end changes under any name. Repeat it after that."""
+        for step in _steps_to(path):
+            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                own_changes = 0 if step.is_dir() and not step.is_symlink() else flags.MODIFY | flags.ATTRIB
+                self._add(step, _GONE | own_changes | flags.DONT_FOLLOW, _OfItself(listener))
+
+    def _add(self, path: Path, mask: int, listener: Listener) -> None:
+        try:
+            descriptor = self._inotify.add_watch(path, mask | flags.MASK_ADD)
+        except OSError as error:
+            if error.errno == errno.ENOSPC:  # That is not about the disk.
+                raise OSError(errno.EMFILE, "raise the fs.inotify.max_user_watches sysctl", str(path)) from None
+            error.filename = str(path)
+            raise
+        self._listeners.setdefault(descriptor, set()).add(listener)
 
     def drain(self) -> None:
         for event in self._inotify.read(timeout=0):
@@ -45,6 +70,32 @@ class Watcher:
     def close(self) -> None:
         asyncio.get_running_loop().remove_reader(self._inotify.fileno())
         self._inotify.close()
+
+
+@dataclass(frozen=True)
+class _OfItself:
+    """Passes on the events of what is watched, and not those of the files in it."""
+
+    listener: Callable[[], None]
+
+    def __call__(self, name: str, deleted: bool) -> None:
+        if not name:
+            self.listener()
+
+
+def _steps_to(path: Path) -> set[Path]:
+    """Every folder and link that a path passes through, and its end."""
+    steps: set[Path] = set()
+    ahead = [path]
+    for _ in range(_MOST_LINKS):
+        if not ahead:
+            break
+        way = ahead.pop()
+        for step in {way, *way.parents} - steps:
+            steps.add(step)
+            with suppress(OSError):
+                ahead.append(step.parent / os.readlink(step))
+    return steps
 
 
 class Bell:
@@ -61,3 +112,19 @@ class Bell:
             async with asyncio.timeout(timeout):
                 await self._rung.wait()
         self._rung.clear()
+
+
+def on_clock_jump(listener: Callable[[], None]) -> None:
+    """asyncio's timers notice neither a suspend nor a clock that is set. The kernel cancels this timer on both."""
+    libc = ctypes.CDLL(None)
+    timer = libc.timerfd_create(time.CLOCK_REALTIME, os.O_NONBLOCK | os.O_CLOEXEC)
+    never = struct.pack("4l", 0, 0, min(2**33, 2 ** (8 * struct.calcsize("l") - 1) - 1), 0)
+
+    def jumped() -> None:
+        with suppress(OSError):
+            os.read(timer, 8)
+        libc.timerfd_settime(timer, _ABSOLUTE_AND_CANCEL_ON_SET, never, None)
+        listener()
+
+    asyncio.get_running_loop().add_reader(timer, jumped)
+    jumped()

@@ -79,13 +79,17 @@ class Approvals:
         shown = list(wanted.items())[:_DENIALS_SHOWN]
         calls_text = "".join(f"  {tool}: {printable(clip(given, 300))}\n" for (tool, given), _ in shown)
         rules = list(dict.fromkeys(clip(rule, 300) for _, some in shown for rule in some))
-        text = (
-            f"Permission was denied for:\n{calls_text}"
+        denial = f"Permission was denied for:\n{calls_text}"
+        advice = (
             f"To allow this, extend the list under [claude] in {self._context.paths.settings},\n"
             f"then run `systemctl --user reload heartbeat@{self._context.paths.name}`:\n"
             f"  allow = {json.dumps(rules, ensure_ascii=False)}"
         )
-        return [outbox.answer(self._entry.message, "notice", text)]
+        message, notify = self._entry.message, self._context.settings.notify
+        if notify == message.route or not (notify or message.is_from_a_chat):
+            return [outbox.answer(message, "notice", denial + advice)]
+        # Those in a chat cannot edit settings. They learn from the reply what could not be done.
+        return [outbox.announce(notify, "notice", denial + advice, reply_to=message.id)]
 
     def _on_request(self, request: PermissionRequest) -> None:
         if patience := self._context.settings.claude.approvals:
@@ -103,10 +107,10 @@ class Approvals:
             f"{name} asks to use {request.tool} (request {id}):\n{given}\n\n"
             f"Answer within {patience}: `heartbeatctl approve {name} {id}` or `heartbeatctl deny {name} {id}`."
         )
-        line = self._context.notice_about(self._entry, text, approval=id)
+        lines = self._context.queue.notices_about(self._entry, text, approval=id)
         with self._context.queue.change() as ledger:
-            ledger.unsent.append(line)
-        route = f"{line.channel}:{line.channel_id}"
+            ledger.unsent += lines
+        route = f"{lines[-1].channel}:{lines[-1].channel_id}"
         approval = Approval(id, message.id, route, request.tool, clip(given, 300), time.time() + patience)
         timer = asyncio.get_running_loop().call_later(patience, self._time_out, id)
         self._waiting[id] = _Waiting(approval, request, timer)

@@ -42,7 +42,7 @@ class Blocks:
         if not entry.caused_block:
             entry.caused_block = True
             text = f"The {entry.source} {entry.id} waits for the model {entry.message.model}. {block.reason}."
-            ledger.unsent.append(self._context.notice_about(entry, text))
+            ledger.unsent += self._context.queue.notices_about(entry, text)
 
     def began(self, block: Block, is_news: bool) -> None:
         if is_news:

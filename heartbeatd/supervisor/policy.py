@@ -1,5 +1,6 @@
 """What to do about an ending. Pure functions."""
 
+from datetime import datetime, timedelta, tzinfo
 from enum import Enum, auto
 
 from heartbeatd.claude.ending import Cause, Ending
@@ -18,18 +19,31 @@ class Verdict(Enum):
     REFUSE = auto()
 
 
-_ENVIRONMENTS = {Cause.LOGIN, Cause.BILLING, Cause.USAGE_LIMIT}
+_ENVIRONMENTS = {Cause.LOGIN, Cause.CLOUD_LOGIN, Cause.ACCOUNT, Cause.BILLING, Cause.USAGE_LIMIT}
 _UNCLEAR = {Cause.OUTAGE, Cause.REFUSAL, Cause.MODEL, Cause.STALL, Cause.BRIEF}
 _HOPELESS = {Cause.REFUSAL, Cause.HOOK_REFUSAL, Cause.MODEL}
+_NOBODYS_FAULT = {Cause.UNUSED, Cause.INTERRUPTED, Cause.FOLDER_DELETED}
+_MOST_REFUNDS = 5
+_MOST_IDLE_REFUNDS = 1000  # Enough to wait out a weekly limit on one model.
 _LONGEST_BACK_OFF = 30
 _LONGEST_WAIT_FOR_RESET = 90
 _SHORTEST_PACE = 0.2
+_STALE_AFTER = 3600
+_CLOCK_SLACK = 60
 
 # For each cause of a block: the reason, and the remedy.
 BLOCKS = {
     "login": (
         "Claude Code's login failed",
         "Sign in by running `claude`, or replace the token that [claude] env names (`claude setup-token` makes one)",
+    ),
+    "cloud_login": (
+        "The cloud provider's credentials failed",
+        "Sign in to AWS, Google Cloud or Azure again, and see that [claude] env or pass_env gives the session its keys",
+    ),
+    "account": (
+        "The account is on hold, or has to be verified",
+        "Sign in to the account at claude.ai or in the Console, and do what it asks, or write to Anthropic's support",
     ),
     "billing": ("The account has a billing problem", "Add credit to the account"),
     "usage_limit": ("A usage or rate limit was reached", "Wait, or raise the limit"),
@@ -61,12 +75,20 @@ BLOCKS = {
         "Claude Code does not start beside a file that is named like one of its options",
         "Rename or remove that file",
     ),
+    "inbox": (
+        "The inbox cannot be read",
+        "Make it a regular file that the agent may read, or a link to one; or remove it, and a new one is made",
+    ),
+    "outbox": (
+        "The outbox cannot be written",
+        "Make it a regular file that the agent may write, or remove it. `lslocks` shows who holds a lock on it",
+    ),
     "disk": ("The disk is full or cannot be written", "Free some space, or mend the permissions"),
     "budget": ("The daily budget is spent", "Wait for the next day, or raise it under [limits] and reload the agent"),
 }
 OF_ONE_MODEL = {Cause.USAGE_LIMIT, Cause.OUTAGE, Cause.MODEL}
 # Only a request to the model shows that these have ended.
-PROBED = {"login", "billing", "usage_limit", "outage", "model", "brief"}
+PROBED = {"login", "cloud_login", "account", "billing", "usage_limit", "outage", "model", "brief"}
 
 
 def needs_probe(ending: Ending, entry: Entry) -> bool:
@@ -88,13 +110,18 @@ def outage_shown_by(probe: Ending) -> Ending | None:
 def judge(ending: Ending, probe: Ending | None, attempts: int, limits: Limits) -> Verdict:
     if ending.cause is Cause.REPLIED:
         return Verdict.ANSWER
-    if ending.cause in (Cause.UNUSED, Cause.INTERRUPTED) or (probe and probe.cause is Cause.INTERRUPTED):
+    if ending.cause in _NOBODYS_FAULT or (probe and probe.cause is Cause.INTERRUPTED):
         return Verdict.REQUEUE
     if outage_shown_by(probe) if probe else ending.cause in (*_ENVIRONMENTS, Cause.DISK):
         return Verdict.BLOCK
     if ending.cause in _HOPELESS:
         return Verdict.REFUSE
     return Verdict.RETRY if attempts < limits.attempts else Verdict.GIVE_UP
+
+
+def may_refund(entry: Entry, did_work: bool) -> bool:
+    """A run that the model answered has cost tokens, and may have changed things. Any other is nearly free."""
+    return entry.refunds < _MOST_REFUNDS if did_work else entry.idle_refunds < _MOST_IDLE_REFUNDS
 
 
 def back_off(limits: Limits, failures: int) -> float:
@@ -111,6 +138,15 @@ def next_check(block: Block, limits: Limits, failures: int, now: float) -> float
         return min(block.until - now + 1, longest_wait(limits))
     # This probe is answered, and so costs tokens each time.
     return pace(limits, _LONGEST_BACK_OFF if block.cause == "brief" else failures)
+
+
+def fresh_for(launched: float, now: float, zone: tzinfo | None) -> float:
+    """Seconds until a parked session is an hour old, or the date that it told the model is past."""
+    if now < launched - _CLOCK_SLACK:
+        return 0
+    tomorrow = datetime.fromtimestamp(launched, zone).date() + timedelta(days=1)
+    midnight = datetime.combine(tomorrow, datetime.min.time(), zone).timestamp()
+    return max(min(launched + _STALE_AFTER, midnight) - now, 0)
 
 
 def over_budget(spent: Usage, limits: Limits) -> str:

@@ -2,10 +2,14 @@
 
 import asyncio
 import logging
+import os
+from contextlib import suppress
+from pathlib import Path
 
 from heartbeatd.mail.inbox import Inbox
 from heartbeatd.mail.intake import Intake
 from heartbeatd.mail.message import Message
+from heartbeatd.mail.unusable import using
 from heartbeatd.store import durable
 from heartbeatd.store.watch import Bell, Watcher
 from heartbeatd.supervisor.context import Context
@@ -21,38 +25,46 @@ class Reception:
         self._inbox = Inbox(context.queue.inbox, context.paths.taken)
         self._intake = Intake(context.queue, self._inbox, self._answer_at_once)
         self._bell = Bell()
-        self._real_name: str | None = None  # The inbox may be a link. None until its folder is watched.
+        self._reading = asyncio.Lock()
+        self._was_deleted = False
 
     async def run(self) -> None:
         while True:
-            if await self._context.patiently(self.take):
-                await asyncio.sleep(0)  # A long backlog must not starve the other loops.
-            else:
+            if not await self._context.troubles.outlast(self.take):
                 await self._bell.wait(self._inbox.look_again)
 
-    def take(self) -> bool:
+    async def catch_up(self) -> None:
+        """Take all that can be taken now. It is `run` that reports a broken inbox."""
+        with suppress(OSError):
+            while await self.take():
+                pass
+
+    async def take(self) -> bool:
         """Commit one batch, and say whether there was one."""
-        self._watcher.drain()
-        if self._real_name is None:
-            self._watch()
-        accepted = self._intake.take(self._context.settings)
-        if accepted:
-            self._announce(accepted)
-        return accepted is not None
+        async with self._reading:
+            self._watcher.drain()
+            if self._was_deleted:
+                self._was_deleted = False
+                self._inbox.note_deletion()
+            with using("inbox"):
+                self._watch()
+            arrival = await asyncio.to_thread(self._intake.read)  # One line can take seconds.
+            if arrival:
+                self._announce(self._intake.accept(arrival, self._context.settings))
+            return arrival is not None
 
     def _watch(self) -> None:
-        real = self._inbox.path.resolve()
-        for folder in {self._inbox.path.parent, real.parent}:
-            durable.make_folder(folder)
-            self._watcher.watch(folder, self._on_event)
-        self._real_name = real.name
+        """Each time anew, since the inbox may have become a link, or its folder another."""
+        path = self._inbox.path
+        durable.make_folder(path.parent)
+        self._watcher.watch(path.parent, self._on_event)
+        if path.is_symlink():
+            durable.make_folder(Path(os.path.realpath(path)).parent)
+        self._watcher.watch_path(path, self._bell.ring)
 
     def _on_event(self, name: str, deleted: bool) -> None:
-        if name == self._inbox.path.name and deleted:
-            self._inbox.note_deletion()
-        if not name:
-            self._real_name = None
-        if name in ("", self._real_name) or (name.startswith("inbox.") and name.endswith(".jsonl")):
+        self._was_deleted |= deleted and name == self._inbox.path.name
+        if not name or (name.startswith("inbox.") and name.endswith(".jsonl")):
             self._bell.ring()
 
     def _answer_at_once(self, message: Message) -> str | None:

@@ -8,17 +8,18 @@ from msgspec.structs import replace
 from heartbeatd.claude.ending import Cause, Ending
 from heartbeatd.claude.session import Session
 from heartbeatd.mail import outbox, threads
-from heartbeatd.mail.history import Run, Usage
+from heartbeatd.mail.history import Run
 from heartbeatd.mail.ledger import PEOPLE, Entry
 from heartbeatd.mail.message import Message
 from heartbeatd.mail.outbox import Line
 from heartbeatd.mail.status import Work
 from heartbeatd.store import records
-from heartbeatd.supervisor import brief
+from heartbeatd.supervisor import brief, own_reply
 from heartbeatd.supervisor.approvals import Approvals
 from heartbeatd.supervisor.brief import Section
 from heartbeatd.supervisor.context import Context
 from heartbeatd.supervisor.seams import Conclusion
+from heartbeatd.supervisor.sessions import usage_in
 from heartbeatd.text import clip, one_line, quoted
 
 log = logging.getLogger(__name__)
@@ -30,6 +31,7 @@ class Attempt:
         self.session = session
         self.run = Run(session.id, time.time(), session.launch.model)
         self.day = context.today
+        self.hands_over = False
         self.approvals = Approvals(context, entry, session)
         self.fields = {"message_id": entry.id, "run_id": session.id}
         self._context = context
@@ -37,7 +39,7 @@ class Attempt:
         self._is_retry = any(run.result != Cause.UNUSED for run in entry.runs)
         self._outbox_length = records.size_of(context.queue.outbox)
         self._sent_before = [text for run in entry.runs for text in run.sent]
-        self._named_the_outbox = False
+        self._calls: list[own_reply.Call] = []
         session.transcript.on_call = self._on_call
 
     @property
@@ -87,7 +89,7 @@ class Attempt:
             tools=dict(self.session.tools),
             denied=tuple(self.approvals.denied()),
             sent=self._sent_by_the_agent(),
-            usage=Usage(cost=transcript.cost, **transcript.tokens),
+            usage=usage_in(transcript),
             context=self.session.context_used,
         )
 
@@ -101,15 +103,15 @@ class Attempt:
         return self._answer(reply, outbox.answer(self.entry.message, "reply", reply))
 
     def _on_call(self, id: str, tool: str, given: dict[str, object]) -> None:
-        self._named_the_outbox |= "outbox" in str(given)
+        if self._context.settings.reply == "agent":
+            self._calls.append((tool, given))
 
     def _sent_by_the_agent(self) -> tuple[str, ...]:
-        """Other programs append too. A line is this run's if a tool call named the outbox, or it is for the sender."""
-        if self._context.settings.reply != "agent" or self.entry.source != PEOPLE or not self.session.tools:
+        calls = [call for call in self._calls if call not in self.session.transcript.denied]
+        if self.entry.source != PEOPLE or not calls:
             return ()
         lines = outbox.sent_by_others(self._context.queue.outbox, self._outbox_length)
-        for_the_sender = [line.content for line in lines if self._message.route.endswith(f":{line.channel_id}")]
-        return tuple(for_the_sender or (line.content for line in lines if self._named_the_outbox))
+        return tuple(own_reply.own_lines(lines, calls, self._message.route, self._context.workspace))
 
     def _answer(self, reply: str, closing: Line) -> Conclusion:
         return Conclusion("reply", reply, [*self.approvals.report(), closing])

@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from typing import Any
 
 from heartbeatd.claude import launch as launching
 from heartbeatd.claude.arguments import refused_option
@@ -12,18 +13,19 @@ from heartbeatd.claude.ending import Cause, Ending
 from heartbeatd.claude.hooks import path_rule
 from heartbeatd.claude.launch import CannotLaunch, Launch
 from heartbeatd.claude.session import Session
+from heartbeatd.claude.transcript import Transcript
 from heartbeatd.claude.turn import State
 from heartbeatd.errors import describe
+from heartbeatd.mail.history import Usage
 from heartbeatd.paths import program
 from heartbeatd.store import durable
 from heartbeatd.store.watch import Bell
-from heartbeatd.supervisor import brief
+from heartbeatd.supervisor import brief, policy
 from heartbeatd.supervisor.context import Context
 from heartbeatd.text import clip
 
 log = logging.getLogger(__name__)
 
-_STALE_AFTER = 3600
 _DIALOG_AFTER = 10
 _BLANK_START_AFTER = 60
 _FAILED_STARTS = 3
@@ -71,10 +73,18 @@ class Sessions:
             context.paths.environment,
         )
 
+    def fresh_for(self, session: Session) -> float:
+        if not session.hooks.is_intact:
+            return 0
+        return policy.fresh_for(session.launched, time.time(), self._context.settings.zone)
+
+    def look_again(self) -> None:
+        self._bell.ring()
+
     async def parked(self, launch: Launch) -> Session:
         """A parked session for this launch. One that is stuck at a dialog is kept, so that a person can answer it."""
         spare = self.spare
-        if spare and (spare.launch != launch or abs(time.time() - spare.launched) > _STALE_AFTER):
+        if spare and (spare.launch != launch or self.fresh_for(spare) <= 0):
             log.debug("The parked session is stale")
             self.discard_spare()
         while True:
@@ -112,9 +122,7 @@ class Sessions:
         if session := self.spare:
             self.spare = None
             self.on_switch()
-            task = asyncio.create_task(self._discard(session))
-            self._ending.add(task)
-            task.add_done_callback(self._ending.discard)
+            self._in_background(self._discard(session))
 
     def activate(self, session: Session) -> None:
         self.active, self.spare = session, None
@@ -123,6 +131,9 @@ class Sessions:
         self.active = None
         self.on_switch()
         ending = await session.end()
+        self._in_background(
+            self._see_out(session, Usage() if session.launch.is_probe else usage_in(session.transcript))
+        )
         self._failed_starts = self._failed_starts + 1 if ending.cause is Cause.UNUSED else 0
         return ending
 
@@ -149,7 +160,6 @@ class Sessions:
             raise CannotLaunch("disk", describe(error)) from None
         finally:
             ending = await self.finish(session)
-            session.remove_traces()
         log.info("Probed the API: %s", ending.cause)
         return ending
 
@@ -158,6 +168,23 @@ class Sessions:
         if self.active:
             await self.finish(self.active)
         await asyncio.gather(*self._ending)
+
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._ending.add(task)
+        task.add_done_callback(self._ending.discard)
+
+    async def _see_out(self, session: Session, counted: Usage) -> None:
+        """Count what no run's record has: all of a probe, and what a slow exit adds to a transcript."""
+        await session.wait_until_gone()
+        if session.launch.is_probe:
+            session.remove_traces()
+        if (usage := usage_in(session.transcript)) != counted:
+            try:
+                with self._context.queue.change() as ledger:
+                    ledger.spend(self._context.today, usage - counted)
+            except OSError as error:
+                log.warning("Cannot count the tokens of a session: %s", describe(error))
 
     def _changed(self) -> None:
         self._bell.ring()
@@ -169,6 +196,8 @@ class Sessions:
         while session.state is State.STARTING:
             if self.stopping:
                 raise Stopping
+            if not session.hooks.is_intact:
+                session.interrupt()
             waited = time.monotonic() - began
             if waited >= _DIALOG_AFTER and (screen := session.terminal.text()):
                 raise CannotLaunch("dialog", f"the screen says:\n{clip(screen, 1500)}")
@@ -195,3 +224,7 @@ class Sessions:
     async def _discard(self, session: Session) -> None:
         await session.end()
         session.remove_traces()
+
+
+def usage_in(transcript: Transcript) -> Usage:
+    return Usage(cost=transcript.cost, **transcript.tokens)

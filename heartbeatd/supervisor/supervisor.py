@@ -8,17 +8,19 @@ from functools import partial
 from msgspec.structs import replace
 
 from heartbeatd.claude.ending import Cause, Ending
-from heartbeatd.claude.launch import CannotLaunch
-from heartbeatd.errors import describe
+from heartbeatd.claude.launch import CannotLaunch, home_of
+from heartbeatd.claude.transcript import Transcript
+from heartbeatd.errors import HeartbeatError, describe
+from heartbeatd.mail.history import Run
 from heartbeatd.mail.ledger import PEOPLE, Block, Entry, Ledger
-from heartbeatd.store.watch import Bell
+from heartbeatd.store.watch import Bell, on_clock_jump
 from heartbeatd.supervisor import policy
 from heartbeatd.supervisor.blocks import Blocks
 from heartbeatd.supervisor.context import Context
 from heartbeatd.supervisor.policy import Verdict
 from heartbeatd.supervisor.run import Attempt
 from heartbeatd.supervisor.seams import Conclusion
-from heartbeatd.supervisor.sessions import Sessions, Stopping
+from heartbeatd.supervisor.sessions import Sessions, Stopping, usage_in
 from heartbeatd.supervisor.tidy import Tidier
 from heartbeatd.text import count, span
 
@@ -43,7 +45,7 @@ class Supervisor:
 
     @property
     def is_alive(self) -> bool:
-        waiting = self._busy_since is None or self._context.disk_trouble is not None
+        waiting = self._busy_since is None or self._context.troubles.block is not None
         return waiting or time.monotonic() - (self._busy_since or 0) < _HUNG_AFTER
 
     def settings_changed(self) -> None:
@@ -56,6 +58,7 @@ class Supervisor:
         self._bell.ring()
 
     async def run(self) -> None:
+        on_clock_jump(self._bell.ring)
         await self._context.patiently(self._recover)
         while not self._stop_by:
             self._busy_since = time.monotonic()
@@ -73,13 +76,24 @@ class Supervisor:
             ending = Ending(Cause.CRASH, "the daemon died during the run")
             with self._queue.change() as ledger:
                 entry = ledger.entry(id)
-                entry.runs[-1] = replace(entry.runs[-1], result=ending.cause.value, detail=ending.text)
+                run = replace(entry.runs[-1], result=ending.cause.value, detail=ending.text)
+                ledger.finish(id, self._with_its_usage(run), self._context.settings.day(run.started))
                 verdict = policy.judge(ending, None, entry.attempts, self._context.settings.limits)
                 self._fail(ledger, entry, ending, verdict)
 
+    def _with_its_usage(self, run: Run) -> Run:
+        with suppress(HeartbeatError):
+            if path := home_of(self._context.settings.claude).transcript_of(run.id):
+                return replace(run, transcript=str(path), usage=usage_in(Transcript.read_whole(path)))
+        return run
+
     async def _step(self) -> None:
-        await self._context.patiently(self._queue.flush)
-        self._tidier.tidy()
+        try:
+            self._queue.flush()
+        except OSError:  # The daemon reports it and tries again. Its success, or a stop, rings the bell.
+            self._busy_since = None
+            return await self._bell.wait()
+        await self._tidier.tidy()
         if (block := self._queue.ledger.blocked) and not self._queue.ledger.paused:
             return await self.blocks.wait_out(block)
         entry = await self._context.patiently(self._next)
@@ -102,13 +116,16 @@ class Supervisor:
 
     async def _idle(self) -> None:
         spare, claude = self.sessions.spare, self._context.settings.claude
+        waits = [self._queue.ledger.next_retry(time.time())]
         if not claude.warm or self._queue.ledger.paused:
             self.sessions.discard_spare()
-        elif not (spare and spare.is_parked and spare.launch.claude == claude):
+        elif spare and spare.is_parked and spare.launch.claude == claude and (left := self.sessions.fresh_for(spare)):
+            waits.append(left)
+        else:
             await self.sessions.parked(self.sessions.plan())
             return  # That wait may have used up a ring.
         self._busy_since = None
-        await self._bell.wait(self._queue.ledger.next_retry(time.time()))
+        await self._bell.wait(min(filter(None, waits), default=None))
 
     def _close_without_run(self, entry: Entry) -> bool:
         if entry.source != PEOPLE:
@@ -146,14 +163,17 @@ class Supervisor:
         try:
             attempt.release()
         except OSError as error:
-            await self.sessions.finish(session)
+            ending = await self.sessions.finish(session)
+            if ending.cause is Cause.FOLDER_DELETED:
+                return ending
             return Ending(Cause.DISK, f"{self._context.paths.runtime}: {error.strerror}")
         self._start_next_early()
         while not session.ended:
             self._busy_since = time.monotonic()
             entry = self._queue.ledger.entry(attempt.entry.id)
             hand_over = [companion.observe(entry, session) for companion in self._context.companions]
-            if entry.cancelling or any(hand_over) or (self._stop_by and time.monotonic() >= self._stop_by):
+            attempt.hands_over = any(hand_over)
+            if entry.cancelling or attempt.hands_over or (self._stop_by and time.monotonic() >= self._stop_by):
                 session.interrupt()
             else:
                 await self._bell.wait(0.1 if self._stop_by else 60)
@@ -194,8 +214,8 @@ class Supervisor:
         with self._queue.change() as ledger:
             entry = ledger.entry(attempt.entry.id)
             ledger.finish(entry.id, run, attempt.day)
-            if verdict in (Verdict.BLOCK, Verdict.REQUEUE, Verdict.DEFER):
-                ledger.refund(entry.id, attempt.day)
+            is_owed = verdict in (Verdict.BLOCK, Verdict.REQUEUE, Verdict.DEFER)
+            is_charged = is_owed and not self._refund(ledger, entry, attempt)
             if block and verdict is Verdict.BLOCK:
                 is_news, entry.caused_block = self.blocks.record(ledger, block), True
             elif block and verdict is Verdict.DEFER:
@@ -203,6 +223,9 @@ class Supervisor:
             if conclusion:
                 ledger.close(entry, time.time(), *conclusion)
                 ledger.last_block = None
+            elif is_charged and entry.attempts >= self._context.settings.limits.attempts:
+                why = f"it was cut short too often, last as {run.result}. {ending.text}".strip()
+                self._fail(ledger, entry, Ending(ending.cause, why), Verdict.GIVE_UP)
             else:
                 self._fail(ledger, entry, ending, verdict)
         level = logging.INFO if verdict in (Verdict.ANSWER, Verdict.REQUEUE) else logging.WARNING
@@ -210,6 +233,18 @@ class Supervisor:
         took, tokens = span(run.seconds), count(run.usage.tokens, "token")
         log.log(level, "Run of %s ended after %s and %s: %s", entry.id, took, tokens, result, extra=attempt.fields)
         return is_news
+
+    def _refund(self, ledger: Ledger, entry: Entry, attempt: Attempt) -> bool:
+        did_work = attempt.session.transcript.model_answered
+        if not attempt.hands_over:  # Whoever asks for a handover limits those.
+            if not policy.may_refund(entry, did_work):
+                return False
+            if did_work:
+                entry.refunds += 1
+            else:
+                entry.idle_refunds += 1
+        ledger.refund(entry.id, attempt.day)
+        return True
 
     def _fail(self, ledger: Ledger, entry: Entry, ending: Ending, verdict: Verdict) -> None:
         if entry.cancelling:

@@ -1,5 +1,6 @@
 """Applies the retention limits between runs. Files grow only with work, so it needs no timer."""
 
+import asyncio
 import ctypes
 import gc
 import logging
@@ -9,6 +10,7 @@ from heartbeatd.claude.launch import home_of
 from heartbeatd.claude.session import id_prefix
 from heartbeatd.errors import HeartbeatError
 from heartbeatd.mail import retention
+from heartbeatd.mail.clock import CautiousClock
 from heartbeatd.mail.history import Record
 from heartbeatd.store import records
 from heartbeatd.supervisor.context import Context
@@ -23,12 +25,13 @@ _LIBC = ctypes.CDLL(None)
 class Tidier:
     def __init__(self, context: Context) -> None:
         self._context = context
+        self._clock = CautiousClock(context.paths)
         self._due = True
         self._pruned = float("-inf")
         self._closed_since = 0
         context.queue.on_closed.append(self._on_closed)
 
-    def tidy(self) -> None:
+    async def tidy(self) -> None:
         if not self._due:
             return
         self._due, queue = False, self._context.queue
@@ -38,7 +41,9 @@ class Tidier:
             self._due = records.size_of(queue.inbox) > queue.ledger.inbox.offset
             if self._closed_since >= _PRUNE_AFTER_ENTRIES or time.monotonic() - self._pruned > _PRUNE_AFTER_SECONDS:
                 self._pruned, self._closed_since = time.monotonic(), 0
-                self._prune()
+                now = self._clock.now()
+                queue.forget_old_ids(now)
+                await asyncio.to_thread(self._prune, now)
                 _give_back_memory()
         except (OSError, HeartbeatError) as error:
             log.warning("Cannot rotate or prune files: %s", error)
@@ -53,13 +58,13 @@ class Tidier:
             retention.rotate_inbox(queue, limits, time.time())
             retention.rotate_outbox(queue, limits)
 
-    def _prune(self) -> None:
-        settings, now = self._context.settings, time.time()
+    def _prune(self, now: float) -> None:
+        settings = self._context.settings
         limits = settings.retention
         retention.prune(self._context.queue, limits, now)
         home = home_of(settings.claude)
         home.prune(id_prefix(self._context.paths.key), now - limits.transcripts, limits.transcripts_size)
-        home.remove_stale_watch_tests(now)
+        home.remove_stale_watch_tests(time.time())
 
 
 def _give_back_memory() -> None:

@@ -5,23 +5,33 @@ session is current. One that falls behind is dropped, so that it never holds up 
 """
 
 import asyncio
+import logging
 import os
 import socket
 from contextlib import suppress
 from pathlib import Path
 
 from heartbeatd.claude.session import Session
+from heartbeatd.paths import AgentPaths
 from heartbeatd.store import durable
+from heartbeatd.store.watch import Bell, Watcher
 from heartbeatd.supervisor.sessions import Sessions
 
+log = logging.getLogger(__name__)
+
+_DELETION_ENDS_WITHIN = 0.1
 _CLEAR = b"\x1b[0m\x1b[2J\x1b[H"
 _NO_SESSION = b"No session is running. The next one will appear here.\r\n"
 _MOST_BEHIND = 1 << 20
 
 
 class Viewers:
-    def __init__(self, sessions: Sessions) -> None:
+    def __init__(self, sessions: Sessions, paths: AgentPaths, watcher: Watcher) -> None:
         self._sessions = sessions
+        self._paths = paths
+        self._watcher = watcher
+        self._server: asyncio.Server | None = None
+        self._socket_gone = Bell()
         self._writers: set[asyncio.StreamWriter] = set()
         self._session: Session | None = None
         self._size: tuple[int, int] | None = None
@@ -31,7 +41,26 @@ class Viewers:
     def someone_can_type(self) -> bool:
         return self._typing > 0
 
-    async def listen(self, runtime: Path) -> asyncio.Server:
+    async def run(self) -> None:
+        """The socket is also the sign that the runtime folder was deleted, and the parked session's files with it."""
+        while True:
+            await self._socket_gone.wait()
+            await asyncio.sleep(_DELETION_ENDS_WITHIN)
+            if not os.path.exists(self._paths.runtime / "attach"):
+                log.warning("The runtime folder was deleted, and is made again: %s", self._paths.runtime)
+                await self.listen()
+            self._sessions.look_again()
+
+    async def listen(self) -> None:
+        if self._server:
+            self._server.close()
+        try:
+            self._server = await self._listen_in(self._paths.runtime)
+            self._watcher.watch_path(self._paths.runtime / "attach", self._socket_gone.ring)
+        except OSError as error:
+            log.warning("`heartbeatctl attach` will not work: %s", error)
+
+    async def _listen_in(self, runtime: Path) -> asyncio.Server:
         durable.make_folder(runtime)
         listener = socket.socket(socket.AF_UNIX)
         folder = os.open(runtime, os.O_PATH)

@@ -10,6 +10,7 @@ import pytest
 
 from heartbeatd.testing import Call, Fail, Say, echo, steps
 from support.agent import held_until, names_in
+from support.hooks import report
 
 BASH = {"allow": ["Bash"]}
 
@@ -134,7 +135,7 @@ def test_a_slow_start_hook_of_the_project_is_no_stall(agent):
 def test_an_agent_that_answers_for_itself_is_not_confused_with_another_writer(agent, model):
     def script(request):
         with (agent.state / "outbox.jsonl").open("a") as outbox:
-            outbox.write('{"action":"send","channelId":"999","content":"from cron"}\n')
+            outbox.write('{"action":"send","channelId":"1","content":"from cron"}\n')
         return Say("the answer") if request.step else Call("Bash", {"command": "ls"})
 
     model.script = script
@@ -172,11 +173,7 @@ def test_a_hook_event_from_another_session_is_ignored(agent, model):
     model.script = held_until(gate)
     agent.start().send("hi")
     agent.wait_for(lambda: model.turns)
-    arguments = agent.sessions()[0].cmdline()
-    with open(arguments[arguments.index("--settings") + 1]) as settings:
-        stop_hook = json.load(settings)["hooks"]["Stop"][0]["hooks"][0]["command"]
-    event = {"session_id": "another", "hook_event_name": "Stop", "last_assistant_message": "stray"}
-    subprocess.run(["sh", "-c", stop_hook], input=json.dumps(event), text=True, env=agent.sandbox.env, check=True)
+    report(agent, agent.sessions()[0], "Stop", session_id="another", last_assistant_message="stray")
     agent.sessions()[0].kill()  # Had the stray reply counted, it would now be taken as final.
     gate.set()
     assert agent.closing("hi")["content"] == "echo: hi"

@@ -40,8 +40,8 @@ class Reader:
         before = len(self.messages)
         for wait in (0, after):
             self.now += wait
-            while (accepted := self.intake.take(Settings())) is not None:
-                self.messages += accepted
+            while arrival := self.intake.read():
+                self.messages += self.intake.accept(arrival, Settings())
         return [message.content for message in self.messages[before:]]
 
 

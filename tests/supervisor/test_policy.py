@@ -1,4 +1,6 @@
+from datetime import datetime
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -29,6 +31,13 @@ def test_back_off_doubles_up_to_a_cap():
 def test_a_reset_time_is_awaited_but_not_for_long():
     waits = [policy.next_check(Block("usage_limit", "", "", until=until), LIMITS, 1, now=0) for until in (60, 10**7)]
     assert waits == [61, 900]
+
+
+def test_a_parked_session_is_fresh_for_an_hour_or_until_the_agents_midnight():
+    zone = ZoneInfo("Pacific/Pago_Pago")
+    noon, late = (datetime(2026, 3, 1, hour, 50, tzinfo=zone).timestamp() for hour in (12, 23))
+    assert [policy.fresh_for(noon, noon + later, zone) for later in (0, 3000, 4000, -4000)] == [3600, 600, 0, 0]
+    assert policy.fresh_for(late, late, zone) == 600
 
 
 @given(st.text(min_size=1, max_size=5), st.integers(1, 40_000), st.integers(0, 60_000))

@@ -1,0 +1,36 @@
+"""Opening a file that someone may have replaced with a FIFO or a folder, without hanging on it."""
+
+import errno
+import os
+import stat
+from pathlib import Path
+from typing import BinaryIO
+
+
+def open_regular(path: Path | str, flags: int) -> int:
+    """Like `os.open`, for a regular file alone."""
+    fd = os.open(path, flags | os.O_NONBLOCK, 0o600)
+    try:
+        require_regular(path, os.fstat(fd))
+    except OSError:
+        os.close(fd)
+        raise
+    return fd
+
+
+def open_to_read(path: Path, buffering: int = -1) -> BinaryIO:
+    return open(path, "rb", buffering=buffering, opener=open_regular)
+
+
+def require_regular(path: Path | str, status: os.stat_result) -> None:
+    if not stat.S_ISREG(status.st_mode):
+        kind = {stat.S_IFIFO: "a FIFO", stat.S_IFDIR: "a folder"}.get(stat.S_IFMT(status.st_mode), "a device or socket")
+        raise OSError(errno.EINVAL, f"it is {kind}, not a regular file", str(path))
+
+
+def is_still_at(path: Path, fd: int) -> bool:
+    """Whether the path still leads to this open file."""
+    try:
+        return os.path.samestat(path.stat(), os.fstat(fd))
+    except OSError:
+        return False
