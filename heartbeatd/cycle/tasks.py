@@ -7,7 +7,6 @@ import msgspec
 
 from heartbeatd.errors import HeartbeatError, UsageError, the_one
 from heartbeatd.mail.ledger import Entry
-from heartbeatd.mail.message import Message
 from heartbeatd.store.records import Versioned
 from heartbeatd.text import clip, one_line, quoted
 
@@ -74,7 +73,7 @@ class Tasks(Versioned):
         if running.source == "task":
             parent = self.get(running.message.extra)
             return parent.route if parent else ""
-        return running.message.route if _is_from_a_chat(running.message) else ""
+        return running.message.route if running.message.may_be_from_a_chat else ""
 
     def add(self, id: str, title: str, priority: int, after: list[str], now: float, route: str = "") -> None:
         """A task can depend only on earlier ones, so there is never a cycle."""
@@ -151,12 +150,6 @@ def news(task: Task, agent: str) -> str:
         "blocked": f"{name} is blocked:\n{task.result}\n\nAnswer with: `{answer}`",
         "failed": f"{name} has failed:\n{task.result}\n\nTo have it tried again: `{answer}`",
     }.get(task.status, "")
-
-
-def _is_from_a_chat(message: Message) -> bool:
-    """HTTP callers and hooks have a channelId too, but nobody reads what is sent there later."""
-    is_http = any(id.startswith("http:") for id in (message.id, message.retry_of))
-    return bool(message.channel_id) and not is_http and message.channel not in ("hook", "http", "webhook")
 
 
 def _note(task: Task, text: str, characters: int) -> None:

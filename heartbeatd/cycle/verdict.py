@@ -7,6 +7,8 @@ from typing import NamedTuple
 OK, ALERT, COULD_NOT_CHECK = "ok", "alert", "could_not_check"
 _TOKEN = re.compile(r"HEARTBEAT\\?_OK|NO\\?_REPLY", re.IGNORECASE)
 _MARKUP = re.compile(r"\A\s*(?:```|~~~)\w+\r?\n|</?(?:b|i|p|em|strong|code)>")
+# Signs that Python takes for letters or words.
+_HARMLESS_SIGNS = re.compile(r"ℹ|:(?:\+1|thumbsup|white_check_mark|heavy_check_mark|ok_hand|green_circle):")
 _SIGNS_OF_TROUBLE = (
     "❌❎✖✕✗✘×☒🚫⛔🛑🚷📛👎🙅≠¬"  # No.
     "⚠🚨🆘❗❕‼🚩🚧☢☣⚡🔔🚑🚒🧯"  # Look out.
@@ -42,5 +44,5 @@ def judge(reply: str, denied: Sequence[str] = ()) -> Verdict:
 def _is_all_clear(text: str) -> bool:
     """The token, with no other word and no sign of trouble. Any allowance for words would swallow short alerts."""
     rest, tokens = _TOKEN.subn("", _MARKUP.sub("", text))
-    has_words = any(character.isalnum() for character in rest)
+    has_words = any(character.isalnum() for character in _HARMLESS_SIGNS.sub("", rest))
     return tokens > 0 and not has_words and not _TROUBLE.search(rest)

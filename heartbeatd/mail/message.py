@@ -15,7 +15,7 @@ SUMMARY = 4000
 TOO_LARGE = "it is larger than the limit of 8 MiB, JSON escapes included. Put the text in a file and send its path"
 
 _READ_BY_PEOPLE = ("discord", "slack", "telegram", "apprise")
-_OF_PROGRAMS = ("hook", "http")
+_OF_PROGRAMS = ("hook", "http", "webhook")
 _LABELS = {
     "id": "id",
     "channel": "channel",
@@ -50,12 +50,13 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True, rename={"channel_
     @property
     def is_from_a_chat(self) -> bool:
         """Only then is a person known to see what is sent back."""
-        return self.channel.lower() in _READ_BY_PEOPLE and bool(self.channel_id)
+        return self.may_be_from_a_chat and self.channel.lower() in _READ_BY_PEOPLE
 
     @property
     def may_be_from_a_chat(self) -> bool:
-        """Someone's own relay can read the outbox too."""
-        return bool(self.channel_id) and self.channel.partition("-")[0] not in _OF_PROGRAMS
+        """Someone's own relay can read the outbox too. An HTTP caller may name any channel, and is still none."""
+        is_http = any(id.startswith("http:") for id in (self.id, self.retry_of))
+        return bool(self.channel_id) and not is_http and self.channel.partition("-")[0] not in _OF_PROGRAMS
 
     def described(self) -> dict[str, Any]:
         """For an event's context."""

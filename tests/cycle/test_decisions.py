@@ -47,6 +47,11 @@ def test_anything_beside_the_token_is_delivered(reply, said):
     assert judge(reply) == Verdict("alert", said)
 
 
+@pytest.mark.parametrize("sign", ["ℹ️", ":+1:", ":white_check_mark:"])
+def test_a_harmless_sign_is_no_word(sign):
+    assert judge(f"HEARTBEAT_OK {sign}") == Verdict("ok")
+
+
 def test_an_empty_reply_or_a_denied_tool_is_never_ok():
     assert {judge(" \n").outcome, judge("HEARTBEAT_OK", ["Bash: df"]).outcome} == {"could_not_check"}
 

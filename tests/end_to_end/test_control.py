@@ -162,8 +162,9 @@ def test_status_history_show_and_usage_tell_what_happened(sandbox, agent, model)
     found = [[record["id"] for record in agent.json("history", *each)] for each in filters]
     assert found == [["bad-1"], ["good-1"], ["good-1"], ["bad-1"], ["good-1", "bad-1"]]
     assert [agent.json("show", id)["outcome"] for id in ("good", "slow", "later")] == ["reply", "running", "queued"]
+    agent.wait_for(lambda: agent.json("usage")[0]["input"] > 1100)  # The probe after "bad" counts too.
     (today,) = agent.json("usage")
-    assert (today["input"], today["output"], today["runs"]) == (1100, 60, 3) and today["cost"] > 0
+    assert (today["input"], today["output"], today["runs"]) == (1200, 70, 3) and today["cost"] > 0
 
     views = [["status"], ["status", "coder"], ["history", "coder"], ["show", "coder", "good"], ["usage"]]
     shown = "".join(sandbox.ctl(*view).stdout for view in views)
