@@ -21,7 +21,7 @@ _COMMENTS_STOP_CONTINUING = 254
 
 
 class Fault(NamedTuple):
-    """Something that systemd leaves out."""
+    """Something that systemd does not take as it was meant."""
 
     text: str
     fix: str
@@ -35,6 +35,7 @@ class EnvFile:
         self.path = path
         self.variables: dict[str, str] = {}
         self.faults: list[Fault] = []
+        self.doubts: list[Fault] = []  # The variable is set, but perhaps to more than was meant.
         self._text = data.decode(errors="surrogateescape")
         if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             self._lose_all("line 1 shows that it is UTF-16", "save it as UTF-8 without a byte-order mark")
@@ -83,6 +84,7 @@ class EnvFile:
             elif _NAME.fullmatch(name):
                 self.variables[name] = value
                 self._check_quotes(entry)
+                self._check_remark(entry)
             else:
                 self._lose_line(entry.start(), *_objection_to(name))
 
@@ -102,6 +104,12 @@ class EnvFile:
                 line = self._line_at(entry.start())
                 text = f"systemd takes all that follows line {line} of {self.path} as its value: a quote is left open"
                 self.faults.append(Fault(text, "close the quote", line))
+
+    def _check_remark(self, entry: re.Match[str]) -> None:
+        if entry["bare"] and re.search(r"[ \t]#", self._text[entry.end("quoted") : entry.end()]):
+            line = self._line_at(entry.start())
+            text = f"systemd takes the # on line {line} of {self.path}, and what follows it, as part of the value"
+            self.doubts.append(Fault(text, "give a comment a line of its own, or put the whole value in quotes", line))
 
     def _lose_line(self, offset: int, why: str, fix: str) -> None:
         line = self._line_at(offset)

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -36,16 +37,27 @@ def load_layers(kind: type[T], files: Iterable[Path], overrides: Mapping[str, An
 
 def _read(path: Path) -> Table:
     try:
-        return tomllib.loads(decode(read_regular(path)).replace("\r\n", "\n").replace("\r", "\n"))
+        text = decode(read_regular(path)).replace("\r\n", "\n").replace("\r", "\n")
+        return tomllib.loads(text)
     except FileNotFoundError:
         return {}
     except OSError as error:
         raise SettingsError(f"cannot read the settings in {path}: {error.strerror}") from None
     except tomllib.TOMLDecodeError as error:
-        hint = 'The file is TOML, and text needs straight quotes: key = "x"'
-        if "overwrite" in str(error) or "twice" in str(error):
-            hint = "That key or [section] is in the file twice: join the two"
-        raise SettingsError(f"cannot read the settings in {path}: {error}. {hint}") from None
+        raise SettingsError(f"cannot read the settings in {path}: {error}. {_hint(str(error), text)}") from None
+
+
+def _hint(error: str, text: str) -> str:
+    """Pasting from a page or a chat brings along things that are easy to overlook."""
+    if "overwrite" in error or "twice" in error:
+        return "That key or [section] is in the file twice: join the two"
+    if place := re.search(r"at line (\d+), column (\d+)", error):
+        rest = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :]
+        if rest.startswith(("```", "~~~")):
+            return "That line is a Markdown fence: remove it"
+        if rest and unicodedata.category(rest[0]) in ("Zs", "Cf") and rest[0] != " ":
+            return f"There is an invisible {unicodedata.name(rest[0])} there: remove it, or type a plain space"
+    return 'The file is TOML, and text needs straight quotes: key = "x"'
 
 
 def _merge(under: Mapping[str, Any], over: Mapping[str, Any]) -> Table:

@@ -77,8 +77,11 @@ def of_agent(client: Client) -> Iterator[Finding]:
 
 
 def of_env_file(path: Path) -> Iterator[Finding]:
-    for fault in EnvFile.read(path).faults:
+    env_file = EnvFile.read(path)
+    for fault in env_file.faults:
         yield Finding("problem", "variables", fault.text, fault.fix)
+    for doubt in env_file.doubts:
+        yield Finding("warning", "variables", doubt.text, doubt.fix)
 
 
 def _of_shell_variables(client: Client, settings: Settings) -> Iterator[Finding]:

@@ -54,6 +54,15 @@ def test_a_line_that_systemd_ignores_is_named(sandbox, agent, name, text):
     assert done.returncode == 1 and f"ignores line 1 of {path}" in done.stdout and "hush" not in done.stdout
 
 
+def test_a_comment_that_becomes_part_of_a_value_is_a_warning(sandbox, agent):
+    agent.configure()
+    (path := sandbox.config / "agents/coder.env").touch(0o600)
+    path.write_text('A=hush # mine\nB="hush # text"\nC=hush#text\nD="hush" # mine\nE= # none\n')
+    found = [each for each in agent.json("doctor") if each["check"] == "variables"]
+    assert [each["text"].partition(f" of {path}")[0][-6:] for each in found] == ["line 1", "line 4", "line 5"]
+    assert "hush" not in str(found)
+
+
 def test_a_token_is_advised_only_where_agents_share_a_login(sandbox, agent):
     def is_advised(env_of_other):
         sandbox.configure("other", claude={"env": env_of_other})
