@@ -169,5 +169,6 @@ class Hooks:
 
 
 def path_rule(tool: str, path: Path) -> str:
-    """Two leading slashes make the path absolute."""
-    return f"{tool}(/{path})"
+    """Two leading slashes make the path absolute. It is a gitignore pattern, in a rule that has escapes of its own."""
+    pattern = str(path).replace("\\", "\\" * 4).replace("[", r"\[").replace("]", r"\]")
+    return f"{tool}(/{pattern})"

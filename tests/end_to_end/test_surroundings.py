@@ -3,6 +3,8 @@
 import json
 import os
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -76,6 +78,24 @@ def test_a_shut_workspace_is_a_block_that_ends_by_itself(agent, is_parent, mode,
     assert agent.closing("hello")["kind"] == "reply"
 
 
+@pytest.mark.sampled
+@pytest.mark.parametrize(("is_parent", "mode"), [(False, 0o000), (False, 0o300), (True, 0o000)])
+def test_a_workspace_that_is_shut_under_a_parked_session_is_a_block(agent, model, is_parent, mode):
+    start(agent.configure(persona={"enabled": True}), AS_A_USER)
+    agent.parked()
+    shut = agent.workspace.parent if is_parent else agent.workspace
+    shut.chmod(mode)
+    try:
+        agent.send("hello")
+        assert f" {shut} (Permission denied)" in first_notice(agent)
+        assert "permission to enter" in agent.until("blocked")["remedy"]
+        assert model.requests == []
+    finally:
+        shut.chmod(0o700)
+    assert agent.closing("hello")["kind"] == "reply"
+    assert "Traceback" not in agent.log
+
+
 @pytest.mark.light
 def test_a_variable_that_systemd_ignores_is_named_by_its_line(agent):
     (path := agent.sandbox.config / "agents/coder.env").parent.mkdir()
@@ -92,6 +112,17 @@ def test_a_call_has_the_timeout_that_their_settings_give_it(agent, model):
     agent.configure(claude=claude, limits={"stall": "3s", "attempts": 1})
     write(agent.workspace / ".claude/settings.json", {"env": {"BASH_DEFAULT_TIMEOUT_MS": "600000"}})
     assert agent.start().ask("hello")["content"] == "done"
+
+
+@pytest.mark.light
+def test_a_call_has_the_timeout_of_its_mcp_server(agent, model):
+    model.script = steps(Call("mcp__my_db__wait", {}), Say("done"))
+    script = Path(__file__).parents[1] / "support/slow_mcp.py"
+    servers = {"my.db": {"command": sys.executable, "args": ["-I", str(script)], "timeout": 600_000}}
+    args = [f"--mcp-config={json.dumps({'mcpServers': servers})}"]
+    claude = {"allow": ["mcp__my_db"], "args": args, "env": {"MCP_TOOL_TIMEOUT": "1000"}}
+    assert agent.start(claude=claude, limits={"stall": "3s", "attempts": 1}).ask("hello")["content"] == "done"
+    assert "it has waited" in model.turns[-1].text
 
 
 @pytest.mark.light
