@@ -53,7 +53,7 @@ class Routine(Companion):
         name = self._context.paths.name
         return [f"Bash(heartbeatctl task {verb} {name} *)" for verb in ("add", "list")]
 
-    def sections(self, entry: Entry, message: Message) -> list[Section]:
+    async def sections(self, entry: Entry, message: Message) -> list[Section]:
         name = self._context.paths.name
         hint = (
             f"To leave work for a later run: `heartbeatctl task add {name} 'TITLE'`, on one line. "

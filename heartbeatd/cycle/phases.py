@@ -38,7 +38,7 @@ class Cycle:
         self._pinged = began, (False, self._asked)
         with self._phase("memory"):
             for companion in self._context.companions:
-                companion.maintain()
+                await companion.maintain()
         with self._phase("report"):
             self._write_report()
         with self._phase("dispatch"):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from heartbeatd.errors import HeartbeatError, describe
 from heartbeatd.paths import AgentPaths
-from heartbeatd.persona import advisor, excerpt, files, index, recall, state, unfinished
+from heartbeatd.persona import advisor, apart, excerpt, files, index, recall, state, unfinished
 from heartbeatd.persona.excerpt import Excerpt
 from heartbeatd.persona.files import Folder
 from heartbeatd.persona.index import Index
@@ -20,7 +20,7 @@ FILES_ROOM = 14 * 1024
 RECALL_ROOM = 2000
 _HIT_ROOM = 500
 _WAIT_FOR_CACHE = 5
-_INDEXED_AT_ONCE = 2000  # Entries. The daemon's other loops wait meanwhile.
+_INDEXED_AT_ONCE = 2000  # Entries. A message waits meanwhile.
 _TITLES = {files.SOUL: "who you are", files.USER: "who you work for", files.MEMORY: "what you remember"}
 
 # Claude Code denies a `$` or a backtick between double quotes, and a line that starts with `#` between single ones.
@@ -128,7 +128,10 @@ class Briefing:
 
     def _shown(self) -> dict[Path, Excerpt | OSError]:
         paths = tuple(map(self.folder.file, _TITLES))
-        return dict(zip(paths, _excerpts(paths, tuple(map(_stamp, paths)), self._hidden), strict=True))
+        try:
+            return dict(zip(paths, _excerpts(paths, tuple(map(_stamp, paths)), self._hidden), strict=True))
+        except OSError as error:
+            return dict.fromkeys(paths, error)
 
     def _body(self, path: Path, shown: Excerpt | OSError) -> str:
         if isinstance(shown, OSError):
@@ -171,6 +174,10 @@ def _stamp(path: Path) -> object:
 
 @lru_cache(maxsize=1)
 def _excerpts(paths: tuple[Path, ...], stamps: tuple[object, ...], hidden: frozenset[str]) -> list[Excerpt | OSError]:
+    return apart.call(paths, _read_excerpts, paths, hidden)
+
+
+def _read_excerpts(paths: tuple[Path, ...], hidden: frozenset[str]) -> list[Excerpt | OSError]:
     read: list[list[str] | OSError] = []
     for path in paths:
         try:

@@ -5,15 +5,15 @@ import logging
 import time
 from datetime import date
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
-from heartbeatd.errors import describe
+from heartbeatd.errors import HeartbeatError, describe
 from heartbeatd.mail.control import Handler
 from heartbeatd.mail.history import Record
 from heartbeatd.mail.ledger import PEOPLE, Entry
-from heartbeatd.mail.message import Message
+from heartbeatd.mail.message import Message, new_id
 from heartbeatd.persona import advisor, checkpoints, files, health, housekeeping, notices, sittings, state, unfinished
 from heartbeatd.persona.files import Folder
 from heartbeatd.persona.housekeeping import Report
@@ -21,10 +21,14 @@ from heartbeatd.persona.notices import contained
 from heartbeatd.persona.sittings import Step
 from heartbeatd.persona.state import Kept, PersonaState
 from heartbeatd.persona.watch import ContextWatch
+from heartbeatd.persona.worker import Worker
 from heartbeatd.store.watch import Bell
 from heartbeatd.supervisor.brief import Section
 from heartbeatd.supervisor.context import Context
 from heartbeatd.supervisor.seams import Companion
+
+if TYPE_CHECKING:
+    from heartbeatd.persona.briefing import Briefing
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +36,7 @@ _ROUTES_KEPT = 200
 _USES_KEPT = 1000
 _TROUBLES_KEPT = 50
 _SUGGESTION_KEPT = 1000
-_BETWEEN_PARTS = 0.01  # Long enough for work that takes several turns of the loop.
+_TICKETS_KEPT = 20
 
 
 def companions(context: Context) -> list[Companion]:
@@ -58,21 +62,37 @@ class Persona(Companion):
         self._state = self._kept.state
         self._briefed = _Briefed()
         self._tidy_due = Bell()
+        self._is_tidying = False
+        self._reports: dict[str, Report] = {}  # For those who asked for housekeeping, by ticket.
         self._index_due = Bell()
+        self._worker = Worker(context.children)
         context.queue.on_closed.append(self._on_closed)
 
     @contained
     def answer_at_once(self, message: Message) -> str | None:
         is_asked = health.is_asked_for(message.content) and not message.outside
-        return self._watch.card() if is_asked and self._is_on else None
+        return self._watch.card_at_once() if is_asked and self._is_on else None
 
     def rules(self) -> list[str]:
         own = (f"heartbeatctl memory {verb} {self._context.paths.name}" for verb in ("search", "add", "tidy"))
         return [f"Bash({command} *)" for command in own] if self._is_on else []
 
-    def sections(self, entry: Entry, message: Message) -> list[Section]:
+    async def sections(self, entry: Entry, message: Message) -> list[Section]:
         self._briefed = _Briefed()
-        return (self._is_on and self._sections(entry, message)) or []
+        if not self._is_on:
+            return []
+        from heartbeatd.persona.briefing import Briefing  # An agent without a persona does not pay for SQLite.
+
+        context = self._context
+        brief = Briefing(context.paths, self._folder(), self._today)
+        step = self._step(message, context.today) if entry.source == PEOPLE else None
+        job = partial(self._compose, brief, entry, message, step, bool(context.queue.ledger.queued))
+        composed = await self._worker.do(job)
+        sections, self._briefed = composed or ([], _Briefed())
+        if brief.is_index_behind:
+            self._index_due.ring()
+        self._report(brief.troubles)
+        return sections
 
     def gives_soul(self) -> bool:
         return self._is_on
@@ -86,11 +106,15 @@ class Persona(Companion):
         return reply
 
     def commands(self) -> dict[str, Handler]:
-        return {"tidy": lambda: msgspec.json.encode(self._tidy_soon()).decode()}
+        return {"tidy": self._ask_to_tidy, "report on tidying": self._report_on_tidying}
 
-    def maintain(self) -> None:
-        if self._is_on:
-            self._tidy_soon()
+    async def maintain(self) -> None:
+        if not self._is_on:
+            return
+        if self._context.turn.locked():
+            self._tidy_due.ring()
+        else:
+            await self._tidy()
 
     async def run(self) -> None:
         if self._is_on:
@@ -101,14 +125,13 @@ class Persona(Companion):
     async def _keep_indexed(self) -> None:
         while True:
             await self._index_due.wait()
-            while self._index_some():
-                await asyncio.sleep(_BETWEEN_PARTS)
+            while await self._worker.do(self._index_some):
+                pass
 
     async def _keep_tidy(self) -> None:
         while True:
             await self._tidy_due.wait()
-            async with self._context.turn:
-                self._tidy()
+            await self._tidy()
 
     @property
     def _is_on(self) -> bool:
@@ -122,25 +145,24 @@ class Persona(Companion):
         return Folder(self._context.workspace)
 
     @contained
-    def _sections(self, entry: Entry, message: Message) -> list[Section]:
-        from heartbeatd.persona import briefing  # An agent without a persona does not pay for SQLite.
+    def _compose(
+        self, brief: "Briefing", entry: Entry, message: Message, step: Step | None, is_work_queued: bool
+    ) -> tuple[list[Section], _Briefed]:
+        """In the worker's thread, so it changes nothing of the daemon's."""
+        from heartbeatd.persona import briefing
 
-        context, brief = self._context, briefing.Briefing(self._context.paths, self._folder(), self._today)
+        settings = self._context.settings
         query = "" if entry.source == "beat" else message.content  # A beat's is only a label.
-        brief.recall(query, self._state.uses, context.settings.persona.recall)
-        if brief.is_index_behind:
-            self._index_due.ring()
+        brief.recall(query, self._state.uses, settings.persona.recall)
         sections, resuming, may_suggest = brief.sections(), "", False
-        if entry.source == PEOPLE and (step := self._step(message, context.today)):
+        if step:
             if resuming := "" if step.sitting.resumed else brief.unfinished():
-                sections.append(briefing.resuming(resuming, context.settings.reply == "final"))
+                sections.append(briefing.resuming(resuming, settings.reply == "final"))
             if step.suggestion and step.verdict != "ignored":
                 sections.append(briefing.open_suggestion(step.suggestion))
-            if may_suggest := step.sitting.may_suggest and not context.queue.ledger.queued and brief.advisor_is_on():
+            if may_suggest := step.sitting.may_suggest and not is_work_queued and brief.advisor_is_on():
                 sections.append(briefing.ADVISOR)
-        self._briefed = _Briefed(entry.id, resuming, may_suggest, tuple(hit.id for hit in brief.recalled))
-        self._report(brief.troubles)
-        return sections
+        return sections, _Briefed(entry.id, resuming, may_suggest, tuple(hit.id for hit in brief.recalled))
 
     def _step(self, message: Message, day: str) -> Step | None:
         """None where no person is writing: another agent or a webhook has no sitting."""
@@ -199,31 +221,56 @@ class Persona(Companion):
         log.info("A suggestion was %s", step.verdict, extra={"message_id": id})
         now = self._context.settings.local(time.time())
         text = f"## Suggestion {step.verdict} [{now:%H:%M}]\n\n{checkpoints.quote(advisor.gist(step.suggestion))}"
+        self._worker.start(partial(self._append, now.date(), text))
+
+    @contained
+    def _append(self, day: date, text: str) -> None:
         try:
-            files.append(self._folder().log_for(now.date()), text)
+            files.append(self._folder().log_for(day), text)
         except OSError as error:
             log.warning("Cannot append to today's log: %s", describe(error))
 
     @contained
     def _index_some(self) -> bool:
-        """In small parts, so that years of logs do not hold up the other loops."""
+        """In small parts, so that years of logs do not hold up a brief."""
         from heartbeatd.persona import briefing
 
         return briefing.index_some(self._context.paths, self._folder())
 
-    def _tidy_soon(self) -> Report:
-        if self._context.turn.locked():
-            self._tidy_due.ring()
-            return Report(deferred=True)
-        return self._tidy() or Report(problems=["cannot tidy: it failed unexpectedly. The agent's log says why"])
+    def _ask_to_tidy(self) -> str:
+        self._tidy_due.ring()
+        if self._context.turn.locked() and not self._is_tidying:
+            return msgspec.json.encode(Report(deferred=True)).decode()
+        ticket = new_id()
+        state.put(self._reports, ticket, Report(deferred=True, ticket=ticket), _TICKETS_KEPT)
+        return self._report_on_tidying(ticket)
 
-    @contained
-    def _tidy(self) -> Report:
+    def _report_on_tidying(self, ticket: str) -> str:
+        if ticket not in self._reports:
+            raise HeartbeatError(f"cannot tidy {self._context.paths.name}: it was restarted meanwhile. Try again")
+        report = self._reports[ticket] if self._reports[ticket].ticket else self._reports.pop(ticket)
+        return msgspec.json.encode(report).decode()
+
+    async def _tidy(self) -> None:
+        async with self._context.turn:
+            tickets = [ticket for ticket, report in self._reports.items() if report.ticket]
+            self._is_tidying = True
+            try:
+                report = await self._move_old_entries()
+            except Exception:
+                log.exception("Carrying on without housekeeping")
+                report = Report(problems=["cannot tidy: it failed unexpectedly. The agent's log says why"])
+            finally:
+                self._is_tidying = False
+            self._reports |= dict.fromkeys(tickets, report)
+
+    async def _move_old_entries(self) -> Report:
         context = self._context
-        report = housekeeping.tidy(self._folder(), context.settings.persona, self._today)
+        job = partial(housekeeping.tidy, self._folder(), context.settings.persona, self._today)
+        report = await self._worker.do(job)
         if report.moved:
             log.info("%s", report.notice)
-            notices.tell(context, f"{report.notice}\n\n{self._watch.card()}")
+            notices.tell(context, f"{report.notice}\n\n{await self._watch.card()}")
         self._report({problem: f"Housekeeping {problem}." for problem in report.problems})
         context.emit("memory:synced", {"pruned": len(report.pruned), "archived": len(report.archived)})
         return report

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from heartbeatd.config.persona import Persona
 from heartbeatd.paths import shipped
-from heartbeatd.persona import advisor, markdown, unfinished
+from heartbeatd.persona import advisor, apart, markdown, unfinished
 from heartbeatd.store import durable
 from heartbeatd.text import decode, mend
 
@@ -57,7 +57,9 @@ class Folder:
         return [name for name, text in templates.items() if durable.create(self.file(name), text)]
 
     def advisor_is_on(self) -> bool:
-        return advisor.is_on(read_lines(self.file(USER)))
+        path = self.file(USER)
+        read_bytes(path, 2)  # A link that leads nowhere has the stamp of no file at all.
+        return _advisor_switch(path, stamp(path))
 
     @cached_property
     def logs(self) -> list[Log]:
@@ -124,7 +126,8 @@ def append(path: Path, text: str) -> None:
     """Add lines. If they open with a heading, a blank line comes first."""
     start = read_bytes(path, 8192)
     known = decode(start)
-    text = "\n" * (text.startswith("#") and bool(known.strip())) + mend(text).rstrip("\n") + "\n"
+    gap = "\n" if text.startswith("#") and known.strip() else ""
+    text = gap + mend(text).rstrip("\n") + "\n"
     newline = "\r\n" if "\r\n" in known else "\n"
     if codec := wide_codec(start):  # `durable.append` would mend its last line with a narrow newline.
         text = "\n" * (not known.endswith("\n")) + text
@@ -146,6 +149,19 @@ def _logs_among(names: tuple[str, ...]) -> list[Log]:
     return sorted(filter(None, map(log_named, names)))
 
 
+@lru_cache(maxsize=1)
+def _advisor_switch(path: Path, stamp: int) -> bool:
+    return apart.call([path], _read_advisor_switch, path)
+
+
+def _read_advisor_switch(path: Path) -> bool:
+    return advisor.is_on(read_lines(path))
+
+
 @lru_cache(maxsize=32)
 def _marks_in(path: Path, stamp: int) -> tuple[unfinished.Mark, ...]:
+    return apart.call([path], _read_marks, path)
+
+
+def _read_marks(path: Path) -> tuple[unfinished.Mark, ...]:
     return tuple(unfinished.marks(read_lines(path)))

@@ -2,12 +2,14 @@
 
 import os
 import time
+from datetime import date
 from itertools import islice
 
 import msgspec
 
 from heartbeatd import __version__
 from heartbeatd.config.agent import Settings
+from heartbeatd.config.persona import Persona
 from heartbeatd.errors import describe
 from heartbeatd.mail.history import History, Record
 from heartbeatd.mail.ledger import Ledger
@@ -17,6 +19,7 @@ from heartbeatd.persona.files import Folder
 
 _ASKS = ("heartbeat", "status", "health check")
 _GRADES = (("🟢", "healthy"), ("🟡", "attention recommended"), ("🔴", "action required"))
+_ADVISOR = {True: "🟢 Advisor: Active", False: "⚪ Advisor: Inactive", None: "⏳ Advisor: still being read"}
 _RECORDS_SEARCHED = 1000
 
 
@@ -29,10 +32,31 @@ class Health(msgspec.Struct, kw_only=True):
     context: int
     memory_bytes: int | None = 0  # None where it cannot be read.
     memory_limit: int
-    advisor: bool = False
-    uncompleted: int = 0
+    advisor: bool | None = False  # None, here and below, while the files are still being read.
+    uncompleted: int | None = 0
     items: list[str] = []
     unreadable: list[str] = []
+
+
+class Survey(msgspec.Struct):
+    """What takes parsing to know. Each part is None until it is known, so another thread may look meanwhile."""
+
+    advisor: bool | None = None
+    items: list[str] | None = None
+    unreadable: list[str] = []
+
+    def take(self, folder: Folder, settings: Persona, today: date) -> None:
+        try:
+            self.advisor = folder.is_on(settings) and folder.advisor_is_on()
+        except OSError as error:
+            self.advisor = False
+            self.unreadable.append(describe(error))
+        try:
+            items, errors = folder.unfinished(today)
+        except OSError as error:
+            items, errors = [], [error]
+        self.unreadable += map(describe, errors)
+        self.items = [item.text for item in items]
 
 
 def is_asked_for(content: str) -> bool:
@@ -52,7 +76,9 @@ def last_context(ledger: Ledger, history: History) -> int:
     return last.context if last else 0
 
 
-def examine(paths: AgentPaths, settings: Settings, context: int, model: str = "") -> Health:
+def examine(
+    paths: AgentPaths, settings: Settings, context: int, model: str = "", survey: Survey | None = None
+) -> Health:
     now, folder = settings.local(time.time()), Folder(settings.workspace_of(paths))
     health = Health(
         agent=paths.name,
@@ -68,16 +94,13 @@ def examine(paths: AgentPaths, settings: Settings, context: int, model: str = ""
     except OSError as error:
         health.memory_bytes = None
         health.unreadable.append(describe(error))
-    try:
-        health.advisor = health.persona and folder.advisor_is_on()
-    except OSError as error:
-        health.unreadable.append(describe(error))
-    try:
-        items, errors = folder.unfinished(now.date())
-    except OSError as error:
-        items, errors = [], [error]
-    health.uncompleted, health.items = len(items), [item.text for item in items]
-    health.unreadable += map(describe, errors)
+    if survey is None:
+        survey = Survey()
+        survey.take(folder, settings.persona, now.date())
+    items = survey.items
+    health.advisor, health.items = survey.advisor, items or []
+    health.uncompleted = None if items is None else len(items)
+    health.unreadable += survey.unreadable
     return health
 
 
@@ -89,11 +112,17 @@ def card(health: Health) -> str:
         _graded("Memory", "unreadable", 2)
         if size is None
         else _graded("Memory", f"{size / 1024:.1f}KB", (size >= limit) + (size >= 2 * limit)),
-        "🟢 Advisor: Active" if health.advisor else "⚪ Advisor: Inactive",
-        f"🟡 Uncompleted: {health.uncompleted}" if health.uncompleted else "⚪ Uncompleted: None",
+        _ADVISOR[health.advisor],
+        _uncompleted(health.uncompleted),
         *(f"🔴 Cannot read {problem}" for problem in health.unreadable[:3]),
     )
     return "\n\n".join(lines)
+
+
+def _uncompleted(number: int | None) -> str:
+    if number is None:
+        return "⏳ Uncompleted: still being counted; ask again shortly"
+    return f"🟡 Uncompleted: {number}" if number else "⚪ Uncompleted: None"
 
 
 def _graded(name: str, value: str, grade: int) -> str:

@@ -21,7 +21,7 @@ import msgspec
 
 from heartbeatd.config.persona import Persona
 from heartbeatd.errors import describe
-from heartbeatd.persona import entries, files
+from heartbeatd.persona import apart, entries, files
 from heartbeatd.persona.files import Folder
 from heartbeatd.store import durable, records
 from heartbeatd.store.locks import has_writers
@@ -35,6 +35,7 @@ class Report(msgspec.Struct):
     archived: list[str] = []  # The name of each log.
     problems: list[str] = []
     deferred: bool = False  # Until the run that is under way has ended.
+    ticket: str = ""  # The daemon has begun, and gives the real report for this.
 
     @property
     def moved(self) -> bool:
@@ -59,15 +60,10 @@ class Pruning(NamedTuple):
 
 def tidy(folder: Folder, settings: Persona, today: date, dry_run: bool = False) -> Report:
     """Trouble with one of the two jobs is reported, and does not stop the other."""
-    report = Report()
-    for what, job in (("prune MEMORY.md", _prune), ("archive the old logs", _archive_logs)):
-        try:
-            job(folder, settings, today, dry_run, report)
-        except OSError as error:
-            report.problems.append(f"cannot {what}: {describe(error)}")
-        except UnicodeError:
-            report.problems.append(f"cannot {what}: it starts as UTF-16 but does not go on so. Save it again")
-    return report
+    try:
+        return apart.call([folder.file(files.MEMORY)], _tidy, folder, settings, today, dry_run)
+    except OSError as error:
+        return Report(problems=[f"cannot tidy: {describe(error)}"])
 
 
 def plan(data: bytes, before: date) -> Pruning:
@@ -83,6 +79,18 @@ def plan(data: bytes, before: date) -> Pruning:
         at = stale.end
     rest = b"".join(kept + lines[at:])
     return Pruning(rest.decode().encode(codec) if codec else rest, leaving)
+
+
+def _tidy(folder: Folder, settings: Persona, today: date, dry_run: bool) -> Report:
+    report = Report()
+    for what, job in (("prune MEMORY.md", _prune), ("archive the old logs", _archive_logs)):
+        try:
+            job(folder, settings, today, dry_run, report)
+        except OSError as error:
+            report.problems.append(f"cannot {what}: {describe(error)}")
+        except UnicodeError:
+            report.problems.append(f"cannot {what}: it starts as UTF-16 but does not go on so. Save it again")
+    return report
 
 
 def _prune(folder: Folder, settings: Persona, today: date, dry_run: bool, report: Report) -> None:

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from heartbeatd.errors import HeartbeatError, the_one
-from heartbeatd.persona import entries, files, terms
+from heartbeatd.persona import apart, entries, files, terms
 from heartbeatd.persona.files import Folder
 from heartbeatd.store import durable
 from heartbeatd.text import decode
@@ -179,6 +179,10 @@ class Index:
 @lru_cache(maxsize=1)
 def _parse(path: Path, stamp: int) -> _Parsed:
     """Kept while a large file is taken in over several updates."""
+    return apart.call([path], _read_parts, path)
+
+
+def _read_parts(path: Path) -> _Parsed:
     rows: list[_Row] = []
     corrections: list[tuple[str, str]] = []
     log = files.log_named(path.name)

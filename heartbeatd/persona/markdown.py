@@ -36,9 +36,10 @@ def split_lines(text: str) -> list[str]:
 def blocks(lines: Sequence[str]) -> Iterator[Block]:
     """Blank lines between blocks belong to none."""
     at = 0
+    unclosed: set[str] = set()  # Seeking the same end again for each opening would take quadratic time.
     while at < len(lines):
         if lines[at].strip():
-            block = _block_at(lines, at)
+            block = _block_at(lines, at, unclosed)
             yield block
             at = block.end
         else:
@@ -61,7 +62,7 @@ def without_bullet(line: str) -> str:
 
 
 def without_comments(text: str) -> str:
-    return _COMMENT.sub("", text) if "<!--" in text else text
+    return _COMMENT.sub("", text) if "-->" in text else text
 
 
 def outside_code(pattern: re.Pattern[str], text: str) -> list[slice]:
@@ -89,7 +90,7 @@ def as_quote(text: str) -> str:
     return "\n".join(f"> {line}".rstrip() for line in split_lines(text.strip()))
 
 
-def _block_at(lines: Sequence[str], at: int) -> Block:
+def _block_at(lines: Sequence[str], at: int, unclosed: set[str]) -> Block:
     line = lines[at]
     kind, end = _kind_of(line), at + 1
     if kind == "heading":
@@ -98,9 +99,9 @@ def _block_at(lines: Sequence[str], at: int) -> Block:
     if kind == "item":
         end = _end_of_item(lines, at)
     elif kind == "fence":
-        end = _end_of_fence(lines, at)
+        end = _end_of_fence(lines, at, unclosed)
     elif kind == "comment":
-        end = next((last + 1 for last in range(at, len(lines)) if "-->" in lines[last]), end)
+        end = _end_of_comment(lines, at, unclosed)
     elif kind == "rule" and at == 0 and len(lines) > 1 and re.match(r"[\w -]+:", lines[1]) and lines[1][0].isalpha():
         kind, end = "front", next((last + 1 for last in range(1, len(lines)) if _RULE.match(lines[last])), end)
     elif kind == "text" and end < len(lines) and _UNDERLINE.match(lines[end]):
@@ -138,10 +139,21 @@ def _end_of_item(lines: Sequence[str], at: int) -> int:
     return end
 
 
-def _end_of_fence(lines: Sequence[str], at: int) -> int:
+def _end_of_fence(lines: Sequence[str], at: int, unclosed: set[str]) -> int:
     opening = _FENCE.match(lines[at])
     assert opening
-    for number in range(at + 1, len(lines)):
-        if (line := lines[number].strip()).startswith(opening[1]) and not line.strip(opening[1][0]):
-            return number + 1
+    if opening[1] not in unclosed:
+        for number in range(at + 1, len(lines)):
+            if (line := lines[number].strip()).startswith(opening[1]) and not line.strip(opening[1][0]):
+                return number + 1
+    unclosed.add(opening[1])
+    return at + 1
+
+
+def _end_of_comment(lines: Sequence[str], at: int, unclosed: set[str]) -> int:
+    if "<!--" not in unclosed:
+        for number in range(at, len(lines)):
+            if "-->" in lines[number]:
+                return number + 1
+    unclosed.add("<!--")
     return at + 1

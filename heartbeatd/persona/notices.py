@@ -7,7 +7,6 @@ from typing import ParamSpec, TypeVar
 
 from heartbeatd.errors import describe
 from heartbeatd.mail.ledger import Entry
-from heartbeatd.persona import health
 from heartbeatd.supervisor.context import Context
 
 log = logging.getLogger(__name__)
@@ -25,10 +24,6 @@ def tell(context: Context, text: str, about: Entry | None = None) -> None:
                 context.queue.notice(ledger, text)
     except OSError as error:
         log.warning("Cannot store a notice: %s", describe(error))
-
-
-def card(context: Context, percent: int, model: str = "") -> str:
-    return health.card(health.examine(context.paths, context.settings, percent, model))
 
 
 def contained(method: Callable[P, T]) -> Callable[P, T | None]:

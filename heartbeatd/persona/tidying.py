@@ -26,7 +26,19 @@ def tidy(client: Client, dry_run: bool = False) -> Report:
                 return _announced(client, _tidy_here(client, dry_run))
         if time.monotonic() > give_up:
             raise HeartbeatError(f"cannot tidy {client.name}: another program holds {client.paths.lock}. Try again")
-    return msgspec.json.decode(client.command("tidy"), type=Report)
+    return _by_the_daemon(client)
+
+
+def _by_the_daemon(client: Client) -> Report:
+    """It answers a command at once, so the report is asked for until there is one."""
+    report, pause = msgspec.json.decode(client.command("tidy"), type=Report), 0.02
+    while report.ticket:
+        time.sleep(pause)
+        pause = min(2 * pause, 1)
+        if not live_status(client.paths.status):
+            raise HeartbeatError(f"cannot tidy {client.name}: it stopped meanwhile. Nothing is lost; try again")
+        report = msgspec.json.decode(client.command("report on tidying", ticket=report.ticket), type=Report)
+    return report
 
 
 def _tidy_here(client: Client, dry_run: bool) -> Report:

@@ -1,12 +1,14 @@
 """Context health: follows a run's measured usage, saves checkpoints, and hands a full session over to a fresh one.
 
 Invariant: a session is ended only after its checkpoint and the count of handovers are on disk, so the next session
-always has the checkpoint, and a restart does not lift the limit.
+always has the checkpoint, and a restart does not lift the limit. The log's copy and the notice follow in the
+background, before the run's outcome is committed.
 """
 
 import asyncio
 import logging
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -22,10 +24,12 @@ from heartbeatd.mail.history import Record
 from heartbeatd.mail.ledger import MAX_OPEN, Entry
 from heartbeatd.mail.message import Message
 from heartbeatd.persona import checkpoints, files, health, notices, state
+from heartbeatd.persona.cards import Cards
 from heartbeatd.persona.checkpoints import Level
 from heartbeatd.persona.files import Folder
 from heartbeatd.persona.notices import contained
 from heartbeatd.persona.state import Carried, ContextState, Crossing, Kept
+from heartbeatd.persona.worker import Worker
 from heartbeatd.supervisor.brief import Section
 from heartbeatd.supervisor.context import Context
 from heartbeatd.supervisor.seams import Companion
@@ -58,16 +62,18 @@ class ContextWatch(Companion):
         self._run: _Run | None = None
         self._asked = ""  # The entry whose last session was asked for a checkpoint.
         self._last: int | None = None
+        self._cards = Cards(context)
+        self._worker = Worker(context.children)
+        self._to_log: asyncio.Queue[Callable[[], Awaitable[object]]] = asyncio.Queue()
         context.queue.on_closed.append(self._forget)
 
-    def card(self) -> str:
-        if self._run:
-            return notices.card(self._context, self._run.session.context_used, self._run.session.launch.model)
-        if self._last is None:
-            self._last = health.last_context(self._context.queue.ledger, self._context.queue.history)
-        return notices.card(self._context, self._last)
+    async def card(self) -> str:
+        return await self._cards.complete(*self._usage())
 
-    def sections(self, entry: Entry, message: Message) -> list[Section]:
+    def card_at_once(self) -> str:
+        return self._cards.at_once(*self._usage())
+
+    async def sections(self, entry: Entry, message: Message) -> list[Section]:
         if not (carried := self._kept.state.carried.get(entry.id)):
             return []
         saved = "\n\n".join(filter(None, (carried.checkpoint, carried.own_words)))
@@ -84,6 +90,26 @@ class ContextWatch(Companion):
 
     def revise(self, entry: Entry, reply: str) -> str:
         return checkpoints.untagged(reply) if entry.id == self._asked else reply
+
+    async def finish_writing(self) -> None:
+        await self._to_log.join()
+
+    async def run(self) -> None:
+        while True:
+            write = await self._to_log.get()
+            try:
+                await write()
+            except Exception:
+                log.exception("Carrying on without an entry in today's log")
+            self._to_log.task_done()
+
+    def _usage(self) -> tuple[int, str]:
+        """Per cent of the context that the current or last run has used, and the model if it is still running."""
+        if self._run:
+            return self._run.session.context_used, self._run.session.launch.model
+        if self._last is None:
+            self._last = health.last_context(self._context.queue.ledger, self._context.queue.history)
+        return self._last, ""
 
     def _following(self, entry: Entry, session: Session) -> _Run:
         if not self._run or self._run.session is not session:
@@ -136,7 +162,6 @@ class ContextWatch(Companion):
         said = checkpoints.untagged(transcript.last_text)
         text = f"{checkpoints.heading(now, percent)}\n\n"
         text += checkpoints.body(entry.message.content or entry.source, said, transcript.recent_calls, resume)
-        place = self._append(text)
         handovers = self._carried(run).handovers + moves
         run.hands_over = self._carry(run, checkpoint=text, handovers=handovers) and moves
         if run.hands_over:
@@ -150,7 +175,12 @@ class ContextWatch(Companion):
             sequel = "The agent is asked to add its decisions, open items and where to resume."
             if run.level is Level.HANDOVER:
                 sequel += " It stays in this session: no handover is left ([persona] handovers)."
-        notices.tell(self._context, f"{checkpoints.notice(run.level, percent, place, sequel)}\n\n{self.card()}", entry)
+        self._to_log.put_nowait(partial(self._log_checkpoint, run, run.level, percent, text, sequel))
+
+    async def _log_checkpoint(self, run: _Run, level: Level, percent: int, text: str, sequel: str) -> None:
+        notice = checkpoints.notice(level, percent, await self._log(text), sequel)
+        card = await self._cards.complete(percent, run.session.launch.model)
+        notices.tell(self._context, f"{notice}\n\n{card}", run.entry)
 
     def _listen(self, run: _Run) -> None:
         """The agent's own checkpoint is what it puts between the tags, or else the first thing it says when asked."""
@@ -169,13 +199,16 @@ class ContextWatch(Companion):
     @contained
     def _save_summary(self, run: _Run, summary: str) -> None:
         if summary.strip():
-            place = self._save_words(run, "## Compaction summary", checkpoints.summary_in(summary))
-            log.info("Claude Code compacted the context of %s. Its summary is in %s", run.entry.id, place or "no log")
+            self._save_words(run, "## Compaction summary", checkpoints.summary_in(summary))
+            log.info("Claude Code compacted the context of %s. Its summary goes to today's log", run.entry.id)
 
-    def _save_words(self, run: _Run, heading: str, words: str, earlier: str = "") -> str:
+    def _save_words(self, run: _Run, heading: str, words: str, earlier: str = "") -> None:
         self._carry(run, own_words=checkpoints.shortened(f"{earlier}\n\n{words}".strip(), _WORDS_CARRIED))
         logged = checkpoints.quote(checkpoints.shortened(words, _WORDS_LOGGED))
-        return self._append(f"{heading} [{self._now():%H:%M}]\n\n{logged}")
+        self._to_log.put_nowait(partial(self._log, f"{heading} [{self._now():%H:%M}]\n\n{logged}"))
+
+    async def _log(self, text: str) -> str:
+        return await self._worker.do(partial(self._append, text))
 
     def _append(self, text: str) -> str:
         """To the workspace's log, or failing that to the one in the state folder. Returns its path, or ""."""

@@ -63,13 +63,16 @@ class Attempt:
         with self._context.queue.change() as ledger:
             ledger.begin(self.entry.id, self.run, self.day)
 
-    def release(self) -> None:
+    async def release(self) -> None:
+        sections = await self._sections()
+        if self.session.ended:  # It died while the workspace was read.
+            return
         limits, folder = self._context.settings.limits, self.session.hooks.brief.parent
         if self.entry.source == PEOPLE:
             sender, request = brief.request_of(self._message)
         else:
             sender, request = "", self._context.sources[self.entry.source].request(self.entry)
-        text, files = brief.compose(self._sections(), sender, request, folder)
+        text, files = brief.compose(sections, sender, request, folder)
         for name, content in files.items():
             (folder / name).write_bytes(content.encode())
         self.session.release(text, limits.stall, limits.deadline)
@@ -116,12 +119,13 @@ class Attempt:
     def _answer(self, reply: str, closing: Line) -> Conclusion:
         return Conclusion("reply", reply, [*self.approvals.report(), closing])
 
-    def _sections(self) -> list[Section]:
+    async def _sections(self) -> list[Section]:
         context = self._context
+        given = [await companion.sections(self.entry, self._message) for companion in context.companions]
         recap = threads.recap(context.paths.threads, self._message)
         return [
             Section("Standing instruction", context.settings.claude.prompt),
-            *(section for companion in context.companions for section in companion.sections(self.entry, self._message)),
+            *(section for sections in given for section in sections),
             Section("Earlier in this conversation", recap and quoted("recap", recap)),
             Section("Note", brief.RETRIED if self._is_retry else ""),
             Section("How to answer", self._how_to_answer()),

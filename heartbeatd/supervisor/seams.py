@@ -46,7 +46,7 @@ class Companion:
         """Permission rules that every session gets."""
         return []
 
-    def sections(self, entry: Entry, message: Message) -> list[Section]:
+    async def sections(self, entry: Entry, message: Message) -> list[Section]:
         return []
 
     def gives_soul(self) -> bool:
@@ -60,6 +60,9 @@ class Companion:
     def session_ended(self, entry: Entry, session: Session, ending: Ending) -> None:
         """The transcript is complete, and the outcome is not committed yet."""
 
+    async def finish_writing(self) -> None:
+        """Awaited after `session_ended`, so that what it has to say of a run comes before the reply."""
+
     def revise(self, entry: Entry, reply: str) -> str:
         """The reply to a person, as it is to be sent. A full disk or a crash can repeat the call."""
         return reply
@@ -68,7 +71,7 @@ class Companion:
         """Control commands, by verb."""
         return {}
 
-    def maintain(self) -> None:
+    async def maintain(self) -> None:
         """The first phase of the heartbeat cycle. A run may be under way."""
 
     async def run(self) -> None:

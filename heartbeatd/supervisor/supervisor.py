@@ -147,6 +147,8 @@ class Supervisor:
         try:
             ending = await self._follow(attempt)
             attempt.finish(ending)
+            for companion in self._context.companions:
+                await companion.finish_writing()
             verdict, block = await self._decide(attempt.entry.id, ending)
             is_news = await self._context.patiently(partial(self._commit, attempt, ending, verdict, block))
         finally:
@@ -161,7 +163,7 @@ class Supervisor:
         session = attempt.session
         self.sessions.activate(session)
         try:
-            attempt.release()
+            await attempt.release()
         except OSError as error:
             ending = await self.sessions.finish(session)
             if ending.cause is Cause.FOLDER_DELETED:

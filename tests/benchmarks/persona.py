@@ -1,5 +1,6 @@
 """What three years of daily logs cost a message, a search and the idle daemon."""
 
+import asyncio
 import json
 import random
 import subprocess
@@ -43,7 +44,7 @@ def fill(workspace):
         memory.writelines(f"- {today - timedelta(back // 2)}: {prose(12)}\n" for back in range(55, 0, -1))
 
 
-def time_briefs(name):
+async def time_briefs(name):
     """Runs in a process of its own, with the sandbox's environment. The calls are those that a run makes."""
     from heartbeatd.config.agent import load_settings
     from heartbeatd.mail.ledger import Entry
@@ -63,7 +64,8 @@ def time_briefs(name):
         began = time.perf_counter()
         for companion in accompanying:
             companion.rules()
-            recalled += any("Recalled" in title and body for title, body in companion.sections(Entry(message), message))
+            sections = await companion.sections(Entry(message), message)
+            recalled += any("Recalled" in title and body for title, body in sections)
         times.append(1000 * (time.perf_counter() - began))
     assert recalled, "nothing was recalled, so the figure would mean nothing"
     return times[1:]
@@ -105,4 +107,4 @@ def measure():
 
 
 if __name__ == "__main__":
-    print(json.dumps(time_briefs(sys.argv[1])))
+    print(json.dumps(asyncio.run(time_briefs(sys.argv[1]))))

@@ -7,10 +7,10 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
 from statistics import median
 
 from benchmarks import Figure, from_proc, sandbox, seconds_of
+from benchmarks.stalls import note_watchdog
 from heartbeatd.mail.history import History, Record, Run, Usage
 from heartbeatd.mail.message import Message
 from heartbeatd.mail.status import live_status
@@ -38,7 +38,7 @@ def measure():
 
     with sandbox() as box, socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
         manager.bind(str(box.root / "notify"))
-        threading.Thread(target=_note_watchdog, args=(manager, fed := []), daemon=True).start()
+        threading.Thread(target=note_watchdog, args=(manager, fed := []), daemon=True).start()
         agent = _paused(Agent(box).start(env={"NOTIFY_SOCKET": manager.getsockname(), "WATCHDOG_USEC": "30000"}))
         yield Figure("Queueing 100,000, against that", _queue(agent, 100_000) / small, "x", 12)
         gap = max(later - earlier for earlier, later in itertools.pairwise([*fed, time.monotonic()]))
@@ -76,10 +76,3 @@ def _add_history(agent, runs):
     moments = (now - 30 * 86400 * (1 - number / runs) for number in range(runs))
     records = [Record(f"{at}", at, "message", "reply", Message(f"{at}", TEXT), TEXT, (run,)) for at in moments]
     History(agent.state / "history").append(records)
-
-
-def _note_watchdog(manager, times):
-    with suppress(OSError):
-        while True:
-            if manager.recv(4096) == b"WATCHDOG=1":
-                times.append(time.monotonic())

@@ -214,11 +214,11 @@ def test_the_cycle_tidies_only_between_runs_and_announces_it(home, workspace):
         persona, _ = companions(context)
         loop = asyncio.create_task(persona.run())
         async with context.turn:
-            persona.maintain()
+            await persona.maintain()
             await asyncio.sleep(0)
             assert old.exists()
         assert await events.get() == ("memory:synced", {"pruned": 0, "archived": 1})
-        persona.maintain()
+        await persona.maintain()
         assert await events.get() == ("memory:synced", {"pruned": 0, "archived": 0})
         assert len(context.queue.ledger.unsent) == 1
         loop.cancel()
