@@ -23,10 +23,10 @@ _SET_PARENT_DEATH_SIGNAL = 1
 runner: ContextVar[Callable[[Path, Callable[[], Any]], Any]] = ContextVar("runner")
 
 
-def call(reading: Sequence[Path], function: Callable[..., T], *arguments: object) -> T:
-    """The function, its arguments and its result must be fit for pickle."""
+def call(reading: Sequence[Path], function: Callable[..., T], *arguments: object, over: int = _LARGE) -> T:
+    """Apart if the files have `over` so many bytes. The function, its arguments and its result go through pickle."""
     run = runner.get(None)
-    if run is None or sum(map(_size, reading)) <= _LARGE:
+    if run is None or sum(map(_size, reading)) <= over:
         return function(*arguments)
     result: T = run(max(reading, key=_size), partial(function, *arguments))
     return result

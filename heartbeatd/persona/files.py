@@ -26,12 +26,21 @@ SUFFIXES = (".md", ".markdown")
 _LOG_NAME = re.compile(r"(?:daily[-_])?(\d{4}-\d\d-\d\d)(?:[-_. ].*)?\.(?:md|markdown)", re.IGNORECASE)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _MOST_READ = 2 << 20
+_LARGE_WEEK = 512 * 1024  # Up to this, the marks of each log are kept, and only a changed one is read again.
 _WIDE = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 class Log(NamedTuple):
     day: date
     name: str
+
+
+class OpenWork(NamedTuple):
+    """The open items of the recent logs, in short."""
+
+    number: int
+    listed: str
+    errors: list[OSError]
 
 
 class Folder:
@@ -74,14 +83,22 @@ class Folder:
 
     def unfinished(self, today: date) -> tuple[list[unfinished.Item], list[OSError]]:
         """The open items, and the errors of the logs that could not be read."""
-        first = today - timedelta(unfinished.DAYS_BACK)
         found, errors = [], []
-        for log in (log for log in self.logs if first <= log.day <= today):
+        for log in self._recent_logs(today):
             try:
                 found.append((log.day, _marks_in(path := self.logs_folder / log.name, stamp(path))))
             except OSError as error:
                 errors.append(error)
         return unfinished.still_open(found, today), errors
+
+    def open_work(self, today: date) -> OpenWork:
+        """What the daemon shows of `unfinished`, which can be too much for it to hold."""
+        paths = tuple(self.logs_folder / log.name for log in self._recent_logs(today))
+        return _open_work(self.root, today, paths, tuple(map(cache_key, paths)))
+
+    def _recent_logs(self, today: date) -> list[Log]:
+        first = today - timedelta(unfinished.DAYS_BACK)
+        return [log for log in self.logs if first <= log.day <= today]
 
 
 def log_named(name: str) -> Log | None:
@@ -97,6 +114,14 @@ def stamp(path: Path | str) -> int:
     except FileNotFoundError:
         return 0
     return hash((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+def cache_key(path: Path) -> object:
+    """Its stamp. A file that cannot be looked at is tried afresh every time."""
+    try:
+        return stamp(path)
+    except OSError:
+        return object()
 
 
 def read_bytes(path: Path, most: int | None = None) -> bytes:
@@ -156,6 +181,16 @@ def _advisor_switch(path: Path, stamp: int) -> bool:
 
 def _read_advisor_switch(path: Path) -> bool:
     return advisor.is_on(read_lines(path))
+
+
+@lru_cache(maxsize=1)
+def _open_work(root: Path, today: date, paths: tuple[Path, ...], keys: tuple[object, ...]) -> OpenWork:
+    return apart.call(paths, _read_open_work, root, today, over=_LARGE_WEEK)
+
+
+def _read_open_work(root: Path, today: date) -> OpenWork:
+    items, errors = Folder(root).unfinished(today)
+    return OpenWork(len(items), unfinished.as_list(items), [error.with_traceback(None) for error in errors])
 
 
 @lru_cache(maxsize=32)

@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import suppress
 from datetime import date
 from itertools import islice
 
@@ -42,7 +43,7 @@ class Survey(msgspec.Struct):
     """What takes parsing to know. Each part is None until it is known, so another thread may look meanwhile."""
 
     advisor: bool | None = None
-    items: list[str] | None = None
+    uncompleted: int | None = None
     unreadable: list[str] = []
 
     def take(self, folder: Folder, settings: Persona, today: date) -> None:
@@ -52,11 +53,11 @@ class Survey(msgspec.Struct):
             self.advisor = False
             self.unreadable.append(describe(error))
         try:
-            items, errors = folder.unfinished(today)
+            number, _, errors = folder.open_work(today)
         except OSError as error:
-            items, errors = [], [error]
+            number, errors = 0, [error]
         self.unreadable += map(describe, errors)
-        self.items = [item.text for item in items]
+        self.uncompleted = number
 
 
 def is_asked_for(content: str) -> bool:
@@ -97,9 +98,9 @@ def examine(
     if survey is None:
         survey = Survey()
         survey.take(folder, settings.persona, now.date())
-    items = survey.items
-    health.advisor, health.items = survey.advisor, items or []
-    health.uncompleted = None if items is None else len(items)
+        with suppress(OSError):  # The survey has noted it.
+            health.items = [item.text for item in folder.unfinished(now.date())[0]]
+    health.advisor, health.uncompleted = survey.advisor, survey.uncompleted
     health.unreadable += survey.unreadable
     return health
 

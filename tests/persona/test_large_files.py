@@ -55,6 +55,15 @@ def test_a_large_memory_is_briefed_and_tidied_whole(agent, workspace):
     assert old in "".join(path.read_text() for path in workspace.root.glob("memory/archive/*"))
 
 
+def test_the_open_items_of_large_logs_are_counted_and_listed(agent, workspace):
+    workspace.log(2, "".join(f"- [ ] check host {number}, {'and more ' * 30}\n" for number in range(2000)))
+    workspace.log(1, "- [ ] feed the herons\n")
+    reply = agent.start().ask("hello")["content"]
+    assert reply.startswith("📋 Resuming from last session:\n- feed the herons\n- check host 0")
+    assert "more\n" in reply
+    assert agent.json("health")["uncompleted"] == 2001
+
+
 def test_what_is_never_closed_hides_nothing():
     lines = ["<!-- a", "", "````", "", "<!-- b", "", "```", "code", "```", "- last"]
     found = [(block.kind, block.start, block.end) for block in markdown.blocks(lines)]
