@@ -30,7 +30,7 @@ from heartbeatd.service import journal
 from heartbeatd.service.notify import Notifier
 from heartbeatd.store import durable
 from heartbeatd.store.locks import Lock
-from heartbeatd.store.watch import Bell, Watcher
+from heartbeatd.store.watch import DELETION_ENDS_WITHIN, Bell, Watcher
 from heartbeatd.supervisor.context import Context
 from heartbeatd.supervisor.reception import Reception
 from heartbeatd.supervisor.report import status_line, status_of
@@ -217,6 +217,8 @@ class Daemon:
         while True:
             await self._context.troubles.outlast(self._apply_commands)
             await self._commanded.wait()
+            if not os.path.isdir(self._paths.control):
+                await asyncio.sleep(DELETION_ENDS_WITHIN)
 
     async def _apply_commands(self) -> None:
         durable.make_folder(self._paths.control)

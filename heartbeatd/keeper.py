@@ -9,13 +9,12 @@ from heartbeatd.errors import HeartbeatError
 from heartbeatd.mail.status import StatusFile
 from heartbeatd.store import durable
 from heartbeatd.store.locks import Lock
-from heartbeatd.store.watch import Bell, Watcher
+from heartbeatd.store.watch import DELETION_ENDS_WITHIN, Bell, Watcher
 from heartbeatd.supervisor.context import Context
 from heartbeatd.text import count
 
 log = logging.getLogger(__name__)
 
-_DELETION_ENDS_WITHIN = 0.1  # A file that we made meanwhile would make `rm -r` fail.
 _COMMAND_ENDS_WITHIN = 5  # With no daemon in sight, heartbeatctl takes the lock for a moment.
 
 
@@ -38,7 +37,7 @@ class Keeper:
         while True:
             await self._context.troubles.outlast(self._restore)
             await self._bell.wait()
-            await asyncio.sleep(_DELETION_ENDS_WITHIN)
+            await asyncio.sleep(DELETION_ENDS_WITHIN)
 
     async def _restore(self) -> None:
         paths, queue = self._context.paths, self._context.queue

@@ -51,7 +51,8 @@ def collect(path: Path) -> Result | None:
 
 
 def waiting(paths: AgentPaths) -> list[Path]:
-    return sorted(paths.control.glob("*.json"))
+    """Only files are commands. Anything else could never be applied, and would hold up those behind it."""
+    return sorted(path for path in paths.control.glob("*.json") if path.is_file())
 
 
 def apply_all(paths: AgentPaths, commands: list[Path], handlers: Mapping[str, Handler]) -> None:

@@ -104,6 +104,6 @@ def lagging_readers(paths: AgentPaths, path: Path, size: int) -> Iterator[str]:
     """Those short of `size`. A live reader is always a line behind just after a run, and follows a rotation."""
     far_enough = follow.Position(follow.generation(path), size)
     for file in sorted(paths.readers.glob("*.json")):
-        reader = records.decode_line(file.read_bytes(), Reader)
+        reader = records.decode_line(file.read_bytes(), Reader) if file.is_file() else None
         if not reader or (reader.position < far_enough and next(follow.lines_after(path, reader.position), None)):
             yield file.stem

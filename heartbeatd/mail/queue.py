@@ -219,7 +219,7 @@ class Queue:
                     break
                 ledger.take(None, next_place, next_after)
             kept = (
-                f"A copy is in {records.set_aside(segment, self.paths.damaged)}" if segment.exists() else "It is gone"
+                f"A copy is in {records.set_aside(segment, self.paths.damaged)}" if segment.is_file() else "It is gone"
             )
             text = (
                 f"Part of the queue file {segment} is damaged, and the messages in that part cannot run. {kept}. "

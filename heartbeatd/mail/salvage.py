@@ -42,7 +42,7 @@ def open_ledger(paths: AgentPaths, outbox_file: Path, notify: str | None) -> Led
         f"The state file {paths.ledger} {problem}. The queue was rebuilt from the spool and history; waiting: "
         f"{ledger.backlog}. Attempt counts, a pause and the usage totals were lost."
     )
-    if not (paths.taken.exists() and re.fullmatch(rb"(?:[0-9a-f]{16}\n)*", paths.taken.read_bytes())):
+    if not (paths.taken.is_file() and re.fullmatch(rb"(?:[0-9a-f]{16}\n)*", paths.taken.read_bytes())):
         text += " So was the list of lines already taken: those in the inbox that have no id run again."
     log.error(text)
     ledger.unsent.append(outbox.announce(notify, "notice", text))

@@ -36,7 +36,7 @@ class Spool:
         for segment in range(start[0], end[0] + 1):
             offset = start[1] if segment == start[0] else 0
             stop = end[1] if segment == end[0] else records.size_of(self.file(segment))
-            if not self.file(segment).exists():
+            if not self.file(segment).is_file():
                 if segment < end[0] or offset < stop:
                     yield None, (segment, offset), min((segment + 1, 0), end)
                 continue

@@ -1,4 +1,4 @@
-"""Telling a broken inbox or outbox from a disk that is full."""
+"""Telling a broken inbox, outbox or other file from a disk that is full."""
 
 import errno
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Literal
 
 _OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO)
+_OF_ONE_FILE = (errno.EWOULDBLOCK, errno.EINVAL, errno.EISDIR, errno.ENOTDIR, errno.ELOOP)
 Mailbox = Literal["inbox", "outbox"]
 
 
@@ -15,6 +16,13 @@ class Unusable(OSError):
     def __init__(self, mailbox: Mailbox, error: OSError) -> None:
         super().__init__(error.errno, error.strerror, error.filename)
         self.mailbox = mailbox
+
+
+def cause_of(error: OSError) -> str:
+    """The cause of the block that this error brings."""
+    if isinstance(error, Unusable):
+        return error.mailbox
+    return "state_file" if error.errno in _OF_ONE_FILE else "disk"
 
 
 @contextmanager

@@ -106,7 +106,11 @@ def write_at(path: Path, offset: int, data: bytes) -> None:
 
 def rename(source: Path, target: Path) -> None:
     make_folder(target.parent)
-    disk.rename(source, target)
+    try:
+        disk.rename(source, target)
+    except IsADirectoryError as error:
+        error.filename = str(target)  # Python names the source, which is not at fault.
+        raise
     for folder in dict.fromkeys((target.parent, source.parent)):
         sync_folder(folder)
 
@@ -120,7 +124,10 @@ def remove(path: Path) -> None:
 def make_folder(path: Path) -> None:
     if not path.is_dir():
         make_folder(path.parent)
-        path.mkdir(mode=0o700, exist_ok=True)
+        try:
+            path.mkdir(mode=0o700, exist_ok=True)
+        except FileExistsError:
+            raise NotADirectoryError(errno.ENOTDIR, "it is not a folder", str(path)) from None
         sync_folder(path.parent)
 
 

@@ -9,7 +9,12 @@ from typing import BinaryIO
 
 def open_regular(path: Path | str, flags: int) -> int:
     """Like `os.open`, for a regular file alone."""
-    fd = os.open(path, flags | os.O_NONBLOCK, 0o600)
+    try:
+        fd = os.open(path, flags | os.O_NONBLOCK, 0o600)
+    except OSError as error:
+        if error.errno == errno.ENXIO:  # Its own words are "No such device or address".
+            require_regular(path, os.stat(path))
+        raise
     try:
         require_regular(path, os.fstat(fd))
     except OSError:

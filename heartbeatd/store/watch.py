@@ -17,6 +17,7 @@ from heartbeatd.errors import HeartbeatError
 
 _CHANGES = flags.MODIFY | flags.CREATE | flags.MOVED_TO | flags.MOVED_FROM | flags.DELETE
 _GONE = flags.DELETE_SELF | flags.MOVE_SELF
+DELETION_ENDS_WITHIN = 0.1  # A file that we made again sooner would make `rm -r` fail.
 _MOST_LINKS = 40
 _ABSOLUTE_AND_CANCEL_ON_SET = 3
 

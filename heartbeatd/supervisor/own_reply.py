@@ -17,7 +17,10 @@ from heartbeatd.store.files import open_to_read
 Call = tuple[str, dict[str, Any]]
 
 _READING_TOOLS = ("Read", "Grep", "Glob")
-_READING_COMMAND = re.compile(r"\s*(cat|tail|head|grep|wc|ls|stat|jq|less|test)\b(?!.*(>>|\btee\b))", re.DOTALL)
+_READING_COMMAND = re.compile(
+    r"\s*((cd|sleep)\b[^;&|>\n]*(;|&&|\n)\s*)*(cat|tail|head|grep|wc|ls|stat|jq|less|test)\b(?!.*(>>|\btee\b))",
+    re.DOTALL,
+)
 _SCRIPT_BYTES = 64 * 1024
 _WORDS_COMPARED = 30
 

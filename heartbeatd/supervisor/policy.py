@@ -83,6 +83,10 @@ BLOCKS = {
         "The outbox cannot be written",
         "Make it a regular file that the agent may write, or remove it. `lslocks` shows who holds a lock on it",
     ),
+    "state_file": (
+        "One of the agent's own files is locked, or something else is in its place",
+        "Move away what is in its place. `lslocks` shows who holds a lock on it",
+    ),
     "disk": ("The disk is full or cannot be written", "Free some space, or mend the permissions"),
     "budget": ("The daily budget is spent", "Wait for the next day, or raise it under [limits] and reload the agent"),
 }

@@ -11,7 +11,7 @@ from heartbeatd.mail.intake import Intake
 from heartbeatd.mail.message import Message
 from heartbeatd.mail.unusable import using
 from heartbeatd.store import durable
-from heartbeatd.store.watch import Bell, Watcher
+from heartbeatd.store.watch import DELETION_ENDS_WITHIN, Bell, Watcher
 from heartbeatd.supervisor.context import Context
 
 log = logging.getLogger(__name__)
@@ -44,6 +44,8 @@ class Reception:
         async with self._reading:
             self._watcher.drain()
             if self._was_deleted:
+                if not os.path.lexists(self._inbox.path):
+                    await asyncio.sleep(DELETION_ENDS_WITHIN)
                 self._was_deleted = False
                 self._inbox.note_deletion()
             with using("inbox"):

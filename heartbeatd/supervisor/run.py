@@ -2,6 +2,7 @@
 
 import logging
 import time
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -37,7 +38,9 @@ class Attempt:
         self._context = context
         self._message = message
         self._is_retry = any(run.result != Cause.UNUSED for run in entry.runs)
-        self._outbox_length = records.size_of(context.queue.outbox)
+        self._outbox_length = 0
+        with suppress(OSError):  # A broken outbox is reported by whoever writes it.
+            self._outbox_length = records.size_of(context.queue.outbox)
         self._sent_before = [text for run in entry.runs for text in run.sent]
         self._calls: list[own_reply.Call] = []
         session.transcript.on_call = self._on_call

@@ -13,6 +13,7 @@ from heartbeatd.claude.transcript import Transcript
 from heartbeatd.errors import HeartbeatError, describe
 from heartbeatd.mail.history import Run
 from heartbeatd.mail.ledger import PEOPLE, Block, Entry, Ledger
+from heartbeatd.mail.unusable import cause_of
 from heartbeatd.store.watch import Bell, on_clock_jump
 from heartbeatd.supervisor import policy
 from heartbeatd.supervisor.blocks import Blocks
@@ -142,7 +143,7 @@ class Supervisor:
         try:
             attempt.count()
         except OSError as error:
-            raise CannotLaunch("disk", describe(error)) from None
+            raise CannotLaunch(cause_of(error), describe(error)) from None
         self.attempt = attempt
         try:
             ending = await self._follow(attempt)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from heartbeatd.errors import describe
 from heartbeatd.mail.ledger import Block
-from heartbeatd.mail.unusable import Unusable
+from heartbeatd.mail.unusable import cause_of
 from heartbeatd.supervisor import policy
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _SHORT_LOCK = 2.0  # Another writer may hold a lock this long before that is worth a word.
-_LONGEST_PAUSE = {"inbox": 1, "outbox": 1, "disk": 10}
+_LONGEST_PAUSE = {"inbox": 1, "outbox": 1, "state_file": 1, "disk": 10}
 
 
 class Troubles:
@@ -55,7 +55,7 @@ class Troubles:
             self._blocks.pop(caller, None)
 
     def _begin(self, caller: object, error: OSError) -> str:
-        cause = error.mailbox if isinstance(error, Unusable) else "disk"
+        cause = cause_of(error)
         block = self._context.describe_block(cause, describe(error))
         is_news = not self._has(cause)
         self._blocks[caller] = block

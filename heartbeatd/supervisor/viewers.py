@@ -14,12 +14,11 @@ from pathlib import Path
 from heartbeatd.claude.session import Session
 from heartbeatd.paths import AgentPaths
 from heartbeatd.store import durable
-from heartbeatd.store.watch import Bell, Watcher
+from heartbeatd.store.watch import DELETION_ENDS_WITHIN, Bell, Watcher
 from heartbeatd.supervisor.sessions import Sessions
 
 log = logging.getLogger(__name__)
 
-_DELETION_ENDS_WITHIN = 0.1
 _CLEAR = b"\x1b[0m\x1b[2J\x1b[H"
 _NO_SESSION = b"No session is running. The next one will appear here.\r\n"
 _MOST_BEHIND = 1 << 20
@@ -45,7 +44,7 @@ class Viewers:
         """The socket is also the sign that the runtime folder was deleted, and the parked session's files with it."""
         while True:
             await self._socket_gone.wait()
-            await asyncio.sleep(_DELETION_ENDS_WITHIN)
+            await asyncio.sleep(DELETION_ENDS_WITHIN)
             if not os.path.exists(self._paths.runtime / "attach"):
                 log.warning("The runtime folder was deleted, and is made again: %s", self._paths.runtime)
                 await self.listen()

@@ -3,7 +3,9 @@
 import fcntl
 import os
 import shutil
+import stat
 import threading
+import time
 
 import pytest
 
@@ -146,3 +148,61 @@ def test_a_run_that_always_earns_a_refund_is_given_up_in_the_end(agent, model):
     line = agent.start(claude={"allow": ["Bash"]}, limits={"attempts": 1}).ask("hi")
     assert line["reason"] == "gave_up" and "folder_deleted" in line["content"]
     assert len(agent.record("hi")["runs"]) == 6
+
+
+@pytest.mark.light
+def test_an_outbox_that_links_to_itself_and_an_inbox_that_is_a_socket_are_named(agent, model):
+    agent.start()
+    (outbox := agent.state / "outbox.jsonl").unlink(missing_ok=True)
+    outbox.symlink_to(outbox.name)
+    agent.send("hi")
+    agent.wait_for(lambda: model.turns)
+    assert agent.until("blocked")["cause"] == "outbox"
+    outbox.unlink()
+    assert agent.closing("hi")["content"] == "echo: hi"
+    agent.until("idle")
+    os.mknod(agent.state / "new", stat.S_IFSOCK | 0o600)
+    (agent.state / "new").replace(agent.state / "inbox.jsonl")
+    assert "socket" in agent.until("blocked")["reason"]
+
+
+@pytest.mark.light
+def test_a_lock_on_history_or_a_folder_as_the_ledger_is_not_called_a_full_disk(agent):
+    agent.start().record(agent.send("first"))
+    (today,) = (agent.state / "history").iterdir()
+    with today.open("a") as history:
+        fcntl.flock(history, fcntl.LOCK_EX)
+        agent.send("second")
+        status = agent.until("blocked")
+        assert status["cause"] == "state_file" and today.name in status["reason"] and "lslocks" in status["remedy"]
+    agent.until("idle")
+    agent.wait_for(lambda: agent.lines("notice"))
+    agent.ctl("resume")  # It returns when the ledger owes nothing more.
+    break_file(agent.state / "ledger.json", "folder")
+    agent.send("third")
+    assert "/ledger.json: Is a directory" in agent.until("blocked")["reason"]
+    mend_file(agent.state / "ledger.json")
+    agent.closing("third")
+    assert agent.texts("reply") == ["echo: first", "echo: second", "echo: third"] and "disk" not in agent.log
+
+
+@pytest.mark.light
+def test_a_fifo_among_the_commands_or_in_the_spool_holds_nothing_up(agent):
+    agent.start().ctl("pause")
+    agent.send("lost")
+    agent.wait_for(lambda: "Accepted message lost" in agent.log)
+    os.mkfifo(agent.state / "control/0.json")
+    break_file(agent.state / "spool/00000001.jsonl", "fifo")
+    agent.ctl("resume")
+    agent.wait_for(lambda: any("is damaged" in text for text in agent.texts("notice")))
+    assert agent.ask("hi")["content"] == "echo: hi"
+
+
+@pytest.mark.light
+@pytest.mark.parametrize(("name", "delete"), [("inbox.jsonl", os.unlink), ("control", os.rmdir)])
+def test_what_is_deleted_is_not_made_again_so_soon_that_rm_would_fail(agent, name, delete):
+    agent.start().parked()
+    deleted = time.time()
+    delete(agent.state / name)
+    agent.wait_for((agent.state / name).exists)
+    assert (agent.state / name).stat().st_mtime - deleted > 0.05

@@ -30,3 +30,9 @@ def test_a_line_that_a_call_spelt_out_is_told_from_anothers(tmp_path):
 def test_a_line_from_the_agents_own_script_is_the_runs(tmp_path):
     (tmp_path / "reply.sh").write_text('#!/bin/sh\nmake-line >> "$STATE/outbox.jsonl"\n')
     assert own_lines([OURS], [("Bash", {"command": "./reply.sh"})], "discord:1", tmp_path) == [OURS.content]
+
+
+@pytest.mark.parametrize("command", ["cd /io && tail outbox.jsonl", "sleep 2; cd /io\ncat outbox.jsonl"])
+def test_a_run_that_only_looks_at_the_outbox_owns_none_of_its_lines(tmp_path, command):
+    anothers = Sent("slack", "C1", "The backup is done.")
+    assert own_lines([anothers], [("Bash", {"command": command})], "slack:C1", tmp_path) == []
