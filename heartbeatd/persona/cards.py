@@ -13,7 +13,7 @@ from heartbeatd.persona.worker import Worker
 from heartbeatd.supervisor.context import Context
 
 _AT_ONCE = 0.2  # The longest that the loop waits for the files.
-_SHARED_FOR = 0.01  # So a batch of messages waits once, and the loop turns before it waits again.
+_SHARED_FOR = 0.01  # So a batch of messages gets one card, and the loop turns before it waits again.
 
 
 class Cards:
@@ -24,7 +24,7 @@ class Cards:
         self._worker = Worker(context.children)
         self._survey = Survey()
         self._surveying: futures.Future[None] | None = None
-        self._is_shared = False
+        self._shared = ""
 
     async def complete(self, percent: int, model: str) -> str:
         survey = Survey()
@@ -33,17 +33,18 @@ class Cards:
 
     def at_once(self, percent: int, model: str) -> str:
         """What takes longer to read is shown as not known yet."""
-        is_under_way = self._surveying is not None and not self._surveying.done()
-        if not (is_under_way or self._is_shared):
+        if self._shared:
+            return self._shared
+        if self._surveying is None or self._surveying.done():
             self._survey = Survey()
             self._surveying = self._start(self._survey)
             futures.wait([self._surveying], _AT_ONCE)
-            self._is_shared = True
-            asyncio.get_running_loop().call_later(_SHARED_FOR, self._stop_sharing)
-        return self._card(percent, model, self._survey)
+        self._shared = self._card(percent, model, self._survey)
+        asyncio.get_running_loop().call_later(_SHARED_FOR, self._stop_sharing)
+        return self._shared
 
     def _stop_sharing(self) -> None:
-        self._is_shared = False
+        self._shared = ""
 
     def _start(self, survey: Survey) -> futures.Future[None]:
         context = self._context
