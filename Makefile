@@ -2,8 +2,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := install --quiet --constraint constraints.txt
+MINIMUM := .venv/minimum
+TEST_TOOLS := aiosmtpd|claude-agent-sdk|hypothesis|pyte|pytest|pytest-timeout|pytest-xdist
 
-.PHONY: try test test-all lint format docs bench chaos soak deb test-packages clean
+.PHONY: try test test-all test-minimum lint format docs bench chaos soak deb test-packages clean
 
 try: .venv/demo  ## The real daemon and the real Claude Code, against a scripted model.
 	@$(BIN)/heartbeatctl demo
@@ -13,6 +15,13 @@ test: lint
 
 test-all: lint  ## Every case, on default settings.
 	$(BIN)/pytest --numprocesses=4 --dist=loadgroup
+
+# The second install adds the tools, and leaves alone what the first one chose. The systemd test has its own environment.
+test-minimum: .venv/dev  ## The gateway's tests on the lowest versions that pyproject.toml allows.
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(MINIMUM)
+	$(BIN)/uv pip install --quiet --python $(MINIMUM) --resolution lowest-direct --editable '.[gateway]'
+	$(BIN)/uv pip install --quiet --python $(MINIMUM) $$(grep -E '^($(TEST_TOOLS))==' constraints.txt)
+	$(MINIMUM)/bin/pytest --quick -k "not under_systemd" $(or $(ONLY),tests/gateway)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

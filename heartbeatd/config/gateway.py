@@ -137,6 +137,9 @@ class Delivering(Section, frozen=True):
     ] = Period(1)
     give_up: Annotated[Period, about("Set a delivery aside if it still fails at this age.")] = Period(DAY)
     max_file: Annotated[Size, about("The largest attachment, in either direction.")] = Size(20 * _MB)
+    max_saved: Annotated[
+        Size, about("The total of an agent's saved attachments and payloads. The oldest go first.")
+    ] = Size(1024 * _MB)
 
 
 class GatewaySettings(Section, frozen=True):

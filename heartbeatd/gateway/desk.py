@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from heartbeatd.config.gateway import GatewaySettings
 from heartbeatd.errors import HeartbeatError, UsageError
-from heartbeatd.gateway import files
+from heartbeatd.gateway import files, saved
 from heartbeatd.gateway.access import Access
 from heartbeatd.gateway.agents import Agents, Link, NoAgent
 from heartbeatd.gateway.commands import Chat, Command, command_in
@@ -223,7 +223,14 @@ class Desk:
                 why = explain(error)
                 break
             else:
-                return f"[Attached file: {files.keep(link.paths, message.id, f'{number}-{name}', data)}]"
+                try:
+                    total = self._settings.delivery.max_saved
+                    return (
+                        f"[Attached file: {await saved.keep(link.client, message.id, f'{number}-{name}', data, total)}]"
+                    )
+                except saved.NoRoom as error:
+                    why = str(error)
+                    break
         log.warning("Did not save an attachment from %s: %s", message.route, why)
         return f"[The attachment {name} was not saved: {why}]"
 

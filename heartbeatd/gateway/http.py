@@ -10,6 +10,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -19,6 +20,7 @@ from heartbeatd.config.gateway import CHANNELS, GatewaySettings, Http, is_loopba
 from heartbeatd.config.values import Duration
 from heartbeatd.errors import HeartbeatError, UsageError, describe
 from heartbeatd.gateway.agents import Agents, Link, NoAgent
+from heartbeatd.gateway.connections import Connection, Connections
 from heartbeatd.gateway.health import Health
 from heartbeatd.gateway.hooks import Hook
 from heartbeatd.gateway.secrets import reveal_token
@@ -45,7 +47,8 @@ class Credentials(NamedTuple):
     def of(cls, settings: GatewaySettings) -> "Credentials":
         secret = settings.http.token if settings.http else None
         token = None if secret is None else reveal_token(secret, "http.token").encode()
-        return cls(token, {name: Hook(name, each) for name, each in settings.inbound.items()})
+        max_saved = settings.delivery.max_saved
+        return cls(token, {name: Hook(name, each, max_saved) for name, each in settings.inbound.items()})
 
 
 class HttpServer:
@@ -58,6 +61,8 @@ class HttpServer:
         self._is_closing = False
         self._last_complaint = float("-inf")
         self._runner: web.AppRunner | None = None
+        self._listener: asyncio.Server | None = None
+        self._connections = Connections(on_shed=self._count_refusal)
 
     async def start(self) -> None:
         app = web.Application(middlewares=[self._answer_errors])
@@ -69,12 +74,13 @@ class HttpServer:
         logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=2, handler_cancellation=True)
         await self._runner.setup()
+        assert self._runner.server
         listen = self._settings.listen
         try:
-            await web.TCPSite(self._runner, listen.host, listen.port, backlog=1024).start()
+            self._listener = await self._connections.listen(self._runner.server, listen.host, listen.port)
         except OSError as error:
             raise self._cannot_listen(error) from None
-        log.info("Listening on %s port %d", *self._runner.addresses[0][:2])
+        log.info("Listening on %s port %d", *self._listener.sockets[0].getsockname()[:2])
 
     def check_move_from(self, old: "HttpServer | None") -> None:
         """A reload to an address that cannot be had must not end the gateway."""
@@ -91,8 +97,14 @@ class HttpServer:
         for link in self._agents.links.values():
             for bell in link.waiters:
                 bell.ring()
+        if self._listener:
+            self._listener.close()
         if self._runner:
             await self._runner.cleanup()
+        self._connections.close()
+
+    def _count_refusal(self) -> None:
+        self._health.counts["refused", "http"] += 1
 
     def _cannot_listen(self, error: OSError) -> HeartbeatError:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else describe(error)
@@ -105,7 +117,8 @@ class HttpServer:
         self, request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
     ) -> web.StreamResponse:
         try:
-            return await handler(request)
+            with Connection.of(request).in_request():
+                return await handler(request)
         except web.HTTPException as error:
             allowed = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else {}
             refusal = Refusal(error.status, f"{error.reason}. The routes are {_ROUTES}", allowed)
@@ -115,9 +128,11 @@ class HttpServer:
             refusal = Refusal(404, str(error))
         except UsageError as error:
             refusal = Refusal(413 if "larger" in str(error) else 400, str(error))
+        except ConnectionResetError:  # It left, or was closed to make room, before its turn came.
+            return web.Response(status=400)
         except (HeartbeatError, OSError) as error:
             refusal = Refusal(503, str(error), {"Retry-After": "10"})
-        self._health.counts["refused", "http"] += 1
+        self._count_refusal()
         if time.monotonic() - self._last_complaint > 1:  # A flood of requests must not become a flood in the log.
             self._last_complaint = time.monotonic()
             log.warning("Answered %d to %s %.80s: %s", refusal.status, request.method, request.path, refusal)
@@ -128,7 +143,7 @@ class HttpServer:
             # A web page, or a reverse proxy, can reach loopback too.
             is_relayed = any(name in request.headers for name in ("Origin", "Forwarded", "X-Forwarded-For", "Via"))
             with suppress(ValueError):
-                if not is_relayed and is_loopback(request.url.host or ""):
+                if not is_relayed and is_loopback(urlsplit(f"//{request.host}").hostname or ""):
                     return
             raise Refusal(403, "cannot take a request from a browser or a proxy with no_token. Set [http] token")
         scheme, _, given = request.headers.get("Authorization", "").partition(" ")
@@ -141,36 +156,50 @@ class HttpServer:
     async def _message(self, request: web.Request) -> web.Response:
         self._authorise(request)
         link, patience = self._agents.get(request.match_info.get("agent") or self._settings.agent), _patience(request)
-        if patience and len(link.waiters) >= _MOST_WAITING:
-            raise Refusal(429, f"cannot wait: {_MOST_WAITING} requests do already. Send it without `wait`")
+        connection = Connection.of(request)
+        connection.is_known = True
+        if patience:
+            self._check_room_to_wait(link)  # Before it costs any of the allowance.
         self._allowance.spend()
         text = decode(await body_of(request, self._settings.max_body, "[http] max_body")).strip()
         message = _as_callers(_message_in(text, is_plain=request.content_type == "text/plain"))
-        is_new = await link.accept(message)
-        self._health.counts["received", "http"] += is_new
-        answer: dict[str, Any] = {"ok": True, "id": message.id}
+        connection.spare()
         if not patience:
-            return web.json_response(answer)
-        if not (record := await self._outcome(link, message.id, patience)):
+            return web.json_response(await self._accept(link, message))
+        self._check_room_to_wait(link)  # Others came while its body did. Nothing is awaited until it has its place.
+        link.waiters[bell := Bell()] = message.id
+        try:
+            answer = await self._accept(link, message)
+            record = await self._outcome(link, message.id, bell, patience)
+        finally:
+            del link.waiters[bell]
+        if not record:
             return web.json_response(answer | {"outcome": None}, status=202)
         answer |= {"ok": record.outcome == "reply", "outcome": record.outcome, "content": record.reply}
         return web.json_response(answer, status=200 if answer["ok"] else 502)
 
-    async def _outcome(self, link: Link, id: str, patience: float) -> Record | None:
+    def _check_room_to_wait(self, link: Link) -> None:
+        in_all = sum(len(each.waiters) for each in self._agents.links.values())
+        # These connections give way to nobody, so some must be left for everyone else.
+        for number, most in ((len(link.waiters), _MOST_WAITING), (in_all, self._connections.most * 7 // 8)):
+            if number >= most:
+                raise Refusal(429, f"cannot wait: {most} requests do already. Send it without `wait`")
+
+    async def _accept(self, link: Link, message: Message) -> dict[str, Any]:
+        if await link.accept(message):
+            self._health.counts["received", "http"] += 1
+        return {"ok": True, "id": message.id}
+
+    async def _outcome(self, link: Link, id: str, bell: Bell, patience: float) -> Record | None:
         """History has it, also for a repeated id. The outbox line, written a moment earlier, says when to look."""
-        give_up, bell = time.monotonic() + patience, Bell()
-        link.waiters[bell] = id
-        try:
-            pause = 0.002
-            while not (record := await asyncio.to_thread(link.client.wait, id, 0)):
-                if (left := give_up - time.monotonic()) <= 0 or self._is_closing:
-                    break
-                began = time.monotonic()
-                await bell.wait(min(left, pause))
-                pause = 0.002 if time.monotonic() - began < pause else min(pause * 4, 30)
-            return record
-        finally:
-            del link.waiters[bell]
+        give_up, pause = time.monotonic() + patience, 0.002
+        while not (record := await asyncio.to_thread(link.client.wait, id, 0)):
+            if (left := give_up - time.monotonic()) <= 0 or self._is_closing:
+                break
+            began = time.monotonic()
+            await bell.wait(min(left, pause))
+            pause = 0.002 if time.monotonic() - began < pause else min(pause * 4, 30)
+        return record
 
     async def _hook(self, request: web.Request) -> web.Response:
         if not (hook := self._hooks.get(request.match_info["name"])):
@@ -185,11 +214,12 @@ class HttpServer:
 
     async def _metrics(self, request: web.Request) -> web.Response:
         self._authorise(request)
-        from heartbeatd.gateway import metrics
+        Connection.of(request).spare()
+        from heartbeatd.gateway.metrics import Metrics
 
-        clients = [link.client for link in self._agents.links.values()]
-        body = await asyncio.to_thread(metrics.exposition, clients, self._health.counts.copy())
-        return web.Response(body=body, headers={"Content-Type": metrics.CONTENT_TYPE})
+        metrics = Metrics([link.client for link in self._agents.links.values()], self._health.counts.copy())
+        body, content_type = await asyncio.to_thread(metrics.encode, request.headers.get("Accept", ""))
+        return web.Response(body=body, headers={"Content-Type": content_type})
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:

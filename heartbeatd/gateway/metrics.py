@@ -1,18 +1,17 @@
 """`GET /metrics`: every agent, and the gateway itself, for Prometheus."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import get_args
 
-from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
 from heartbeatd.client import Client
 from heartbeatd.gateway.report import report
 from heartbeatd.mail.status import State, Status
 
-CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _OF_AGENTS: dict[str, tuple[str, Callable[[Status], float | None]]] = {
     "up": ("Whether the agent's daemon runs.", lambda status: status.state != "stopped"),
     "queued_messages": ("Messages that wait.", lambda status: status.queued),
@@ -34,16 +33,21 @@ _COUNTED = {
 }
 
 
-def exposition(clients: Iterable[Client], counts: Counter[tuple[str, str]]) -> bytes:
-    families = [*_of_agents([client.status() for client in clients]), *_of_gateway(counts)]
+class Metrics(Collector):
+    """The figures for one scrape."""
 
-    class Snapshot(Collector):
-        def collect(self) -> list[Metric]:
-            return families
+    def __init__(self, clients: list[Client], counts: Counter[tuple[str, str]]) -> None:
+        self._clients = clients
+        self._counts = counts
 
-    registry = CollectorRegistry()
-    registry.register(Snapshot())
-    return generate_latest(registry)
+    def collect(self) -> Iterator[Metric]:
+        yield from _of_agents([client.status() for client in self._clients])
+        yield from _of_gateway(self._counts)
+
+    def encode(self, accept: str) -> tuple[bytes, str]:
+        """The body and its content type, in the format that this Accept header asks for."""
+        encoder, content_type = choose_encoder(accept)
+        return encoder(self), content_type
 
 
 def _of_agents(statuses: list[Status]) -> Iterator[Metric]:

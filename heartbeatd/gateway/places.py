@@ -26,6 +26,7 @@ class Places:
         self.chats = self.state / "chats.json"
         self.discord = self.state / "discord.json"
         self.held = self.state / "held"
+        self.hooks = self.state / "hooks"
         self.incoming = self.state / "incoming"
         self.queue = self.state / "queue"
         self.set_aside = self.state / "set-aside"

@@ -9,6 +9,7 @@ import aiohttp
 import psutil
 
 from benchmarks import MIB, Figure, sandbox
+from support.crowd import HALF_A_REQUEST, USUAL_LIMIT, crowd
 from support.discord import Discord
 from support.gateway import HTTP, TOKEN, Gateway
 from support.slack import Slack
@@ -16,6 +17,7 @@ from support.telegram import Telegram
 
 MESSAGES = 5000
 DELIVERIES = 300
+STALLED = 1100
 
 
 def measure():
@@ -41,6 +43,13 @@ def measure():
             yield Figure(f"gateway: durable HTTP messages, {clients} at a time", rate, "a sec", at_least=500)
         gateway.request("/metrics")
         yield Figure("gateway: resident after all that", process.memory_info().rss / MIB, "MiB", at_most=70)
+
+        gateway.stop()
+        gateway.start(descriptors=USUAL_LIMIT)
+        _delay(gateway, telegram)  # The first one loads the markup's library.
+        with crowd(gateway, STALLED, HALF_A_REQUEST):
+            worst = max(_delay(gateway, telegram) for _ in range(100))  # All within the time allowed for headers.
+        yield Figure(f"gateway: a delivery beside {STALLED:,} stalled clients, worst of 100", worst, "ms", at_most=100)
 
 
 def _delay(gateway, telegram):

@@ -48,16 +48,17 @@ class Gateway:
         write_toml(self.sandbox.config / "gateway.toml", self.settings)
         return self
 
-    def spawn(self, env=None):
-        self.process = self.sandbox.spawn("gateway", [program("heartbeat-gateway")], env)
+    def spawn(self, env=None, descriptors=None):
+        limited = ["prlimit", f"--nofile={descriptors}"] if descriptors else []
+        self.process = self.sandbox.spawn("gateway", [*limited, program("heartbeat-gateway")], env)
         return self.process
 
-    def start(self, env=None, connected=True, **settings):
+    def start(self, env=None, connected=True, descriptors=None, **settings):
         if settings:
             self.configure(**settings)
         awaited = [" is ready", *(f"Connected to {name}" for name in CHATS if connected and name in self.settings)]
         before = len(self.log)
-        self.spawn(env)
+        self.spawn(env, descriptors)
         self.wait_for(lambda: self.process.poll() is not None or all(each in self.log[before:] for each in awaited))
         assert self.process.poll() is None, self.log
         return self

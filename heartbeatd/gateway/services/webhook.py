@@ -38,7 +38,8 @@ def signer(secret: Secret, key: str) -> "standardwebhooks.Webhook":
             f"cannot use {key} in gateway.toml: a Standard Webhooks secret is whsec_ and then base64. "
             "Make one with: echo whsec_$(openssl rand -base64 32)"
         )
-    return standardwebhooks.Webhook(value)
+    key_text = value.removeprefix("whsec_").rstrip("=")
+    return standardwebhooks.Webhook(key_text + "=" * (-len(key_text) % 4))  # Its first release needs the padding.
 
 
 class Webhook(Service):
