@@ -14,6 +14,7 @@ import msgspec
 from heartbeatd.config.agent import Settings
 from heartbeatd.config.gateway import CHANNELS, GatewaySettings
 from heartbeatd.config.values import Route
+from heartbeatd.gateway.moves import Moves
 from heartbeatd.gateway.places import Places
 from heartbeatd.paths import AgentPaths, agent_names, default_files
 from heartbeatd.store import records
@@ -33,6 +34,7 @@ class Access:
     def __init__(self, settings: GatewaySettings, places: Places) -> None:
         self._settings = settings
         self._path = places.chats
+        self.moves = Moves(places)
         consequence = "Replies to a chat are set aside until someone writes in it again"
         self._chats = places.load(self._path, _Chats, consequence) or _Chats()
 
@@ -56,7 +58,11 @@ class Access:
     def permits(self, agent: str, own: set[str], route: str) -> bool:
         """`own` are the routes in the agent's settings. A configured chat includes its threads."""
         configured = own.union(configured_for(self._settings, agent))
-        return route in configured or route.partition("/")[0] in configured or self.is_recorded(agent, route)
+
+        def is_granted(name: str) -> bool:
+            return name in configured or name.partition("/")[0] in configured or self.is_recorded(agent, name)
+
+        return is_granted(route) or any(map(is_granted, self.moves.names(route)))
 
     def resolve(self, agent: str, own: set[str], channel_id: str) -> list[str]:
         """The routes that a line with no `channel` may mean."""

@@ -1,4 +1,4 @@
-"""What a person can do from a chat at once, with no model: status, cancel, approve, deny and task."""
+"""What a person can do from a chat at once, with no model: status, cancel, approve, deny, task and answer."""
 
 import re
 import time
@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from heartbeatd.client import Client
 from heartbeatd.errors import HeartbeatError, describe
+from heartbeatd.gateway.questions import Questions, task_asking_in
 from heartbeatd.mail.message import new_id
 from heartbeatd.mail.status import Approval, live_status
 from heartbeatd.persona import health
@@ -15,7 +16,7 @@ from heartbeatd.persona.files import Folder
 from heartbeatd.text import count, one_line, span
 
 _COMMAND = re.compile(r"([/!]?)(status|cancel|approve|deny|help|start)(?:\s+`?([^\s`]+)`?)?", re.IGNORECASE)
-_TASK = re.compile(r"[/!]task(?:\s+(.*))?", re.IGNORECASE | re.DOTALL)
+_WITH_TEXT = re.compile(r"[/!](task|answer)(?:\s+(.*))?", re.IGNORECASE | re.DOTALL)
 _HELP = """\
 Write to {agent} here. These need no model:
 {sign}status        what it is doing
@@ -23,6 +24,7 @@ Write to {agent} here. These need no model:
 {sign}approve [ID]  allow a permission request
 {sign}deny [ID]     refuse one
 {sign}task TEXT     add a task, which reports here
+{sign}answer [ID] TEXT  answer a task's question
 This chat is the route {route}"""
 
 
@@ -30,7 +32,7 @@ class Command(NamedTuple):
     verb: str
     id: str
     is_marked: bool  # By a leading / or !. Without one, "cancel" may be an answer to the agent's question.
-    title: str = ""  # Of a task.
+    text: str = ""  # A task's title, or an answer.
 
 
 class Chat(NamedTuple):
@@ -40,6 +42,14 @@ class Chat(NamedTuple):
     client: Client
     everyone: Iterable[Client]
     answered_in: str  # The route, or the thread that is opened in it.
+    other_names: tuple[str, ...] = ()  # Routes that lead here too.
+
+    def as_answer(self, text: str, our_words: str) -> Command | None:
+        """The answer that a reply to a blocked task's question is, if it is one."""
+        with suppress(HeartbeatError, OSError):
+            if text.strip() and (id := task_asking_in(our_words)) and self._questions().is_open(id):
+                return Command("answer", "", is_marked=True, text=f"{id} {text}")
+        return None
 
     def means(self, command: Command) -> bool:
         """Whether this is a command here, or just a word for the agent."""
@@ -61,8 +71,10 @@ class Chat(NamedTuple):
                 return self.client.command("cancel", id=id) if id else "Nothing from this chat is waiting or running."
             if command.verb == "status":
                 return self._status()
-            if command.verb == "task" and command.title:
-                return self._add_task(command.title)
+            if command.verb == "task" and command.text:
+                return self._add_task(command.text)
+            if command.verb == "answer":
+                return self._questions().answer(command.text, sign_for(self.route))
         except HeartbeatError as error:
             return f"{str(error)[0].upper()}{str(error)[1:]}"
         except OSError as error:
@@ -72,6 +84,9 @@ class Chat(NamedTuple):
     def running_message(self) -> str:
         status = live_status(self.client.paths.status)
         return status.current.id if status and status.current and self.holds(status.current.route) else ""
+
+    def _questions(self) -> Questions:
+        return Questions(self.client, self.everyone, self.holds)
 
     def _add_task(self, title: str) -> str:
         id = self.client.command("add a task", id=new_id()[:8], title=title, route=self.answered_in)
@@ -136,12 +151,15 @@ class Chat(NamedTuple):
 
     def holds(self, route: str) -> bool:
         """A chat and the threads in it count as one place."""
-        return route == self.route or route.startswith(f"{self.route}/") or self.route.startswith(f"{route}/")
+        return any(
+            route == name or route.startswith(f"{name}/") or name.startswith(f"{route}/")
+            for name in (self.route, *self.other_names)
+        )
 
 
 def command_in(text: str) -> Command | None:
-    if task := _TASK.fullmatch(text.strip()):
-        return Command("task", "", is_marked=True, title=task[1] or "")
+    if found := _WITH_TEXT.fullmatch(text.strip()):
+        return Command(found[1].lower(), "", is_marked=True, text=found[2] or "")
     found = _COMMAND.fullmatch(text.strip())
     return Command(found[2].lower(), found[3] or "", bool(found[1])) if found else None
 

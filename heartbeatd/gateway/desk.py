@@ -21,7 +21,7 @@ from heartbeatd.errors import HeartbeatError, UsageError
 from heartbeatd.gateway import files, saved
 from heartbeatd.gateway.access import Access
 from heartbeatd.gateway.agents import Agents, Link, NoAgent
-from heartbeatd.gateway.commands import Chat, Command, command_in
+from heartbeatd.gateway.commands import Chat, Command, command_in, sign_for
 from heartbeatd.gateway.courier import Courier
 from heartbeatd.gateway.health import Health
 from heartbeatd.gateway.held import Held, Holding
@@ -36,10 +36,11 @@ log = logging.getLogger(__name__)
 _STRANGERS_AN_HOUR = 100
 _DOWNLOAD_TRIES = 3
 _MOST_ATTACHMENTS = 10
-_QUOTE = 8000
+_QUOTE = 100_000
 _PATIENCE = 30  # Times retry_delay. A restart passes unremarked.
 _LONGEST_BACK_OFF = 30  # Times retry_delay.
 _COMMAND_SECONDS = 0.5  # Enough to keep commands in order, unless a daemon hangs.
+_NOTHING_TO_READ = "Your message has no text or file that can be passed on. {sign}help lists the commands."
 
 
 class Desk:
@@ -68,9 +69,12 @@ class Desk:
     async def hear(self, heard: Heard) -> bool:
         """Says whether it was meant for us, by someone who is allowed."""
         section = self._settings.chat_sections[heard.channel]
-        mapped = section.chats.get(heard.address) or section.chats.get(heard.parent)
-        command = command_in(heard.text) if not heard.attachments else None
-        if heard.is_from_bot or not (heard.text.strip() or heard.attachments or heard.outside):
+        if heard.is_from_bot:
+            return False
+        mapped = self._agent_listed_for(heard)
+        command = _command_of(heard)
+        is_empty = not (heard.text.strip() or heard.attachments or heard.quoted_attachments or heard.outside)
+        if is_empty and not heard.is_addressed:
             return False
         is_ours = heard.in_thread and any(self._access.is_recorded(name, heard.route) for name in self._agents.links)
         if not (heard.is_addressed or mapped or is_ours or (command and command.is_marked)):
@@ -80,12 +84,14 @@ class Desk:
             return False
         try:
             link = self._agents.get(mapped or section.agent)
-            chat = Chat(
-                heard.written_in, link.client, [each.client for each in self._agents.links.values()], heard.route
-            )
+            chat = self._chat_of(heard, link)
             if self._is_repeat(heard, link):
                 return True
-            if command and command.verb == "cancel" and not command.id and (held := self._newest_held(chat)):
+            if not (heard.attachments or (command and command.is_marked)):
+                command = chat.as_answer(heard.text, heard.our_words) or command
+            if is_empty:
+                self._answer(heard.id, heard.route, _NOTHING_TO_READ.format(sign=sign_for(heard.route)))
+            elif command and command.verb == "cancel" and not command.id and (held := self._newest_held(chat)):
                 self._answer(held.message.id, heard.route, f"Cancelled {held.message.id}.")
                 self._access.note_answered(heard.id)
                 self._holding.remove(held)
@@ -116,6 +122,21 @@ class Desk:
         self._tasks = {other: task for other, task in self._tasks.items() if not task.done()}
         self._tasks[key] = asyncio.create_task(work)
         return self._tasks[key]
+
+    def _agent_listed_for(self, heard: Heard) -> str | None:
+        listed = self._settings.chat_sections[heard.channel].chats
+        for address in (heard.address, heard.parent) if listed else ():
+            for route in self._access.moves.names(f"{heard.channel}:{address}"):
+                if agent := listed.get(route.partition(":")[2]):
+                    return agent
+        return None
+
+    def _chat_of(self, heard: Heard, link: Link) -> Chat:
+        names = self._access.moves.names(heard.written_in)
+        if heard.is_reached_by_user:
+            names.append(f"{heard.channel}:{heard.user}")
+        everyone = [each.client for each in self._agents.links.values()]
+        return Chat(heard.written_in, link.client, everyone, heard.route, tuple(names))
 
     def _is_repeat(self, heard: Heard, link: Link) -> bool:
         return (
@@ -148,8 +169,11 @@ class Desk:
             if self._is_repeat(heard, link):
                 return
             self._access.record(link.name, heard.route, heard.user)
-            attachments = tuple(each._replace(name=mend(each.name)) for each in heard.attachments)
-            held = Held(agent=link.name, user=heard.user, message=_message_of(heard), attachments=attachments)
+            attachments = tuple(
+                each._replace(name=mend(each.name)) for each in (*heard.attachments, *heard.quoted_attachments)
+            )
+            thread = self._access.moves.names(heard.route)[-1]  # A chat with a new id keeps its conversation.
+            held = Held(agent=link.name, user=heard.user, message=_message_of(heard, thread), attachments=attachments)
             if not attachments and not self._holding.line(heard.route):
                 with suppress(HeartbeatError):  # It is tried again from the holding, which also reports the trouble.
                     await self._pass_on(held.message, [], link)
@@ -253,7 +277,15 @@ class Desk:
             )
 
 
-def _message_of(heard: Heard) -> Message:
+def _command_of(heard: Heard) -> Command | None:
+    """A command cannot carry a file, so words that are about one go to the agent."""
+    command = command_in(heard.text)
+    if heard.attachments or (command and command.text and heard.quoted_attachments):
+        return None
+    return command
+
+
+def _message_of(heard: Heard, thread: str) -> Message:
     text, author, outside = map(mend, (heard.text.strip(), clip(heard.author, 200), clip(heard.outside, _QUOTE)))
     extra = json.dumps({"userId": heard.user}) if heard.is_reached_by_user else ""  # For the recap.
-    return Message(heard.id, text, 0, heard.channel, heard.address, author, heard.route, outside=outside, extra=extra)
+    return Message(heard.id, text, 0, heard.channel, heard.address, author, thread, outside=outside, extra=extra)

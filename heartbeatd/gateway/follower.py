@@ -27,6 +27,7 @@ from heartbeatd.gateway.courier import Courier
 from heartbeatd.gateway.deliveries import Delivery
 from heartbeatd.gateway.places import Places
 from heartbeatd.gateway.presence import Presence
+from heartbeatd.gateway.questions import how_to_answer
 from heartbeatd.mail.failed import file_name
 from heartbeatd.mail.outbox import Reader, parse
 from heartbeatd.paths import state_home
@@ -188,6 +189,8 @@ class Follower:
         if approval and route.partition(":")[0] in self._settings.chat_sections:
             sign = sign_for(route)
             content += f"\nOr answer here: {sign}approve {approval} or {sign}deny {approval}"
+        if kind == "alert" and route.partition(":")[0] in self._settings.chat_sections:
+            content += how_to_answer(content, sign_for(route))
         delivery = Delivery(id=id, agent=self.link.name, route=route, content=content, kind=kind or "message")
         delivery.line, delivery.reply_to, delivery.reason = _text(line, "id"), reply_to, _text(line, "reason")
         delivery.job, delivery.state = _text(line, "job"), _text(line, "state")

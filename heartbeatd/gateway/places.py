@@ -25,6 +25,8 @@ class Places:
         self.cursors = self.state / "cursors"
         self.chats = self.state / "chats.json"
         self.discord = self.state / "discord.json"
+        self.telegram = self.state / "telegram.json"
+        self.moves = self.state / "moves.json"
         self.held = self.state / "held"
         self.hooks = self.state / "hooks"
         self.incoming = self.state / "incoming"

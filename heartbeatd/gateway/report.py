@@ -6,7 +6,7 @@ from contextlib import suppress
 import msgspec
 
 from heartbeatd.errors import HeartbeatError
-from heartbeatd.gateway import deliveries
+from heartbeatd.gateway import deliveries, moves
 from heartbeatd.gateway.health import Published, Trouble, is_running
 from heartbeatd.gateway.places import Places
 from heartbeatd.store import records
@@ -34,6 +34,7 @@ class Report(msgspec.Struct, kw_only=True):
     failing: dict[str, Trouble] = {}
     set_aside_count: int = 0
     set_aside: list[SetAside] = []  # The newest.
+    moved: list[str] = []  # What to change in the settings, for chats that have a new id.
     damaged: str | None = None  # The folder, if damaged files are in it.
 
     @property
@@ -55,6 +56,7 @@ class Report(msgspec.Struct, kw_only=True):
                 f"gateway: {self.set_aside_count - _NOTED:,} more set aside\n"
                 "  heartbeatctl gateway status; heartbeatctl gateway retry --all"
             )
+        notes += [f"gateway: {each}" for each in self.moved]
         if self.damaged:
             notes.append(f"gateway: damaged files were set aside in {self.damaged}\n  Read them, then delete them.")
         return notes
@@ -76,6 +78,7 @@ def report(agent: str | None) -> Report | None:
             if found.set_aside_count <= _LISTED:
                 text, path = clip(each.content, 4000), str(deliveries.file_of(places.set_aside, each.id))
                 found.set_aside.append(SetAside(each.id, each.agent, each.route, each.error, text, each.queued, path))
+    found.moved = list(moves.advice(places))
     if any(places.damaged.glob("*")):
         found.damaged = str(places.damaged)
     return found

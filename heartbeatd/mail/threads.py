@@ -112,6 +112,8 @@ def _routes_of(message: Message) -> list[str]:
     if message.channel == "slack" and message.channel_id.startswith("D"):  # What is sent to a user arrives there.
         user = (records.decode_line(message.extra.encode(), dict[str, Any]) or {}).get("userId")
         ids |= {user} if isinstance(user, str) else set()
+    if message.channel == "telegram" and message.thread.startswith("telegram:"):  # A supergroup's id as a group.
+        ids.add(message.thread.removeprefix("telegram:"))
     # Only the gateway's chats get lines with no channel. Elsewhere a sender could choose another chat's id.
     bare = [_route("", id) for id in ids if message.channel in _CHATS]
     return sorted([*bare, *(f"{message.channel}:{id}" for id in ids)])

@@ -61,6 +61,8 @@ def test_a_task_reports_to_the_chat_that_it_was_made_from(agent, bare_gateway, m
         agent.ctl("beat", "--wait")
     agent.wait_for(lambda: len(telegram.sent) == 4)
     assert "Which colour?" in telegram.texts("-5")[1] and "swept" in telegram.texts("4711")[1]
+    telegram.say(re.search(r"/answer \w+", telegram.texts("-5")[1])[0] + " red", chat=-5)
+    assert "has your answer" in agent.wait_for(lambda: telegram.texts("-5")[2:])[0]
 
 
 def test_status_approve_deny_and_cancel_need_no_model(agent, bare_gateway, model, telegram):

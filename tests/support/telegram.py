@@ -3,6 +3,7 @@
 import asyncio
 import html
 import re
+import time
 from contextlib import suppress
 from itertools import count
 
@@ -45,6 +46,10 @@ class Telegram(Double):
         self.offset = None  # That of the last poll.
         self.poll_status = 0  # Polls fail with this while it is set.
         self.refuses_html = False
+        self.answers = {}  # For a method, the status and the body of its answer, in place of the right ones.
+        self.supergroups = {}  # For each group that has become one, its new id.
+        self.local_folder = None  # As a server with --local: files are put there, and not served.
+        self.file_paths = {}  # For a file's id, the path to give in place of the right one.
         self._message_ids = count(1)
         self._arrived = asyncio.Event()
 
@@ -53,18 +58,41 @@ class Telegram(Double):
 
     def say(self, text, chat=None, user=None, bot=False, mention=False, file=None, **more):
         user, chat = user or self.user, int(chat or user or self.user)
+        text = None if text is None else f"@{BOT['username']} " * mention + text
+        has_caption = file or "photo" in more
+        assert _length(text or "") <= (1024 if has_caption else 4096), "Telegram cuts it: see `paste`"
+        assert chat not in self.supergroups, "nobody can write in a group that has become a supergroup"
         message = {
             "message_id": next(self._message_ids),
+            "date": int(time.time()),
             "from": {"id": user, "is_bot": bot, "first_name": f"user{user}"},
             "chat": {"id": chat, "type": "private" if chat > 0 else "supergroup"},
-            "caption" if file else "text": f"@{BOT['username']} " * mention + text,
+            **({"caption" if has_caption else "text": text} if text else {}),
             **more,
         }
         if file:
-            self.files[id := f"f{len(self.files)}"] = file[1]
-            message["document"] = {"file_id": id, "file_name": file[0]}
+            message["document"] = self.file(file[1], file_name=file[0])
         self.push(update := {"update_id": next(self.update_ids), "message": message})
         return update
+
+    def paste(self, text, **options):
+        """A text of any length, in the pieces that Telegram makes of it."""
+        return [self.say(text[at : at + 4096], **options) for at in range(0, len(text), 4096)]
+
+    def file(self, data, **more):
+        self.files[id := f"f{len(self.files)}"] = data
+        return {"file_id": id, "file_unique_id": f"u{id}", **more}
+
+    def photo(self, data):
+        return [self.file(b"a preview", width=90, height=60), self.file(data, width=900, height=600)]
+
+    def upgrade(self, old, new, announced_in=("old", "new")):
+        """Make a group a supergroup. Whoever does so need not be allowed."""
+        if "old" in announced_in:
+            self.say(None, chat=old, user=666, migrate_to_chat_id=new)
+        self.supergroups[old] = new
+        if "new" in announced_in:
+            self.say(None, chat=new, user=666, migrate_from_chat_id=old)
 
     def push(self, update):
         async def add():
@@ -77,19 +105,39 @@ class Telegram(Double):
         return [web.route("*", "/bot{token}/{method}", self._method), web.get(f"/file/bot{TOKEN}/{{id}}", self._file)]
 
     async def _file(self, request):
+        if self.local_folder or request.match_info["id"] not in self.files:
+            return _error(404, "Not Found")
         return await self.file_response(request.match_info["id"])
 
     async def _method(self, request):
         method, (fields, file) = request.match_info["method"], await fields_of(request)
         if request.match_info["token"] != TOKEN:
             return _error(401, "Unauthorized")
+        if method in self.answers:
+            return web.json_response(self.answers[method][1], status=self.answers[method][0])
+        if moved := self.supergroups.get(int(chat) if re.fullmatch(r"-\d+", chat := str(fields.get("chat_id"))) else 0):
+            return _error(400, "Bad Request: group chat was upgraded to a supergroup chat", migrate_to_chat_id=moved)
+        if method == "getFile":
+            return self._get_file(fields["file_id"])
         if method == "getUpdates":
             return await self._poll(fields)
         if method in ("sendMessage", "sendDocument"):
             return self._send(fields, file)
         if method == "sendChatAction":
             self.typing.append(_chat_of(fields))
-        return _ok({"getMe": BOT, "getFile": {"file_path": fields.get("file_id")}}.get(method, {}))
+        results = {"getMe": BOT, "getWebhookInfo": {"url": ""}, "sendChatAction": True}
+        return _ok(results[method]) if method in results else _error(404, "Not Found")
+
+    def _get_file(self, id):
+        if id not in self.files:
+            return _error(400, "Bad Request: invalid file_id")
+        path = id
+        if self.local_folder:
+            (path := self.local_folder / TOKEN / "documents" / id).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(self.files[id])
+        elif len(self.files[id]) > 20 * 1024 * 1024:
+            return _error(400, "Bad Request: file is too big")
+        return _ok({"file_id": id, "file_path": str(self.file_paths.get(id, path))})
 
     async def _poll(self, fields):
         self.polls, self.offset = self.polls + 1, fields.get("offset")
@@ -111,13 +159,17 @@ class Telegram(Double):
             return _error(400, "Bad Request: can't parse entities")
         try:
             text = shown(text) if is_html else text
-            if not file and not (text.strip() and len(text.encode("utf-16-le")) <= 2 * 4096):
+            if not file and not (text.strip() and _length(text) <= 4096):
                 raise ValueError("the text is empty or too long")
         except ValueError as error:
             self.violations.append(str(error))
             return _error(400, f"Bad Request: can't parse entities: {error}")
         self.accept(chat, text, fields, file)
         return _ok({"message_id": next(self._message_ids)})
+
+
+def _length(text):
+    return len(text.encode("utf-16-le", "replace")) // 2
 
 
 def _chat_of(fields):
@@ -128,6 +180,7 @@ def _ok(result):
     return web.json_response({"ok": True, "result": result})
 
 
-def _error(status, description, after=0):
-    more = {"parameters": {"retry_after": after}} if after else {}
+def _error(status, description, after=0, **parameters):
+    parameters |= {"retry_after": after} if after else {}
+    more = {"parameters": parameters} if parameters else {}
     return web.json_response({"ok": False, "error_code": status, "description": description, **more}, status=status)

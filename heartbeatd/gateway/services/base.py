@@ -73,6 +73,8 @@ class Heard(NamedTuple):
     is_reached_by_user: bool = False  # What is sent to the user's id arrives in this chat, which has another.
     outside: str = ""  # What it quotes or forwards.
     attachments: tuple[Attachment, ...] = ()
+    quoted_attachments: tuple[Attachment, ...] = ()  # Those of the message that it replies to.
+    our_words: str = ""  # The text that it replies to, if we wrote that.
 
     @property
     def route(self) -> str:

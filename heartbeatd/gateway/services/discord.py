@@ -218,5 +218,6 @@ def _heard(client: discord.Client, message: discord.Message, is_direct: bool) ->
         parent=str(channel.parent_id) if isinstance(channel, discord.Thread) else "",
         in_thread=isinstance(channel, discord.Thread),
         outside="\n\n".join(outside),
+        our_words=quoted.content if quoted and quoted.author.id == me else "",
         attachments=tuple(Attachment(each.filename, each.size, each.url) for each in message.attachments),
     )

@@ -1,0 +1,57 @@
+"""Chats that got a new id, as a Telegram group does when it becomes a supergroup. Both ids mean one chat."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from heartbeatd.errors import HeartbeatError
+from heartbeatd.gateway.places import Places
+from heartbeatd.paths import AgentPaths, agent_names, default_files
+from heartbeatd.store import records
+from heartbeatd.text import decode
+
+log = logging.getLogger(__name__)
+
+
+class _Moved(records.Versioned):
+    routes: dict[str, str] = {}  # The new one for each old one.
+
+
+class Moves:
+    """Always read from the file, since a command that sends by itself may learn of a move too."""
+
+    def __init__(self, places: Places) -> None:
+        self._places = places
+
+    def record(self, old: str, new: str) -> None:
+        if (known := self._known()).get(old) != new:
+            records.save(self._places.moves, _Moved(routes=known | {old: new}))
+            log.warning("The chat %s has become %s. Both work; change the old id to the new in your settings", old, new)
+
+    def names(self, route: str) -> list[str]:
+        """Every route of the same chat or topic, from today's to the first."""
+        chat, slash, topic = route.partition("/")
+        known = self._known()
+        current = known.get(chat, chat)
+        former = [old for old, new in known.items() if new == current]
+        return [f"{name}{slash}{topic}" for name in (current, *former)]
+
+    def _known(self) -> dict[str, str]:
+        moved = self._places.load(self._places.moves, _Moved, "A chat with a new id must be named by that id")
+        return moved.routes if moved else {}
+
+
+def advice(places: Places) -> Iterator[str]:
+    """For each file of settings that still has a chat's old id, what to change. It changes nothing."""
+    moved = None
+    with suppress(HeartbeatError, OSError):
+        moved = records.load(places.moves, _Moved)
+    if not moved:
+        return
+    for path in (places.settings, *default_files(), *(AgentPaths(name).settings for name in agent_names())):
+        with suppress(OSError):
+            ids = set(re.findall(r"-\d+", re.sub(r"(?m)(^|\s)#.*", "", decode(path.read_bytes()))))
+            for old, new in moved.routes.items():
+                if (id := old.partition(":")[2]) in ids:
+                    yield f"the chat {old} has become {new}\n  Change {id} to {new.partition(':')[2]} in {path}"
