@@ -82,7 +82,7 @@ def _of_choices(settings: GatewaySettings) -> Iterator[Finding]:
 async def _of_services(settings: GatewaySettings, is_running: bool) -> list[Finding]:
     from heartbeatd.gateway import services
     from heartbeatd.gateway.http import Credentials
-    from heartbeatd.gateway.services.base import as_failures, new_session
+    from heartbeatd.gateway.services.base import Limited, as_failures, new_session
 
     async def check(name: str) -> Finding:
         try:
@@ -91,6 +91,8 @@ async def _of_services(settings: GatewaySettings, is_running: bool) -> list[Find
                 return Finding("ok", name, "the token and the hooks' secrets are usable")
             with as_failures():
                 return Finding("ok", name, await services.make(name, settings, session).check())
+        except Limited as error:
+            return Finding("warning", name, explain(error), f"see the guide to {name.title()}")
         except HeartbeatError as error:
             # The gateway may have variables and credentials that we lack.
             is_unknown = "credential:" in str(error) or (is_running and "variable is not set" in str(error))

@@ -21,7 +21,7 @@ from heartbeatd.gateway.deliveries import Delivery, file_of
 from heartbeatd.gateway.health import Health
 from heartbeatd.gateway.places import Places
 from heartbeatd.gateway.secrets import explain
-from heartbeatd.gateway.services.base import Refused, Service, TryAgain, as_failures
+from heartbeatd.gateway.services.base import PartRefused, Refused, Service, TryAgain, as_failures
 from heartbeatd.store import durable
 from heartbeatd.store.watch import Bell, Watcher
 from heartbeatd.text import one_line
@@ -181,6 +181,12 @@ class Courier:
                     pause = await chunks[delivery.sent]()
             except TryAgain as failure:
                 self._back_off(delivery, failure)
+            except PartRefused as refusal:
+                log.error("Set aside %s for %s: %s", refusal.part.id, delivery.route, refusal)
+                self._health.counts["set_aside", delivery.channel] += 1
+                self._health.working(f"sending to {delivery.route}")
+                await self.patiently(partial(self._set_aside, refusal.part))
+                delivery.sent, delivery.failures, delivery.not_before, delivery.error = delivery.sent + 1, 0, 0, ""
             else:
                 delivery.sent, delivery.failures, delivery.not_before, delivery.error = delivery.sent + 1, 0, 0, ""
                 self._health.working(f"sending to {delivery.route}")

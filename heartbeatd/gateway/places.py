@@ -27,6 +27,7 @@ class Places:
         self.discord = self.state / "discord.json"
         self.telegram = self.state / "telegram.json"
         self.moves = self.state / "moves.json"
+        self.slack = self.state / "slack.json"
         self.held = self.state / "held"
         self.hooks = self.state / "hooks"
         self.incoming = self.state / "incoming"

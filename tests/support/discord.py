@@ -1,6 +1,7 @@
 """Discord's API and its gateway socket on loopback."""
 
 import json
+import re
 import time
 from itertools import count
 
@@ -11,6 +12,8 @@ from support.double import Double, fields_of
 TOKEN = "made.up.Discord-token"
 BOT = {"id": "900", "username": "agent", "discriminator": "0", "avatar": None, "bot": True}
 GUILD, CHANNEL, THREAD = "50", "501", "502"
+ROLE = "55"  # The one that Discord made for the bot.
+_LARGEST_FILE = 10 * 1024 * 1024
 _MESSAGE_CONTENT = 1 << 15
 _EPOCH = 1420070400000  # An id holds the time since then.
 
@@ -25,6 +28,7 @@ class Discord(Double):
         self.resumes = 0
         self.bad_tokens = 0
         self.flags = 0
+        self.history_faults = []  # The `retry_after` of a 429 for each of the next requests for history.
         self.close_on_login = None
         self.socket = None
         self._nonces = set()
@@ -45,24 +49,36 @@ class Discord(Double):
             "author": BOT | {"id": user, "username": f"user{user}", "bot": bot},
             "content": f"<@{BOT['id']}> " * mention + text,
             "mentions": [BOT] * mention,
+            "mention_roles": re.findall(r"<@&(\d+)>", text),
+            "timestamp": "2026-01-01T00:00:00+00:00",
             "edited_timestamp": None,
             **more,
         }
+        if len(message["content"]) > 2000:  # As Discord's own client does with a long paste.
+            message["content"], file = f"<@{BOT['id']}>" * mention, ("message.txt", text.encode())
         if file:
-            self.files[id := str(len(self.files))] = file[1]
-            url = f"{self.url}/cdn/{id}"
-            message["attachments"] = [{"id": id, "filename": file[0], "size": 0, "url": url, "proxy_url": url}]
+            message["attachments"] = [self.attachment(*file)]
         self.history.append(message)
         self.push(message)
         return message
+
+    def attachment(self, name, data):
+        self.files[id := str(len(self.files))] = data
+        url = f"{self.url}/cdn/{id}"
+        return {"id": id, "filename": name, "size": 0, "url": url, "proxy_url": url}
 
     def push(self, message):
         """Like Discord, it keeps nothing for a bot that is away, and hides text from one without the intent."""
         if self.socket is not None:
             if message["channel_id"] in (CHANNEL, THREAD):
-                is_readable = message["mentions"] or self.logins[-1] & _MESSAGE_CONTENT
-                message = message | {"guild_id": GUILD, "content": message["content"] if is_readable else ""}
+                message = self._as_shown(message, self.logins[-1] & _MESSAGE_CONTENT) | {"guild_id": GUILD}
             self.call(self._dispatch(self.socket, "MESSAGE_CREATE", message))
+
+    def _as_shown(self, message, has_intent):
+        if has_intent or message["mentions"] or message["channel_id"] not in (CHANNEL, THREAD):
+            return message
+        hidden = {"content": "", "embeds": [], "attachments": [], "components": []}
+        return {key: value for key, value in message.items() if key != "poll"} | hidden
 
     def hang_up(self, code=4000):
         self.call(self.socket.close(code=code))
@@ -95,8 +111,14 @@ class Discord(Double):
                 return _json({"url": self._socket_url})
             case "GET", ["channels", chat, "messages"]:
                 after, limit = int(request.query["after"]), int(request.query["limit"])
+                if self.history_faults:
+                    return _json(
+                        {"message": "You are being rate limited.", "retry_after": self.history_faults.pop()}, 429
+                    )
+                if not 1 <= limit <= 100:
+                    return _json({"message": "Invalid Form Body", "code": 50035}, 400)
                 found = [each for each in self.history if each["channel_id"] == chat and int(each["id"]) > after]
-                return _json(found[:limit][::-1])
+                return _json([self._as_shown(each, self.flags) for each in found[:limit][::-1]])  # With no guild_id.
             case "POST", ["channels", chat, "typing"]:
                 self.typing.append(chat)
                 return web.Response(status=204)
@@ -115,6 +137,8 @@ class Discord(Double):
         status, after = self.fault_for(chat)
         if status:
             return _json({"message": "Unknown Channel", **({"retry_after": after} if after else {})}, status)
+        if file and len(file[1]) > _LARGEST_FILE:
+            return _json({"message": "Request entity too large", "code": 40005}, 413)
         text, nonce = fields.get("content", ""), fields.get("nonce", "")
         if len(text) > 2000 or not (text.strip() or file) or len(nonce) > 25:
             self.violations.append("an invalid body")
@@ -156,6 +180,7 @@ class Discord(Double):
         thread |= {"message_count": 0, "member_count": 0, "thread_metadata": metadata}
         channel = {"id": CHANNEL, "type": 0, "name": "general", "position": 0}
         guild = {"id": GUILD, "unavailable": False, "channels": [channel], "threads": [thread]}
+        guild["roles"] = [{"id": ROLE, "name": "agent", "managed": True, "tags": {"bot_id": BOT["id"]}}]
         await self._dispatch(socket, "GUILD_CREATE", guild)
         self.socket = socket
 

@@ -4,6 +4,8 @@ import html
 import json
 import re
 import time
+from collections import Counter
+from decimal import Decimal
 from itertools import count
 
 from aiohttp import web
@@ -11,6 +13,9 @@ from aiohttp import web
 from support.double import Double, fields_of
 
 TOKEN, APP_TOKEN, BOT = "xoxb-made-up-1234", "xapp-made-up-1234", "UBOT"
+SCOPES = {"app_mentions:read", "chat:write", "files:read", "files:write", "im:write", "reactions:write"}
+SCOPES |= {f"{kind}:history" for kind in ("channels", "groups", "im", "mpim")}
+_PAGE = 15  # Slack may give fewer than were asked for.
 
 
 def shown(markup):
@@ -29,6 +34,10 @@ class Slack(Double):
         self.unacknowledged = {}  # Sent again on the next connection.
         self.connections = 0
         self.cleared = []
+        self.history = []
+        self.history_faults = []  # The Retry-After of a 429 for each of the next requests for history.
+        self.scopes = set(SCOPES)
+        self.largest_file = 1 << 30
         self.socket = None
         self.on_acknowledged = lambda: None
         self._ids = count(1)
@@ -44,12 +53,20 @@ class Slack(Double):
         event |= {"ts": f"1700000000.{next(self._ids):06}", "channel_type": "im" if chat[0] == "D" else "channel"}
         event |= more | ({"bot_id": "B1"} if bot else {})
         if file:
-            self.files[id := str(len(self.files))] = file[1]
-            event |= {"subtype": "file_share", "files": [{"name": file[0], "url_private": f"{self.url}/files/{id}"}]}
+            event |= {"subtype": "file_share", "files": [self.attachment(*file)]}
+        self.history.append(event)
         self.push(event)
         if mention:
             self.push(event | {"type": "app_mention"})
         return event
+
+    def attachment(self, name, data):
+        self.files[id := str(len(self.files))] = data
+        return {"name": name, "url_private": f"{self.url}/files/{id}"}
+
+    def give_up(self):
+        """After some minutes, Slack repeats an event no more."""
+        self.unacknowledged.clear()
 
     def push(self, event):
         id = f"e{next(self._ids)}"
@@ -76,7 +93,8 @@ class Slack(Double):
 
     async def _upload(self, request):
         self._uploads[request.match_info["name"]] = await request.read()
-        return web.Response(text="OK")
+        is_too_large = len(self._uploads[request.match_info["name"]]) > self.largest_file
+        return web.Response(status=413) if is_too_large else web.Response(text="OK")
 
     async def _method(self, request):
         method, (fields, _) = request.match_info["method"], await fields_of(request)
@@ -86,7 +104,13 @@ class Slack(Double):
         chat = "/".join(fields[key] for key in ("channel", "channel_id", "thread_ts") if fields.get(key))
         match method:
             case "auth.test":
-                return _ok(user_id=BOT, user="agent", team="team")
+                answer = _ok(user_id=BOT, user="agent", team="team")
+                answer.headers["x-oauth-scopes"] = ",".join(self.scopes)
+                return answer
+            case "conversations.open":
+                return self._lacks("im:write") or _ok(channel={"id": f"D{fields['users'][1:]}"})
+            case "conversations.history" | "conversations.replies":
+                return self._lacks("im:history" if chat[0] == "D" else "channels:history") or self._history(fields)
             case "apps.connections.open":
                 return _ok(url=f"{self.url.replace('http', 'ws')}/socket")
             case "chat.postMessage":
@@ -96,11 +120,39 @@ class Slack(Double):
             case "files.getUploadURLExternal":
                 return _ok(upload_url=f"{self.url}/upload/{fields['filename']}", file_id=fields["filename"])
             case "files.completeUploadExternal":
+                if not re.fullmatch(r"[CGDZ][A-Z0-9]+", fields["channel_id"]):
+                    return _error("invalid_arguments")
                 name = json.loads(fields["files"])[0]["id"]
                 self.accept(chat, "", fields, (name, self._uploads[name]))
             case _:
                 return _error("unknown_method")
         return _ok()
+
+    def _lacks(self, scope):
+        refusal = {"ok": False, "error": "missing_scope", "needed": scope}
+        return None if scope in self.scopes else web.json_response(refusal)
+
+    def _history(self, fields):
+        """A channel's comes newest first and without replies. A thread's always starts with its first message."""
+        if self.history_faults:
+            return _error("ratelimited", 429, {"Retry-After": self.history_faults.pop()})
+        here = [each for each in self.history if each["channel"] == fields["channel"]]
+        replies = Counter(each.get("thread_ts") for each in here)
+        newer = [each for each in here if Decimal(each["ts"]) > Decimal(fields.get("oldest", 0))]
+        if thread := fields.get("ts"):
+            if not (found := [each for each in here if each["ts"] == thread]):
+                return _error("thread_not_found")
+            found += [each for each in newer if each.get("thread_ts") == thread]
+        else:
+            found = [each for each in reversed(newer) if "thread_ts" not in each]
+        start = int(fields.get("cursor", 0))
+        end = start + min(int(fields.get("limit", 100)), _PAGE)
+        page = [{key: each[key] for key in each.keys() - {"channel", "channel_type"}} for each in found[start:end]]
+        for each in page:
+            if replies[each["ts"]]:
+                each |= {"thread_ts": each["ts"], "reply_count": replies[each["ts"]]}
+        more = end < len(found)
+        return _ok(messages=page, has_more=more, response_metadata={"next_cursor": str(end) if more else ""})
 
     def _send(self, chat, fields):
         status, after = self.fault_for(chat)
@@ -115,7 +167,7 @@ class Slack(Double):
             self.accept(chat, shown(fields["text"]), fields)
         except ValueError as error:
             self.violations.append(str(error))
-        return _ok(ts=f"1700000001.{next(self._ids):06}")
+        return _ok(channel=re.sub("^U", "D", fields["channel"]), ts=f"1700000001.{next(self._ids):06}")
 
     async def _connection(self, request):
         socket = web.WebSocketResponse()

@@ -13,14 +13,16 @@ from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import msgspec
+from msgspec.structs import replace
 
 from heartbeatd import __version__
 from heartbeatd.config.gateway import is_loopback
 from heartbeatd.config.values import Size
 from heartbeatd.errors import HeartbeatError
 from heartbeatd.gateway.deliveries import Delivery
-from heartbeatd.gateway.files import Upload, Workspace
+from heartbeatd.gateway.files import Upload, Workspace, safe_name
 from heartbeatd.gateway.secrets import explain, redact
+from heartbeatd.mail.message import new_id
 from heartbeatd.store import records
 from heartbeatd.text import DAY, decode, mend, one_line
 
@@ -31,6 +33,7 @@ Chunk = Callable[[], Awaitable[float]]
 SLOW = aiohttp.ClientTimeout(total=300, sock_connect=10, sock_read=120)
 _LARGEST_ANSWER = Size(16 * 1024 * 1024)
 _LONGEST_WAIT = DAY
+_UNBELIEVABLE_WAIT = 30 * DAY
 _LONGEST_AS_TEXT = 200_000  # More would flood a chat, so it goes as a file.
 
 
@@ -43,9 +46,21 @@ class Refused(HeartbeatError):
 
 
 class TryAgain(HeartbeatError):
-    def __init__(self, text: str, after: float = 0) -> None:
+    def __init__(self, text: str, after: object = 0) -> None:
         super().__init__(text)
-        self.after = min(after, _LONGEST_WAIT) if after > 0 else 0  # What the service asked for.
+        self.after = seconds_in(after)  # What the service asked for.
+
+
+class PartRefused(Refused):
+    """The rest of the delivery can go on. `part` is a delivery of what was refused, to be set aside."""
+
+    def __init__(self, cause: HeartbeatError, whole: Delivery, content: str = "", files: tuple[str, ...] = ()) -> None:
+        super().__init__(explain(cause))
+        self.part = replace(whole, id=new_id(), content=content, files=files, sent=0, error=explain(cause))
+
+
+class Limited(HeartbeatError):
+    """For `doctor`: the service works, but not in full."""
 
 
 class Halted(Refused):
@@ -136,13 +151,31 @@ def chunks_of(
 ) -> list[Chunk]:
     """The text and then the files, each chunk with a nonce of its own. A file is read only when its turn comes."""
 
+    async def tell(name: str, why: str, nonce: str) -> None:
+        """If this is refused too, the fault is the chat's and not the file's, and the delivery ends here."""
+        for text in render(f"The file `{name}` was not sent: {why}"):
+            await send_text(text, nonce)
+
+    async def send_or_tell(upload: Upload, nonce: str, content: str = "", files: tuple[str, ...] = ()) -> float:
+        try:
+            return await send_file(upload, nonce)
+        except Refused as error:
+            await tell(upload.name, explain(error), nonce)
+            raise PartRefused(error, delivery, content, files) from None
+
     async def send_named(name: str, nonce: str) -> float:
         assert workspace
-        return await send_file(workspace.read(name), nonce)
+        try:
+            upload = workspace.read(name)
+        except HeartbeatError as error:
+            # The cause names paths and settings, which are for the operator.
+            await tell(safe_name(name), "`heartbeatctl gateway status` says why", nonce)
+            raise PartRefused(error, delivery, files=(name,)) from None
+        return await send_or_tell(upload, nonce, files=(name,))
 
     steps: list[Callable[[str], Awaitable[float]]]
     if len(delivery.content) > _LONGEST_AS_TEXT:
-        steps = [partial(send_file, Upload("message.md", delivery.content.encode()))]
+        steps = [partial(send_or_tell, Upload("message.md", delivery.content.encode()), content=delivery.content)]
     else:
         steps = [partial(send_text, text) for text in render(delivery.markdown)]
     steps += [partial(send_named, name) for name in delivery.files]
@@ -158,11 +191,20 @@ class Answer(NamedTuple):
     def json(self) -> Any:
         return parse_json(self.body, Any) or {}
 
-    def failure(self, who: str, cause: str = "", after: float = 0) -> Refused | TryAgain:
-        """For an answer that is no success."""
+    @property
+    def is_web_page(self) -> bool:
+        return self.body.lstrip()[:20].lower().startswith((b"<!doctype html", b"<html"))
+
+    def failure(self, who: str, cause: object = "", after: object = 0) -> Refused | TryAgain:
+        """For an answer that is no success. `cause` and `after` may be whatever its body held."""
+        cause = cause if isinstance(cause, str) else ""
+        if self.status == 413:
+            cause = f"it is too large ({cause})" if cause else "it is too large"
+        elif self.is_web_page and not cause:
+            cause = "a web page, where its API should be. Check the address, and any proxy"
         text = f"{who} answered {self.status}: {one_line(redact(cause or decode(self.body[:4000])))}".rstrip(": ")
         if self.status in (408, 425, 429) or self.status >= 500 or self.status < 300:
-            return TryAgain(text, after or retry_after(self.headers))
+            return TryAgain(text, seconds_in(after) or retry_after(self.headers))
         return Refused(text, self.status)
 
 
@@ -222,12 +264,19 @@ def _proxy(scheme: str, host: str) -> str | None:
 
 
 def retry_after(headers: Mapping[str, str]) -> float:
-    given = headers.get("Retry-After") or headers.get("retry-after") or ""
-    with suppress(ValueError):
-        return float(given)
-    with suppress(ValueError):
-        return parsedate_to_datetime(given).timestamp() - time.time()
-    return 0
+    return seconds_in(headers.get("Retry-After") or headers.get("retry-after"))
+
+
+def seconds_in(given: object) -> float:
+    """A wait that a service asks for, as a number or a date. Nonsense is 0, which leaves it to our own back-off."""
+    try:
+        seconds = float(str(given))
+    except ValueError:
+        try:
+            seconds = parsedate_to_datetime(str(given)).timestamp() - time.time()
+        except (ValueError, OverflowError):
+            return 0
+    return min(seconds, _LONGEST_WAIT) if 0 < seconds < _UNBELIEVABLE_WAIT else 0
 
 
 @contextmanager

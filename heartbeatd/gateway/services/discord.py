@@ -7,10 +7,8 @@ login whatever came since is fetched.
 
 import asyncio
 import logging
-import re
 import time
 from collections.abc import Callable
-from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
@@ -26,8 +24,8 @@ from heartbeatd.gateway import markup
 from heartbeatd.gateway.files import Upload
 from heartbeatd.gateway.places import Places
 from heartbeatd.gateway.secrets import explain, reveal_token
-from heartbeatd.gateway.services import base, discord_api
-from heartbeatd.gateway.services.base import Attachment, ChatService, Halted, Hear, Heard, Refused, TryAgain
+from heartbeatd.gateway.services import base, discord_api, discord_messages, shapes
+from heartbeatd.gateway.services.base import Attachment, ChatService, Halted, Hear, Json, Refused, TryAgain
 from heartbeatd.store import records
 
 log = logging.getLogger(__name__)
@@ -35,8 +33,8 @@ log = logging.getLogger(__name__)
 _FREE_LOGINS_AN_HOUR = 10
 _LONGEST_BETWEEN_LOGINS = 300
 _CHATS_CAUGHT_UP = 50
-_MESSAGES_CAUGHT_UP = 500
-_CAUGHT_UP = timedelta(days=1)
+_PAGE = 100
+_TRIES_FOR_A_PAGE = 5
 _MAY_READ_CONTENT = 1 << 18 | 1 << 19
 _BAD_TOKEN = "Discord does not accept the token, so it is not tried again. Correct [discord] token, and reload"
 _NEEDS_INTENT = "without a mention, messages in `chats` need the Message Content intent in the developer portal"
@@ -63,6 +61,7 @@ class Discord(ChatService):
         self._has_chats = bool(settings.discord.chats)
         self._token = reveal_token(settings.discord.token, "discord.token")
         self._headers = {"Authorization": f"Bot {self._token}", "User-Agent": f"DiscordBot (heartbeatd, {__version__})"}
+        self._retry_delay = settings.delivery.retry_delay
         self._content_was_refused = False
         self._places = Places()
         discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
@@ -83,7 +82,7 @@ class Discord(ChatService):
         return (await base.fetch(self._session, attachment.source, limit)).body
 
     async def check(self) -> str:
-        name = (await self._get("users/@me")).get("username")
+        name = shapes.required(await self._get("users/@me"), "username", "Discord")
         if self._has_chats and not await self._may_read_content():
             raise Refused(f"signed in as {name}, but {_NEEDS_INTENT}")
         return f"signed in as {name}"
@@ -95,7 +94,7 @@ class Discord(ChatService):
         if self._has_chats and not intents.message_content:
             log.warning("In Discord, %s", _NEEDS_INTENT)
         discord.http.Route.BASE = self._api
-        DiscordWebSocket.DEFAULT_GATEWAY = yarl.URL((await self._get("gateway/bot"))["url"])
+        DiscordWebSocket.DEFAULT_GATEWAY = yarl.URL(shapes.required(await self._get("gateway/bot"), "url", "Discord"))
         client = _Client(intents, base.proxy_for(self._api), self._note_login)
         working = asyncio.create_task(self._work(client, hear, on_working))
         connected = asyncio.create_task(client.start(self._token, reconnect=False))
@@ -123,31 +122,52 @@ class Discord(ChatService):
     async def _work(self, client: "_Client", hear: Hear, on_working: Callable[[], None]) -> None:
         """One at a time, so that the place kept for a chat never passes a message that is not on disk."""
         while True:
-            if message := await client.arrivals.get():
-                await self._take(client, message, hear, isinstance(message.channel, discord.DMChannel))
+            if (message := await client.arrivals.get()) is not None:
+                await self._take(client, [message], hear, is_direct=not message.get("guild_id"))
             else:
                 await client.wait_until_ready()  # Until then it is not known which channels are threads.
                 await self._catch_up(client, hear)
                 on_working()
 
-    async def _catch_up(self, client: discord.Client, hear: Hear) -> None:
+    async def _catch_up(self, client: "_Client", hear: Hear) -> None:
         for chat, (last, is_direct) in reversed(list(self._memory.chats.items())):
-            channel = client.get_partial_messageable(int(chat))
-            after = discord.Object(max(last, discord.utils.time_snowflake(discord.utils.utcnow() - _CAUGHT_UP)))
             try:
-                async for message in channel.history(after=after, limit=_MESSAGES_CAUGHT_UP):
-                    await self._take(client, message, hear, is_direct)
-            except (discord.Forbidden, discord.NotFound) as error:
+                while page := await self._page_after(chat, last):
+                    await self._take(client, page, hear, is_direct)
+                    last = int(page[-1]["id"])
+            except Halted:
+                raise
+            except Refused as error:
                 log.warning("Cannot fetch what was missed in discord:%s: %s", chat, error)
                 self._memory.chats.pop(chat, None)
 
-    async def _take(self, client: discord.Client, message: discord.Message, hear: Hear, is_direct: bool) -> None:
-        was_for_us = not message.is_system() and await hear(_heard(client, message, is_direct))
-        chats, chat = self._memory.chats, str(message.channel.id)
-        if was_for_us or chat in chats:  # What was passed over once must not be taken later, under other settings.
-            chats[chat] = max(chats.pop(chat, (0, is_direct)), (message.id, is_direct))
-            self._memory.chats = dict(list(chats.items())[-_CHATS_CAUGHT_UP:])
-            records.save(self._places.discord, self._memory)
+    async def _page_after(self, chat: str, last: int) -> list[Json]:
+        """Oldest first. Short trouble is waited out here, since giving up costs a login."""
+        path = f"channels/{chat}/messages?after={last}&limit={_PAGE}"
+        for tried in range(1, _TRIES_FOR_A_PAGE + 1):
+            try:
+                with base.as_failures():
+                    found = shapes.objects(await self._get(path))
+                break
+            except TryAgain as error:
+                if tried == _TRIES_FOR_A_PAGE:
+                    raise
+                await asyncio.sleep(min(error.after, 60) or tried * self._retry_delay)
+        newer = [each for each in found if discord_messages.is_whole(each) and int(each["id"]) > last]
+        return sorted(newer, key=lambda each: int(each["id"]))
+
+    async def _take(self, client: "_Client", messages: list[Json], hear: Hear, is_direct: bool) -> None:
+        """Messages of one chat, in order."""
+        for message in filter(discord_messages.is_whole, messages):
+            chat = str(message["channel_id"])
+            heard = discord_messages.understand(message, client.view_of(chat, is_direct))
+            was_for_us = heard is not None and await hear(heard)
+            chats = self._memory.chats
+            # What was passed over once must not be taken later, under other settings.
+            if was_for_us or (chat in chats and message is messages[-1]):
+                chats[chat] = max(chats.pop(chat, (0, is_direct)), (int(message["id"]), is_direct))
+                self._memory.chats = dict(list(chats.items())[-_CHATS_CAUGHT_UP:])
+                records.save(self._places.discord, self._memory)
 
     @cached_property
     def _memory(self) -> _Memory:
@@ -164,7 +184,8 @@ class Discord(ChatService):
         records.save(self._places.discord, self._memory)
 
     async def _may_read_content(self) -> bool:
-        return bool((await self._get("oauth2/applications/@me")).get("flags", 0) & _MAY_READ_CONTENT)
+        application = shapes.fields(await self._get("oauth2/applications/@me"))
+        return bool(shapes.number(application.get("flags")) & _MAY_READ_CONTENT)
 
     async def _get(self, path: str) -> Any:
         try:
@@ -183,8 +204,21 @@ class _Client(discord.Client):
         super().__init__(
             intents=intents, proxy=proxy, max_messages=None, member_cache_flags=no_members, guild_ready_timeout=0.5
         )
-        self.arrivals: asyncio.Queue[discord.Message | None] = asyncio.Queue()  # None stands for a new login.
+        self.arrivals: asyncio.Queue[Json | None] = asyncio.Queue()  # None stands for a new login.
         self._note_login = note_login
+        # The library's own reading drops the kinds that it does not know, and ends the connection at an odd one.
+        self._connection.parsers["MESSAGE_CREATE"] = self._arrive
+
+    def view_of(self, chat: str, is_direct: bool) -> discord_messages.View:
+        channel = self.get_channel(int(chat))
+        return discord_messages.View(
+            me=str(self.user.id) if self.user else "",
+            # Of every server, because a fetched message does not say which one it is from.
+            roles=[str(guild.self_role.id) for guild in self.guilds if guild.self_role],
+            parent=str(channel.parent_id) if isinstance(channel, discord.Thread) else "",
+            is_direct=is_direct,
+            may_read_content=self.intents.message_content,
+        )
 
     async def before_identify_hook(self, shard_id: int | None, *, initial: bool = False) -> None:
         self._note_login()
@@ -193,31 +227,5 @@ class _Client(discord.Client):
     async def on_connect(self) -> None:
         self.arrivals.put_nowait(None)
 
-    async def on_message(self, message: discord.Message) -> None:
-        self.arrivals.put_nowait(message)
-
-
-def _heard(client: discord.Client, message: discord.Message, is_direct: bool) -> Heard:
-    me = client.user.id if client.user else 0
-    channel = client.get_channel(message.channel.id)
-    role = message.guild and message.guild.self_role  # Completing the bot's name often picks its role instead.
-    text, mentions = re.subn(rf"<@!?{me}> ?" + (rf"|<@&{role.id}> ?" if role else ""), "", message.content)
-    quoted = message.reference and message.reference.resolved
-    quoted = quoted if isinstance(quoted, discord.Message) else None
-    outside = [f"The message that this replies to:\n{quoted.content}"] if quoted and quoted.content else []
-    outside += [f"A forwarded message:\n{each.content}" for each in getattr(message, "message_snapshots", ())]
-    return Heard(
-        id=f"discord:{message.id}",
-        channel="discord",
-        address=str(message.channel.id),
-        user=str(message.author.id),
-        author=message.author.name,
-        text=text,
-        is_from_bot=message.author.bot or message.webhook_id is not None,
-        is_addressed=is_direct or mentions > 0 or (quoted is not None and quoted.author.id == me),
-        parent=str(channel.parent_id) if isinstance(channel, discord.Thread) else "",
-        in_thread=isinstance(channel, discord.Thread),
-        outside="\n\n".join(outside),
-        our_words=quoted.content if quoted and quoted.author.id == me else "",
-        attachments=tuple(Attachment(each.filename, each.size, each.url) for each in message.attachments),
-    )
+    def _arrive(self, message: Json) -> None:
+        self.loop.call_soon(self.arrivals.put_nowait, message)  # Behind an `on_connect` that is about to run.

@@ -1,13 +1,12 @@
 """Posting to Discord, as a bot or through a webhook URL. It is done by hand so that the courier decides on retries."""
 
-from contextlib import suppress
 from typing import Any
 
 import aiohttp
 import msgspec
 
 from heartbeatd.gateway.files import Upload
-from heartbeatd.gateway.services import base
+from heartbeatd.gateway.services import base, shapes
 from heartbeatd.gateway.services.base import Answer, Json
 
 # No pings, and no previews: a preview has Discord fetch a link that nobody clicked.
@@ -16,9 +15,9 @@ _QUIETLY: Json = {"allowed_mentions": {"parse": []}, "flags": 1 << 2}
 
 async def call(session: aiohttp.ClientSession, method: str, url: str, **options: Any) -> Answer:
     answer = await base.request(session, method, url, **options)
-    if answer.status < 300:
+    if answer.status < 300 and not answer.is_web_page:
         return answer
-    body = answer.json if isinstance(answer.json, dict) else {}
+    body = shapes.fields(answer.json)
     raise answer.failure("Discord", body.get("message", ""), body.get("retry_after", 0))
 
 
@@ -29,7 +28,9 @@ async def post(session: aiohttp.ClientSession, url: str, what: str | Upload, fie
     else:
         payload = msgspec.json.encode(_QUIETLY | fields | {"attachments": [{"id": 0, "filename": what.name}]})
         options |= {"data": base.form_with("files[0]", what, payload_json=payload.decode()), "timeout": base.SLOW}
-    headers = (await call(session, "POST", url, **options)).headers
-    with suppress(KeyError, ValueError):
-        return min(float(headers["X-RateLimit-Reset-After"]), 60) if headers["X-RateLimit-Remaining"] == "0" else 0
+    answer = await call(session, "POST", url, **options)
+    if "nonce" in fields:  # A bot may repeat itself safely. Other services take Discord's webhooks, and answer less.
+        shapes.required(answer.json, "id", "Discord")
+    if answer.headers.get("X-RateLimit-Remaining") == "0":
+        return min(base.seconds_in(answer.headers.get("X-RateLimit-Reset-After")), 60)
     return 0

@@ -2,13 +2,11 @@
 
 import asyncio
 import logging
-import math
 import os
 import re
 import stat
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from time import monotonic
@@ -194,7 +192,7 @@ class Telegram(ChatService):
         """Returns a result of that kind."""
         answer = await base.request(self._session, "POST", f"{self._api}/bot{self._token}/{method}", **options)
         body = answer.json if isinstance(answer.json, dict) else {}
-        if body.get("ok"):
+        if body.get("ok") and answer.status < 300:
             if not isinstance(body.get("result"), kind):
                 raise TryAgain(f"Telegram's answer to {method} is not the Bot API's. Check [telegram] api_url")
             return body.get("result")
@@ -202,18 +200,11 @@ class Telegram(ChatService):
         if moved_to := _field(details, "migrate_to_chat_id", int):
             raise _Moved(moved_to)
         cause = ". ".join(filter(None, (_field(body, "description", str), _HINTS.get(status))))
-        raise answer._replace(status=status).failure("Telegram", cause, _seconds(details.get("retry_after")))
+        raise answer._replace(status=status).failure("Telegram", cause, details.get("retry_after"))
 
 
 def _field(given: Json, name: str, kind: type) -> Any:
     return given[name] if isinstance(given.get(name), kind) else None
-
-
-def _seconds(given: Any) -> float:
-    with suppress(TypeError, ValueError, OverflowError):
-        if (seconds := float(given)) > 0 and math.isfinite(seconds):
-            return seconds
-    return 0
 
 
 def _where(address: str) -> Json:

@@ -13,10 +13,10 @@ from heartbeatd.config import gateway as config
 from heartbeatd.config.values import Secret, Size
 from heartbeatd.errors import SettingsError
 from heartbeatd.gateway.deliveries import Delivery
-from heartbeatd.gateway.files import Upload, Workspace
+from heartbeatd.gateway.files import Upload, Workspace, safe_name
 from heartbeatd.gateway.secrets import reveal, reveal_url
 from heartbeatd.gateway.services import base, discord_api
-from heartbeatd.gateway.services.base import Chunk, Refused, Service
+from heartbeatd.gateway.services.base import Chunk, PartRefused, Refused, Service
 
 if TYPE_CHECKING:
     import standardwebhooks
@@ -85,6 +85,25 @@ class _Endpoint:
         if self._is_gone and not delivery.retried:
             raise Refused("the endpoint answered 410 Gone before, so it is not called again until a retry or a reload")
         uploads = [workspace.read(name) for name in delivery.files] if workspace else []
+        left_out: list[str] = []
+        files = list(zip(delivery.files, uploads, strict=False))
+        while True:
+            try:
+                await self._post_signed(delivery, [upload for _, upload in files], left_out)
+                break
+            except Refused as error:
+                if error.status != 413 or not files:
+                    raise
+                # All travel in one request, so the largest makes room for the text and the others.
+                files.remove(largest := max(files, key=lambda each: len(each[1].data)))
+                left_out.append(largest[0])
+        if left_out:
+            cause = Refused(f"the endpoint answered 413: it is too large with {', '.join(left_out)}")
+            raise PartRefused(cause, delivery, files=tuple(left_out))
+        return 0
+
+    async def _post_signed(self, delivery: Delivery, uploads: list[Upload], left_out: list[str]) -> None:
+        notes = [f"The file `{safe_name(name)}` was not sent: it is too large" for name in left_out]
         payload = {
             "type": f"heartbeat.{delivery.kind}",
             "timestamp": datetime.fromtimestamp(int(delivery.queued), UTC),
@@ -95,7 +114,7 @@ class _Endpoint:
             "reason": delivery.reason,
             "job": delivery.job,
             "state": delivery.state,
-            "content": delivery.content,
+            "content": "\n".join([delivery.content, *notes]),
             "files": [{"name": each.name, "base64": base64.b64encode(each.data).decode()} for each in uploads],
         }
         body, id, now = msgspec.json.encode(payload), f"msg_{delivery.id}", datetime.now(UTC)
@@ -103,10 +122,10 @@ class _Endpoint:
         if self._signer:
             headers["webhook-signature"] = self._signer.sign(id, now, body.decode())
         await self._post(data=body, headers=headers, **({"timeout": base.SLOW} if uploads else {}))
-        return 0
 
     async def _post(self, **options: object) -> None:
         answer = await base.request(self._session, "POST", self._url, Size(4000), **options)
         self._is_gone = answer.status == 410
         if answer.status >= 300:
-            raise answer.failure("the endpoint", "redirects are not followed. Correct the URL" * (answer.status < 400))
+            cause = "redirects are not followed. Correct the URL" if answer.status < 400 else ""
+            raise answer.failure("the endpoint", cause)
