@@ -17,11 +17,11 @@ test-all: lint  ## Every case, on default settings.
 	$(BIN)/pytest --numprocesses=4 --dist=loadgroup
 
 # The second install adds the tools, and leaves alone what the first one chose. The systemd test has its own environment.
-test-minimum: .venv/dev  ## The gateway's tests on the lowest versions that pyproject.toml allows.
+test-minimum: .venv/dev  ## The gateway's and cron's tests on the lowest versions that pyproject.toml allows.
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(MINIMUM)
 	$(BIN)/uv pip install --quiet --python $(MINIMUM) --resolution lowest-direct --editable '.[gateway]'
 	$(BIN)/uv pip install --quiet --python $(MINIMUM) $$(grep -E '^($(TEST_TOOLS))==' constraints.txt)
-	$(MINIMUM)/bin/pytest --quick -k "not under_systemd" $(or $(ONLY),tests/gateway)
+	$(MINIMUM)/bin/pytest --quick -k "not under_systemd" $(or $(ONLY),tests/gateway tests/cycle/test_cron.py)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -1,5 +1,7 @@
 """One client, however many connections it opens, does not starve the rest."""
 
+from http.client import HTTPResponse
+
 import pytest
 
 from support.crowd import HALF_A_REQUEST, USUAL_LIMIT, answered, crowd, start_of
@@ -38,7 +40,9 @@ def test_stalled_clients_stop_no_chat_and_no_honest_client(gateway, telegram, st
 def test_headers_have_a_deadline_also_on_a_connection_that_was_used(gateway):
     gateway.start(http=HTTP)
     with crowd(gateway, 2, STALLS["after an answer"]) as (used, idle), crowd(gateway, 1, HALF_A_REQUEST) as [new]:
-        assert b"200 OK" in used.recv(1000) and b"200 OK" in idle.recv(1000)
+        for client in (used, idle):
+            (answer := HTTPResponse(client)).begin()
+            assert answer.status == 200 and answer.read()
         used.sendall(HALF_A_REQUEST)
         assert new.recv(1) == used.recv(1) == b""
         assert not answered([idle])

@@ -102,7 +102,7 @@ class Telegram(Double):
         self.call(add())
 
     def routes(self):
-        return [web.route("*", "/bot{token}/{method}", self._method), web.get(f"/file/bot{TOKEN}/{{id}}", self._file)]
+        return [web.route("*", "/{bot}/{method}", self._method), web.get(f"/file/bot{TOKEN}/{{id}}", self._file)]
 
     async def _file(self, request):
         if self.local_folder or request.match_info["id"] not in self.files:
@@ -111,7 +111,7 @@ class Telegram(Double):
 
     async def _method(self, request):
         method, (fields, file) = request.match_info["method"], await fields_of(request)
-        if request.match_info["token"] != TOKEN:
+        if request.match_info["bot"] != f"bot{TOKEN}":
             return _error(401, "Unauthorized")
         if method in self.answers:
             return web.json_response(self.answers[method][1], status=self.answers[method][0])
