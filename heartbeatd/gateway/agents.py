@@ -15,20 +15,21 @@ import msgspec
 from heartbeatd.client import Client
 from heartbeatd.config.agent import load_settings
 from heartbeatd.config.values import Size
-from heartbeatd.errors import HeartbeatError, SettingsError, UsageError, suggest
+from heartbeatd.errors import HeartbeatError, SettingsError, UsageError, describe, suggest
 from heartbeatd.gateway.access import routes_in, salvaged_settings
 from heartbeatd.gateway.files import Workspace
 from heartbeatd.mail.framing import MAX_LINE
 from heartbeatd.mail.history import REMEMBER_IDS
 from heartbeatd.mail.message import TOO_LARGE, Message, objection, parse
 from heartbeatd.paths import agent_names
-from heartbeatd.store import records
+from heartbeatd.store import durable, records
 from heartbeatd.store.watch import Bell
 from heartbeatd.text import DAY, mend, one_line
 
 log = logging.getLogger(__name__)
 
 _IDS_KEPT = 10_000  # Only to keep repeats out of the inbox. The daemon drops any that get past.
+_LOCK_SECONDS = 2
 _RECALLED_BYTES = 1024 * 1024
 
 
@@ -72,17 +73,21 @@ class Link:
         self._batch.setdefault(message.id, _line_of(message))
         if not self._written:
             self._written = asyncio.get_running_loop().create_future()
-            asyncio.get_running_loop().call_soon(self._write, self._written)
+            asyncio.get_running_loop().call_soon(self._write, self._written, time.monotonic() + _LOCK_SECONDS)
         if error := await asyncio.shield(self._written):
             raise HeartbeatError(error)
         return is_new
 
-    def _write(self, written: "asyncio.Future[str]") -> None:
+    def _write(self, written: "asyncio.Future[str]", give_up: float) -> None:
         batch, self._batch, self._written = self._batch, {}, None
         try:
-            self.client.append(b"".join(batch.values()))
-        except (HeartbeatError, OSError) as error:
-            return written.set_result(str(error))
+            durable.append(self.client.io_dir / "inbox.jsonl", b"".join(batch.values()), patience=0)
+        except OSError as error:
+            if isinstance(error, BlockingIOError) and time.monotonic() < give_up:  # The loop must not wait for a lock.
+                self._batch, self._written = batch, written
+                asyncio.get_running_loop().call_later(0.01, self._write, written, give_up)
+                return None
+            return written.set_result(f"cannot send to {self.name}: {describe(error)}. Nothing was queued")
         self._seen.update(dict.fromkeys(batch, time.time()))
         if len(self._seen) > 2 * _IDS_KEPT:
             self._seen = dict(list(self._seen.items())[-_IDS_KEPT:])

@@ -27,17 +27,19 @@ def units(text: str) -> int:
     return len(text.encode("utf-16-le")) // 2
 
 
-def split(spans: Sequence[Span], escape: Escape, limit: int) -> list[str]:
-    return [chunk for chunk in _Splitter(spans, escape, limit).chunks() if chunk.strip()]
+def split(spans: Sequence[Span], escape: Escape, limit: int, measure: Callable[[str], int] = units) -> list[str]:
+    """`measure` gives at least one for each character."""
+    return [chunk for chunk in _Splitter(spans, escape, limit, measure).chunks() if chunk.strip()]
 
 
 class _Splitter:
     """Positions are in the text without its markup, so no cut falls inside a tag or an escape."""
 
-    def __init__(self, spans: Sequence[Span], escape: Escape, limit: int) -> None:
+    def __init__(self, spans: Sequence[Span], escape: Escape, limit: int, measure: Callable[[str], int]) -> None:
         self._spans = [span for span in spans if span.text]
         self._escape = escape
         self._limit = limit
+        self._measure = measure
         self._text = "".join(span.text for span in self._spans)
         self._starts = [0, *accumulate(len(span.text) for span in self._spans)]
 
@@ -78,7 +80,7 @@ class _Splitter:
         if end - start > self._limit:
             return False
         written, marks = self._write(start, end)
-        return units(written) <= self._limit and marks <= _MOST_MARKS
+        return self._measure(written) <= self._limit and marks <= _MOST_MARKS
 
     def _write(self, start: int, end: int) -> tuple[str, int]:
         """The markup, and how many marks it opens. It stops at one too many."""

@@ -22,6 +22,7 @@ from heartbeatd.gateway.health import Health
 from heartbeatd.gateway.places import Places
 from heartbeatd.gateway.secrets import explain
 from heartbeatd.gateway.services.base import PartRefused, Refused, Service, TryAgain, as_failures
+from heartbeatd.mail.clock import CautiousClock
 from heartbeatd.store import durable
 from heartbeatd.store.watch import Bell, Watcher
 from heartbeatd.text import one_line
@@ -55,7 +56,8 @@ class Courier:
         self._health = health
         self._lanes: dict[str, deque[tuple[str, str]]] = {}  # Ids and agents only: the text stays on disk.
         self._idle_lanes: list[str] = []
-        self._queued: set[str] = set()
+        self._queued: dict[str, float] = {}  # Since when its wait has not been counted, by the monotonic clock.
+        self._clock = CautiousClock(places.state, places.health)
         self._bell = Bell()
         self._stopping = asyncio.Event()
         self._set_aside_since = 0
@@ -69,7 +71,7 @@ class Courier:
     def release(self, delivery: Delivery) -> None:
         if delivery.id in self._queued:
             return
-        self._queued.add(delivery.id)
+        self._queued[delivery.id] = time.monotonic()
         self.waiting[delivery.agent] += 1
         if delivery.route not in self._lanes:
             self._idle_lanes.append(delivery.route)
@@ -80,6 +82,18 @@ class Courier:
         """A line from the gateway itself."""
         self.store(delivery := Delivery(route=route, content=text, literal=True))
         self.release(delivery)
+
+    async def send_somehow(self, delivery: Delivery) -> None:
+        """Through the queue, or straight to the service if the disk has no room for it."""
+        try:
+            self.store(delivery)
+        except OSError:
+            self._check(delivery)
+            for chunk in self._services[delivery.channel].chunks(delivery, None):
+                with as_failures():
+                    await chunk()
+        else:
+            self.release(delivery)
 
     def recover(self) -> None:
         """Take up what an earlier gateway left queued."""
@@ -112,18 +126,19 @@ class Courier:
                 await self._bell.wait()
 
     def stop(self) -> None:
+        self._clock.now()  # Else the next start takes all the time since the last reading for a leap.
         self._stopping.set()
         self._bell.ring()
 
-    async def patiently(self, write: Callable[[], T]) -> T:
+    async def patiently(self, write: Callable[[], T], what: str = "the disk") -> T:
         while True:
             try:
                 result = write()
             except OSError as error:
-                failures = self._health.failing("the disk", describe(error))
+                failures = self._health.failing(what, describe(error))
                 await asyncio.sleep(min(failures, 10) * self._settings.delivery.retry_delay)
             else:
-                self._health.working("the disk")
+                self._health.working(what)
                 return result
 
     def _take_incoming(self) -> None:
@@ -134,6 +149,7 @@ class Courier:
         for _, id in sorted(order):
             if each := self._places.load(path := file_of(self._places.incoming, id), Delivery, _DAMAGE):
                 each.id, each.failures, each.not_before, each.error, each.retried = id, 0, 0, "", time.time()
+                each.waited = 0
                 deliveries.save(self._places.incoming, each)
                 durable.rename(path, file_of(self._places.queue, id))
                 self.release(each)
@@ -144,7 +160,7 @@ class Courier:
             id, agent = lane[0]
             await self._settle(id)
             lane.popleft()
-            self._queued.remove(id)
+            del self._queued[id]
             self.waiting[agent] -= 1
             await asyncio.sleep(0)  # A lane of refusals never waits otherwise.
         del self._lanes[route]
@@ -169,24 +185,28 @@ class Courier:
         service = self._services[delivery.channel]
         max_file = self._settings.delivery.max_file
         workspace = self._agents.get(delivery.agent).workspace(max_file) if delivery.files else None
-        split, pause = partial(service.chunks, delivery, workspace), 0.0
+        split = partial(service.chunks, delivery, workspace)
         chunks = split() if len(delivery.content) <= _QUICK_TO_RENDER else await asyncio.to_thread(split)
         if len(chunks) > _MOST_CHUNKS:
             raise Refused(f"it would take {len(chunks):,} messages there, and the limit is {_MOST_CHUNKS}")
+        longest = delivery.back_off or _LONGEST_BACK_OFF * self._settings.delivery.retry_delay
+        pause = min(delivery.not_before - time.time(), longest)
         while delivery.sent < len(chunks):
-            if await self._rest(max(pause, delivery.not_before - time.time())):
+            if await self._rest(pause):
                 return
             try:
                 with as_failures():
                     pause = await chunks[delivery.sent]()
             except TryAgain as failure:
                 self._back_off(delivery, failure)
+                pause = delivery.back_off
             except PartRefused as refusal:
                 log.error("Set aside %s for %s: %s", refusal.part.id, delivery.route, refusal)
                 self._health.counts["set_aside", delivery.channel] += 1
                 self._health.working(f"sending to {delivery.route}")
                 await self.patiently(partial(self._set_aside, refusal.part))
                 delivery.sent, delivery.failures, delivery.not_before, delivery.error = delivery.sent + 1, 0, 0, ""
+                pause = 0
             else:
                 delivery.sent, delivery.failures, delivery.not_before, delivery.error = delivery.sent + 1, 0, 0, ""
                 self._health.working(f"sending to {delivery.route}")
@@ -218,11 +238,14 @@ class Courier:
         return self._access.resolve(delivery.agent, self._agents.get(delivery.agent).routes, delivery.address)
 
     def _back_off(self, delivery: Delivery, failure: TryAgain) -> None:
-        limits, now = self._settings.delivery, time.time()
-        if now - (delivery.retried or delivery.queued) > limits.give_up and delivery.failures >= _LEAST_RETRIES:
+        limits, now = self._settings.delivery, time.monotonic()
+        delivery.waited += now - self._queued[delivery.id]
+        self._queued[delivery.id] = now
+        if delivery.waited > limits.give_up and delivery.failures >= _LEAST_RETRIES:
             raise Refused(f"still failing after {limits.give_up}: {failure}")
         own = limits.retry_delay * min(2 ** min(delivery.failures, 10), _LONGEST_BACK_OFF)
-        delivery.not_before = now + (max(failure.after, own / 10) if failure.after else own)
+        delivery.back_off = max(failure.after, own / 10) if failure.after else own
+        delivery.not_before = time.time() + delivery.back_off
         delivery.failures, delivery.error = delivery.failures + 1, explain(failure)
         self._health.counts["retried", delivery.channel] += 1
         self._health.failing(f"sending to {delivery.route}", delivery.error)
@@ -243,5 +266,5 @@ class Courier:
 
     def _prune(self) -> None:
         with suppress(OSError):
-            if dropped := deliveries.prune(self._places):
+            if dropped := deliveries.prune(self._places, self._clock.now()):
                 log.warning("Deleted the oldest %d deliveries that were set aside", dropped)

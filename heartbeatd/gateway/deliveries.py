@@ -42,6 +42,9 @@ class Delivery(records.Versioned):
     not_before: float = 0
     error: str = ""
     retried: float = 0
+    back_off: float = 0  # How far off `not_before` was. It bounds the wait if the clock is set back.
+    waited: float = 0  # Seconds in the queue of a running gateway, by a clock that cannot be set.
+    reached: dict[str, int] = {}  # Where a route has several recipients, how many chunks each has.
 
     @property
     def channel(self) -> str:
@@ -93,10 +96,10 @@ def retry(places: Places, ids: list[str]) -> None:
         durable.rename(file_of(places.set_aside, id), file_of(places.incoming, id))
 
 
-def prune(places: Places) -> int:
+def prune(places: Places, now: float) -> int:
     """Delete the oldest of what was set aside, and say how many."""
     paths = newest_first(places.set_aside)
-    oldest = time.time() - _SET_ASIDE_SECONDS
+    oldest = now - _SET_ASIDE_SECONDS
     surplus = [path for at, path in enumerate(paths) if at >= _SET_ASIDE_KEPT or path.stat().st_mtime < oldest]
     for path in surplus:
         path.unlink(missing_ok=True)

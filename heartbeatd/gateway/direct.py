@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from heartbeatd.client import Client
 from heartbeatd.config.gateway import GatewaySettings, load_gateway_settings
-from heartbeatd.errors import HeartbeatError, SettingsError
+from heartbeatd.errors import HeartbeatError, SettingsError, describe
 from heartbeatd.gateway import deliveries, extra
 from heartbeatd.gateway.access import salvaged_settings
 from heartbeatd.gateway.deliveries import Delivery, file_of
@@ -59,7 +59,10 @@ def tell_of_failure(unit: str) -> list[str]:
             except HeartbeatError as error:
                 problems.append(str(error))
         line = outbox.announce(None if route in told else route, "notice", text)
-        durable.append(client.io_dir / "outbox.jsonl", records.encode_lines([line]))
+        try:
+            durable.append(client.io_dir / "outbox.jsonl", records.encode_lines([line]), patience=1)
+        except OSError as error:  # The other agents' routes are still told.
+            problems.append(f"cannot write to the outbox of {name}: {describe(error)}")
     return problems
 
 

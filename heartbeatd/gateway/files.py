@@ -7,6 +7,7 @@ judged afterwards, so a link that is swapped in between cannot lead out of the w
 import os
 import re
 import stat
+import unicodedata
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -61,7 +62,16 @@ class Workspace(NamedTuple):
 
 def safe_name(given: str) -> str:
     """The sender chooses the name, and it ends up in a path, a prompt and a header."""
-    return tail(re.sub(r"[^\w.-]+", "_", mend(given).rpartition("/")[2]), 120).lstrip(".-") or "file"
+    name = "".join(each if _may_be_in_a_name(each) else "/" for each in mend(given).rpartition("/")[2])
+    return tail(re.sub("/+", "_", name), 120).lstrip(".-") or "file"
+
+
+def _may_be_in_a_name(character: str) -> bool:
+    if character.isascii():
+        return character.isalnum() or character in "_.-"
+    # Letters, their marks, digits and symbols; then joiners, and emoji with their tags, also those newer than Python.
+    is_writing = unicodedata.category(character)[0] in "LMNS" and character != "\ufffd"
+    return is_writing or bool(re.match("[\u200c\u200d་・·׳״\U0001f000-\U0001faff\U000e0020-\U000e007f]", character))
 
 
 def keep(paths: AgentPaths, message_id: str, name: str, data: bytes) -> Path:

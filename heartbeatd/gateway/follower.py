@@ -9,19 +9,19 @@ import json
 import logging
 import re
 import time
-from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from heartbeatd.config.gateway import CHANNELS, GatewaySettings
+from heartbeatd.cycle import verdict
 from heartbeatd.gateway.access import Access
 from heartbeatd.gateway.agents import Link
-from heartbeatd.gateway.anchors import Cursor, anchored
+from heartbeatd.gateway.anchors import Reading
+from heartbeatd.gateway.blocked import BlockWatch
+from heartbeatd.gateway.bookmark import Bookmark
 from heartbeatd.gateway.commands import sign_for
 from heartbeatd.gateway.courier import Courier
 from heartbeatd.gateway.deliveries import Delivery
@@ -31,7 +31,7 @@ from heartbeatd.gateway.questions import how_to_answer
 from heartbeatd.mail.failed import file_name
 from heartbeatd.mail.outbox import Reader, parse
 from heartbeatd.paths import state_home
-from heartbeatd.store import follow, records
+from heartbeatd.store import records
 from heartbeatd.store.follow import Position
 from heartbeatd.store.watch import Bell, Watcher
 from heartbeatd.text import mend
@@ -39,9 +39,12 @@ from heartbeatd.text import mend
 log = logging.getLogger(__name__)
 
 _BATCH = 20
+_BATCH_IN_AN_EDIT = 500  # Most of these are old, and cost nothing.
 _MOST_WAITING = 10_000  # Past this, lines wait in the outbox.
 _MOST_FILES = 20
 _LOOK_AGAIN = 0.2
+# A Discord id does not show whether it is a direct chat.
+_GROUP = re.compile(r"telegram:-|slack:[CG]|discord:")
 
 
 class _FirstStart(records.Versioned):
@@ -73,71 +76,59 @@ class Follower:
         self._access = access
         self._courier = courier
         self._presence = presence
-        self._file = places.cursors / f"{link.name}.json"
+        self._bookmark = Bookmark(link, is_newcomer, places)
+        self._blocks = BlockWatch(link, places, courier)
         self._registered: Position | None = None
         self._register_at = 0.0
-        self._places = places
-        self._is_newcomer = is_newcomer
 
     async def run(self, watcher: Watcher) -> None:
-        while True:
-            is_watched = self._watch(watcher)
-            while self._has_room and await self._courier.patiently(self.take):
-                await asyncio.sleep(0)
-            self._presence.notice_work(self.link)
-            is_settled = self._register() and is_watched and self._has_room and not self._was_emptied
-            await self.bell.wait(None if is_settled else _LOOK_AGAIN)
+        blocks = asyncio.create_task(self._blocks.run())  # Apart, since a broken outbox holds up the loop below.
+        try:
+            await self._follow(watcher)
+        finally:
+            blocks.cancel()
 
     def take(self) -> bool:
         """Commit one batch, and say whether there was one."""
-        outbox = self.link.client.io_dir / "outbox.jsonl"
-        cursor = self._cursor
-        if cursor.outbox != str(outbox):
-            cursor = Cursor(outbox=str(outbox), position=follow.end_of(outbox), taken=cursor.taken)
-        cursor = anchored(outbox, cursor)
-        batch = list(islice(self._lines(outbox, cursor.position), _BATCH))
-        if batch and anchored(outbox, cursor) != cursor:
-            return True  # It was edited just now, and so was read from its start.
+        lines, cursor = self._bookmark.lines(), self._bookmark.cursor
+        batch = list(islice(lines, _BATCH_IN_AN_EDIT if cursor.ahead else _BATCH))
+        if not batch:
+            self._bookmark.end_edit()
+            return False
+        if not self._bookmark.is_unbroken(batch):
+            return True
+        reading, outbox = Reading(cursor), cursor.outbox
         made: list[Delivery] = []
         for raw, position in batch:
-            cursor, is_new = cursor.past(raw, position)
-            line = parse(raw) if is_new else {}
+            line = parse(raw) if reading.is_new(raw, position) else {}
             if line is None and raw.strip():
                 log.warning("Passed over a line that is no JSON object, before byte %d of %s", position.offset, outbox)
-            id = file_name(f"{self.link.name} {outbox} {position} {cursor.taken} {raw!r}")[:12]
+            id = file_name(f"{self.link.name} {outbox} {position} {reading.taken} {raw!r}")[:12]
             made += self._deliveries_for(line or {}, id)
-        if has_moved := cursor != self._cursor:
-            for delivery in made:
-                self._courier.store(delivery)
-            records.save(self._file, cursor)
-            self._cursor = cursor
-            for delivery in made:
-                self._courier.release(delivery)
-        return has_moved
+            if len(made) >= _BATCH:
+                break
+        for delivery in made:
+            self._courier.store(delivery)
+        self._bookmark.save(reading.cursor)
+        for delivery in made:
+            self._courier.release(delivery)
+        return True
 
-    @cached_property
-    def _cursor(self) -> Cursor:
-        outbox = self.link.client.io_dir / "outbox.jsonl"
-        # An io_dir may be an adopted one, with a past.
-        is_all_new = self._is_newcomer and not self._file.exists() and outbox.parent == self.link.paths.state
-        if not (cursor := self._places.load(self._file, Cursor, f"Lines that are in {outbox} now are not delivered")):
-            cursor = Cursor(outbox=str(outbox), position=Position() if is_all_new else follow.end_of(outbox))
-            records.save(self._file, cursor)
-        return cursor
+    async def _follow(self, watcher: Watcher) -> None:
+        what = f"copying from the outbox of {self.link.name} to the disk"
+        while True:
+            is_watched = self._watch(watcher)
+            self._blocks.bell.ring()
+            while self._has_room and await self._courier.patiently(self.take, what):
+                await asyncio.sleep(0)
+            with suppress(OSError):  # Reported by whoever needs the status.
+                self._presence.notice_work(self.link)
+            is_settled = self._register() and is_watched and self._has_room and not self._bookmark.is_in_an_edit
+            await self.bell.wait(None if is_settled else _LOOK_AGAIN)
 
     @property
     def _has_room(self) -> bool:
         return self._courier.waiting[self.link.name] < _MOST_WAITING
-
-    @property
-    def _was_emptied(self) -> bool:
-        """If it stays so, its old lines are forgotten, and no event tells of that."""
-        outbox, position = Path(self._cursor.outbox), self._cursor.position
-        with suppress(OSError):
-            return (
-                bool(position.offset) and not outbox.stat().st_size and position.generation == follow.generation(outbox)
-            )
-        return False
 
     def _watch(self, watcher: Watcher) -> bool:
         """The folders are the agent's to make, so they may not be there yet."""
@@ -151,28 +142,19 @@ class Follower:
     def _on_event(self, name: str, deleted: bool) -> None:
         if not name.startswith(("inbox.", "ledger.", ".")):
             self.bell.ring()
+            self._blocks.bell.ring()
 
     def _register(self) -> bool:
         """Makes rotation wait for us, and says whether that is done. It waits a little, to delay no delivery."""
-        if self._registered == self._cursor.position or not self.link.paths.state.is_dir():
+        position = self._bookmark.cursor.position
+        if self._registered == position or not self.link.paths.state.is_dir():
             return True
         self._register_at = self._register_at or time.monotonic() + _LOOK_AGAIN
         if time.monotonic() >= self._register_at:
-            self._registered, self._register_at = self._cursor.position, 0
+            self._registered, self._register_at = position, 0
             with suppress(OSError):  # Rotated files are followed too.
-                records.save(self.link.paths.readers / "gateway.json", Reader(position=self._cursor.position))
+                records.save(self.link.paths.readers / "gateway.json", Reader(position=position))
         return not self._register_at
-
-    def _lines(self, outbox: Path, position: Position) -> Iterator[tuple[bytes, Position]]:
-        for raw, after in follow.lines_after(outbox, position):
-            yield raw, (position := after)
-        # A whole object is a whole line, even if its writer left out the newline.
-        with suppress(FileNotFoundError), outbox.open("rb") as file:
-            live = follow.generation(outbox)
-            is_in_place = position.generation == live and follow.mark(file.fileno(), position.offset) == position.mark
-            file.seek(position.offset if is_in_place else 0)
-            if not (rest := file.readline()).endswith(b"\n") and parse(rest):
-                yield rest, Position(live, file.tell(), follow.mark(file.fileno(), file.tell()))
 
     def _deliveries_for(self, line: dict[str, Any], id: str) -> list[Delivery]:
         action, kind, reply_to = _text(line, "action"), _text(line, "kind"), _text(line, "reply_to")
@@ -186,6 +168,9 @@ class Follower:
             self._presence.type_once(self.link, route)
             return []
         content, approval = _text(line, "content"), _text(line, "approval")
+        if _GROUP.match(route) and _asks_for_silence(content):
+            log.info("%s said NO_REPLY, so no text goes to %s", self.link.name, route, extra={"message_id": reply_to})
+            content = ""
         if approval and route.partition(":")[0] in self._settings.chat_sections:
             sign = sign_for(route)
             content += f"\nOr answer here: {sign}approve {approval} or {sign}deny {approval}"
@@ -220,6 +205,10 @@ class Follower:
         looks_like_a_chat = self._settings.chat_sections and re.fullmatch(r"-?\d+|[CDG][A-Z0-9]{8,}", address)
         is_named = address in self._settings.webhooks or address in self._settings.apprise
         return f"?:{address}" if meant or is_named or (looks_like_a_chat and not line.get("kind")) else ""
+
+
+def _asks_for_silence(content: str) -> bool:
+    return bool(re.search(r"(?i)NO\\?_REPLY", content)) and verdict.judge(content).outcome == verdict.OK
 
 
 def _text(line: dict[str, Any], name: str) -> str:

@@ -9,7 +9,8 @@ from markdown_it import MarkdownIt
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
-from heartbeatd.gateway.chunks import Escape, Mark, Span, split
+from heartbeatd.gateway.addresses import literal_signs, paths_in
+from heartbeatd.gateway.chunks import Escape, Mark, Span, split, units
 
 _DEEPEST = 40
 _LINK = re.compile(r"(?i)(?:https?://|mailto:)[^\s<>|]{1,500}")
@@ -24,14 +25,19 @@ _PARSER = (
 # Far more often a product or a path than Markdown. Scripts that have no spaces need their emphasis inside a "word".
 _LETTER = r"[^\W_\u0e00-\u0eff\u2e80-\ud7ff]"
 _LITERAL = re.compile(rf"(?:(?<={_LETTER})|(?<=[)\]]))\*++(?={_LETTER}|[(\[])|\\\\++|(?<!\d)\\(?=[./?$])")
-_LITERAL_IN_DISCORD = re.compile(rf"(?s)(?<!`)(`++).{{1,2000}}?\1|https?://\S+|(?P<literal>{_LITERAL.pattern})")
+_IN_DISCORD = re.compile(rf"(?s)(?<!`)(`++).{{1,2000}}?\1|https?://\S+|(?P<literal>{_LITERAL.pattern})|\*+|_+|~~+|\\")
+# What Slack takes for emphasis, and one sign that can be a part of that.
+_SLACK_PAIR = re.compile(r"(?<![^\W_])([*_~])\S(?:.{0,500}?\S)?\1(?![^\W_])")
+_SLACK_SIGN = re.compile(r"(?<![\w*~])[*_~](?![*_~])|(?<![*_~])[*_~](?![\w*~])")
 
 
 def _keep_literal(state: StateInline, silent: bool) -> bool:
-    if found := _LITERAL.match(state.src, state.pos, state.posMax):
-        state.pending += "" if silent else found[0]
-        state.pos = found.end()
-    return bool(found)
+    signs = literal_signs(state.src).get(state.pos, "")
+    if not signs and (found := _LITERAL.match(state.src, state.pos, state.posMax)):
+        signs = found[0]
+    state.pending += "" if silent else signs
+    state.pos += len(signs)
+    return bool(signs)
 
 
 _PARSER.inline.ruler.before("escape", "literal", _keep_literal)
@@ -44,6 +50,7 @@ class Dialect(NamedTuple):
     block: Callable[[str], Mark]  # Takes the language.
     code_may_be_styled: bool
     mention: Mark | None = None  # What keeps `@name` from notifying, where the service has no switch for that.
+    has_escapes: bool = True  # Without them, only code keeps the signs in a path from being read as emphasis.
 
 
 def for_telegram(markdown: str) -> list[str]:
@@ -70,8 +77,8 @@ def for_discord(markdown: str) -> list[str]:
     return split([*spans, Span(rest)] if rest else spans[:-1], _keep_fences_shut, 2000)
 
 
-def as_plain(text: str, limit: int) -> list[str]:
-    return split([Span(text)], lambda span: span.text, limit)
+def as_plain(text: str, limit: int, measure: Callable[[str], int] = units) -> list[str]:
+    return split([Span(text)], lambda span: span.text, limit, measure)
 
 
 def without_html(chunk: str) -> str:
@@ -188,8 +195,19 @@ class _Writer:
                 self.text(trailers.pop())
             elif token.nesting:
                 self._inner.append(self._dialect.styles[name]) if token.nesting > 0 else self._inner.pop()
+            elif name == "text" and not self._dialect.has_escapes and _SLACK_PAIR.search(token.content):
+                self._with_paths_as_code(token.content)
             else:
                 self.text(token.content, is_code=name == "code")
+
+    def _with_paths_as_code(self, text: str) -> None:
+        done = 0
+        for path in paths_in(text):
+            if _SLACK_SIGN.search(path[0]):
+                self.text(text[done : path.start()])
+                self.text(path[0], is_code=True)
+                done = path.end()
+        self.text(text[done:])
 
     def _begin_line(self, prefixed: bool = True) -> None:
         if self.spans and not self._gap:
@@ -205,8 +223,15 @@ class _Writer:
 
 
 def _escape_literals(text: str) -> str:
-    """Code and addresses stay as they are: there a backslash would show."""
-    return _LITERAL_IN_DISCORD.sub(lambda found: re.sub(".", r"\\\g<0>", found["literal"] or "") or found[0], text)
+    """Code and links stay as they are: there a backslash would show."""
+    in_addresses = literal_signs(text)
+
+    def escape(found: re.Match[str]) -> str:
+        is_inside_a_name = found[0] == "_" and re.fullmatch(r"[^\W_]_[^\W_]", text[found.start() - 1 : found.end() + 1])
+        is_literal = found["literal"] or (found.start() in in_addresses and not is_inside_a_name)
+        return re.sub(".", r"\\\g<0>", found[0]) if is_literal else found[0]
+
+    return _IN_DISCORD.sub(escape, text)
 
 
 def _fence(language: str) -> Mark:
@@ -246,4 +271,5 @@ _SLACK = Dialect(
     link=lambda target: Mark(f"<{html.escape(target, quote=False)}|", ">"),
     block=lambda language: _fence(""),  # Slack would show the language as a line of the code.
     code_may_be_styled=True,
+    has_escapes=False,
 )

@@ -3,8 +3,8 @@
 import logging
 import time
 from contextlib import suppress
+from pathlib import Path
 
-from heartbeatd.paths import AgentPaths
 from heartbeatd.store import records
 from heartbeatd.text import DAY, span
 
@@ -35,12 +35,13 @@ class Reading(records.Versioned):
 class CautiousClock:
     """After a leap forward, or a long stop, which looks the same, it runs on from the earlier time for a week."""
 
-    def __init__(self, paths: AgentPaths) -> None:
-        self._file = paths.state / "clock.json"
+    def __init__(self, folder: Path, witness: Path) -> None:
+        """Until there is a reading in `folder`, the last change of `witness` stands for one."""
+        self._file = folder / "clock.json"
         self._uptime = _uptime()
         self._reading = Reading(seen=time.time())
         with suppress(OSError, records.Damaged):
-            self._reading = records.load(self._file, Reading) or Reading(seen=paths.ledger.stat().st_mtime)
+            self._reading = records.load(self._file, Reading) or Reading(seen=witness.stat().st_mtime)
 
     def now(self) -> float:
         uptime = _uptime()

@@ -25,7 +25,7 @@ _LIBC = ctypes.CDLL(None)
 class Tidier:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._clock = CautiousClock(context.paths)
+        self._clock = CautiousClock(context.paths.state, context.paths.ledger)
         self._due = True
         self._pruned = float("-inf")
         self._closed_since = 0

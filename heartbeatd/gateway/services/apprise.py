@@ -1,11 +1,14 @@
 """The routes `apprise:NAME`: mail, ntfy, and whatever else Apprise can reach."""
 
 import asyncio
+import copy
+import json
 import logging
 import re
 import tempfile
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import aiohttp
 import apprise
@@ -17,15 +20,39 @@ from heartbeatd.gateway.deliveries import Delivery
 from heartbeatd.gateway.files import Upload, Workspace
 from heartbeatd.gateway.secrets import reveal_url
 from heartbeatd.gateway.services.base import Chunk, Refused, Service, TryAgain
+from heartbeatd.mail.failed import file_name
 
 _LONGEST_TITLE = 80
 # Apprise has no switch for mentions. A word joiner after the sign does not show.
 _MENTION = re.compile(r"@(?=(?:everyone|here|channel|all|room)\b)|<(?=@|!(?:everyone|here|channel|subteam))")
+# ntfy takes a message of under 4,096 bytes. Apprise sends it as JSON in ASCII, and makes a file of more than 8,000.
+_NTFY_BYTES = 4000
+_NTFY_JSON = 7000
+_TRIES_FOR_A_STRAGGLER = 10  # Longer than greylisting takes. After that, one recipient must not hold up the others.
+# Apprise gives a service's answer only in its log. ntfy's codes are the HTTP status and two more digits.
+_HTTP_REFUSAL = re.compile(r"error=4(?!08|25|29)\d\d(?:\d\d)?\b")
+_SMTP_REFUSAL = re.compile(r"Socket Exception: .*?\((5\d\d), b['\"](.*)['\"]")
+
+
+class _Recipient(NamedTuple):
+    key: str  # Tells nothing of the URL, which is a secret.
+    label: str
+    service: Any
+
+
+class _Part(NamedTuple):
+    text: str
+    files: tuple[str, ...] = ()
+
+
+class _PartlyRefused(Refused):
+    """A mail reached some of its addresses, so another try would send them a copy."""
 
 
 class Apprise(Service):
     def __init__(self, settings: GatewaySettings, session: aiohttp.ClientSession) -> None:
         logging.getLogger("apprise").propagate = False  # It quotes parts of URLs. What matters comes back as an error.
+        logging.getLogger("apprise").setLevel(logging.DEBUG)  # Only at this level does it give a mail server's answer.
         self._targets = {name: apprise.Apprise() for name in settings.apprise}
         for name, url in settings.apprise.items():
             if not self._targets[name].add(reveal_url(url, f"apprise.{name}")):
@@ -37,35 +64,102 @@ class Apprise(Service):
     def chunks(self, delivery: Delivery, workspace: Workspace | None) -> list[Chunk]:
         target = self._targets[delivery.address]
         title = f"{delivery.agent or 'heartbeatd'}: {delivery.kind}"[:_LONGEST_TITLE]
+        text = _MENTION.sub("\\g<0>\u2060", delivery.content)
+        is_ntfy = any(hasattr(each, "topics") and each.service_name == "ntfy" for each in target)
         room = min(each.body_maxlen for each in target)
         # Many services count bytes, and some put the title in the body.
         limit = max(20, room - len(title) - 8) // (1 if delivery.content.isascii() or room > 30_000 else 3)
-        texts = markup.as_plain(_MENTION.sub("\\g<0>\u2060", delivery.content), limit)
-        texts = texts or [", ".join(Path(name).name for name in delivery.files)] * bool(delivery.files)
-        return [
-            partial(self._send, target, title, text, workspace, delivery.files if at == len(texts) else ())
-            for at, text in enumerate(texts, 1)
-        ]
-
-    async def _send(
-        self, target: apprise.Apprise, title: str, text: str, workspace: Workspace | None, files: tuple[str, ...]
-    ) -> float:
-        uploads = [workspace.read(name) for name in files] if workspace else []
-        if uploads and not all(each.attachment_support for each in target):
-            raise Refused("that service takes no files")
-        await asyncio.to_thread(_notify, target, title, text, uploads)
-        return 0
+        texts = markup.as_plain(text, _NTFY_BYTES, _size_in_ntfy) if is_ntfy else markup.as_plain(text, limit)
+        parts = [_Part(each) for each in texts]
+        if delivery.files:
+            # Many ntfy servers take no files, and the text must not be refused with them.
+            names = ", ".join(Path(name).name for name in delivery.files)
+            parts.append(_Part(parts.pop().text if parts and not is_ntfy else names, delivery.files))
+        mailing = _Mailing(delivery, title, parts, workspace, [one for each in target for one in _recipients(each)])
+        return [partial(mailing.send, count) for count in range(1, len(parts) + 1)]
 
 
-def _notify(target: apprise.Apprise, title: str, text: str, uploads: list[Upload]) -> None:
-    """Apprise does not say whether a failure will pass, so each is tried again."""
+class _Mailing:
+    """One delivery on its way to each recipient. The delivery records how far each has got, so none gets a copy."""
+
+    def __init__(
+        self, delivery: Delivery, title: str, parts: list[_Part], workspace: Workspace | None, to: list[_Recipient]
+    ) -> None:
+        self._delivery = delivery
+        self._title = title
+        self._parts = parts
+        self._workspace = workspace
+        self._recipients = to
+        self._left_out: list[Refused] = []
+
+    async def send(self, count: int) -> float:
+        """Bring everyone up to `count` parts. While some take them, the others' failures wait for the last part."""
+        failures: list[Refused | TryAgain] = []
+        for recipient in self._recipients:
+            try:
+                await self._catch_up(recipient, count)
+            except (Refused, TryAgain) as failure:
+                failures.append(type(failure)(f"Apprise could not send it{recipient.label}: {failure}"))
+        some_have_it = len(failures) < len(self._recipients)
+        if (some_have_it and count < len(self._parts)) or not (failures or self._left_out):
+            return 0
+        text = "; ".join(dict.fromkeys(map(str, failures + self._left_out)))
+        has_patience = not some_have_it or self._delivery.failures < _TRIES_FOR_A_STRAGGLER
+        if has_patience and any(isinstance(each, TryAgain) for each in failures):
+            raise TryAgain(text)
+        raise Refused(f"{text.rstrip('.')}. The other recipients have it" if some_have_it else text)
+
+    async def _catch_up(self, recipient: _Recipient, count: int) -> None:
+        reached = self._delivery.reached
+        for part in self._parts[reached.setdefault(recipient.key, self._delivery.sent) : count]:
+            uploads = [self._workspace.read(name) for name in part.files] if self._workspace else []
+            if uploads and not recipient.service.attachment_support:
+                raise Refused("that service takes no files")
+            try:
+                await asyncio.to_thread(_notify, recipient.service, self._title, part.text, uploads)
+            except _PartlyRefused as refusal:
+                self._left_out.append(refusal)
+            reached[recipient.key] += 1
+
+
+def _size_in_ntfy(text: str) -> int:
+    return max(len(text.encode()), len(json.dumps(text)) * _NTFY_BYTES // _NTFY_JSON)
+
+
+def _recipients(service: Any) -> list[_Recipient]:
+    """A copy of the service for each mail address or topic, since Apprise gives one verdict for all of them."""
+    is_mail = hasattr(service, "smtp_host")
+    field = "topics" if service.service_name == "ntfy" else "targets"
+    found = []
+    for target in getattr(service, field) if is_mail or field == "topics" else ():
+        setattr(single := copy.copy(service), field, [target])
+        key = file_name(f"{service.service_name} {service.host} {target}")[:12]
+        found.append(_Recipient(key, f" to {target[1]}" if is_mail else "", single))
+    return found or [_Recipient(file_name(service.url())[:12], "", service)]
+
+
+def _notify(service: Any, title: str, text: str, uploads: list[Upload]) -> None:
+    # Apprise 1 gives only False, so there each failure is tried again.
+    options: dict[str, Any] = {"log_level": logging.DEBUG} if hasattr(apprise, "AppriseResult") else {}
     with tempfile.TemporaryDirectory() as folder:  # It takes files by their paths, so it gets copies of ours.
         paths = [Path(folder, str(at), each.name) for at, each in enumerate(uploads)]
         for path, upload in zip(paths, uploads, strict=True):
             path.parent.mkdir()
             path.write_bytes(upload.data)
-        attach = [str(path) for path in paths] or None
-        result = target.notify(text, title, body_format=apprise.NotifyFormat.TEXT, attach=attach)
+        options["attach"] = [str(path) for path in paths] or None
+        result = apprise.Apprise(service).notify(text, title, body_format=apprise.NotifyFormat.TEXT, **options)
     if not result:
-        said = [entry.message for entry in getattr(result, "logs", list)()]  # Apprise 1 gives only False.
-        raise TryAgain(f"Apprise could not send it: {' '.join(said) or 'it gave no cause'}")
+        raise _failure_in(list(getattr(result, "logs", list)()))
+
+
+def _failure_in(entries: list[Any]) -> Refused | TryAgain:
+    """Only warnings are passed on: the other entries quote the message and the credentials."""
+    said = " ".join(entry.message for entry in entries if entry.level in ("WARNING", "ERROR", "CRITICAL"))
+    if "SMTP recipient" in said:
+        return _PartlyRefused(
+            " ".join(entry.message for entry in entries if entry.message.startswith("SMTP recipient"))
+        )
+    for entry in entries:
+        if found := _SMTP_REFUSAL.match(entry.message):
+            return Refused(f"the mail server answered {found[1]} {found[2]}")
+    return Refused(said) if _HTTP_REFUSAL.search(said) else TryAgain(said or "it gave no cause")

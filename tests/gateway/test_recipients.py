@@ -1,0 +1,90 @@
+"""Apprise routes that refuse: ntfy's limits, and dead mail addresses."""
+
+import json
+import socket
+from types import SimpleNamespace
+
+import pytest
+from aiohttp import web
+from aiosmtpd.controller import Controller
+
+from support.double import Double
+
+
+class Ntfy(Double):
+    """As strict as an ntfy server that stores no attachments."""
+
+    def routes(self):
+        return [web.post("/{topic:.*}", self._post)]
+
+    async def _post(self, request):
+        body = await request.read()
+        fields = {} if request.match_info["topic"] else json.loads(body)
+        if not fields or len(body) > 8192 or len(fields["message"].encode()) >= 4096:
+            return web.json_response({"code": 40014, "error": "attachments not allowed"}, status=400)
+        self.accept(fields["topic"], fields["message"], fields)
+        return web.json_response({})
+
+
+@pytest.fixture
+def ntfy(gateway):
+    with Ntfy() as double:
+        url = f"{double.url.replace('http', 'ntfy')}/agents?mode=private"
+        gateway.start(apprise={"phone": url}, routes={"coder": ["apprise:phone"]})
+        yield double
+
+
+@pytest.fixture
+def mail(gateway):
+    """`answers` has what the server says to an address, in turn."""
+    seen = SimpleNamespace(copies=[], answers={})
+
+    async def recipient(server, session, envelope, address, options):
+        if seen.answers.get(address):
+            return seen.answers[address].pop(0)
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
+
+    async def take(server, session, envelope):
+        seen.copies += envelope.rcpt_tos
+        return "250 OK"
+
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    url = f"mailto://example.org:{port}?smtp=127.0.0.1&from=me@example.org"
+    seen.start = lambda to: gateway.start(apprise={"mail": f"{url}&{to}"}, routes={"coder": ["apprise:mail"]})
+    (server := Controller(SimpleNamespace(handle_RCPT=recipient, handle_DATA=take), "127.0.0.1", port)).start()
+    yield seen
+    server.stop()
+
+
+def test_ntfy_gets_long_texts_whole_and_a_refusal_holds_nothing_up(gateway, ntfy, sandbox):
+    texts = ["x" * 9000, "я" * 5000, "किराया" * 900, "😀" * 2000, '"' * 5000]
+    for text in texts:
+        gateway.write("apprise:phone", text)
+    (sandbox.workspace("coder") / "a.txt").write_text("a")
+    gateway.write("apprise:phone", "with a file", files=["a.txt"])
+    gateway.write("apprise:phone", "end")
+    gateway.wait_for(lambda: "end" in ntfy.texts())
+    assert "".join(ntfy.texts()) == "".join([*texts, "with a file", "end"])
+    [refused] = gateway.set_aside()
+    assert "attachments not allowed" in refused["error"]
+
+
+def test_a_dead_address_is_named_and_the_others_get_one_copy(gateway, mail):
+    mail.answers = {"b@example.org": ["550 No such user"] * 2, "a@example.org": ["450 Later"]}
+    mail.start("to=a@example.org,b@example.org,c@example.org")
+    gateway.write("apprise:mail", "hello")
+    [refused] = gateway.set_aside()
+    assert "b@example.org: the mail server answered 550 No such user" in refused["error"]
+    assert mail.copies == ["c@example.org", "a@example.org"]
+    gateway.ctl("retry", "--all")
+    gateway.wait_for(lambda: "Delivered" in gateway.log)
+    assert mail.copies == ["c@example.org", "a@example.org", "b@example.org"]
+
+
+def test_a_dead_cc_is_named_and_brings_no_copy(gateway, mail):
+    mail.answers = {"b@example.org": ["550 No such user"] * 100}
+    mail.start("to=a@example.org&cc=b@example.org")
+    gateway.write("apprise:mail", "hello")
+    assert "b@example.org" in gateway.set_aside()[0]["error"] and mail.copies == ["a@example.org"]
