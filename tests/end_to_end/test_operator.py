@@ -9,7 +9,7 @@ pytestmark = pytest.mark.light
 SENDERS = {
     "echo": {},
     "http": {"channel": "http", "channelId": "client"},
-    "webhook": {"channel": "hook-github"},
+    "webhook": {"channel": "hook", "channelId": "github"},
     "chat": {"channel": "telegram", "channelId": "7"},
 }
 
