@@ -21,7 +21,7 @@ from heartbeatd.gateway.deliveries import Delivery, file_of
 from heartbeatd.gateway.health import Health
 from heartbeatd.gateway.places import Places
 from heartbeatd.gateway.secrets import explain
-from heartbeatd.gateway.services.base import PartRefused, Refused, Service, TryAgain, as_failures
+from heartbeatd.gateway.services.base import DeadAddress, PartRefused, Refused, Service, TryAgain, as_failures
 from heartbeatd.mail.clock import CautiousClock
 from heartbeatd.store import durable
 from heartbeatd.store.watch import Bell, Watcher
@@ -61,6 +61,7 @@ class Courier:
         self._bell = Bell()
         self._stopping = asyncio.Event()
         self._set_aside_since = 0
+        self._told_of: set[str] = set()  # The routes with a dead address, of which `notify` has heard.
         self.waiting: Counter[str] = Counter()  # By agent.
 
     def store(self, delivery: Delivery) -> None:
@@ -179,6 +180,17 @@ class Courier:
             self._health.counts["set_aside", delivery.channel] += 1
             self._health.working(f"sending to {delivery.route}")
             await self.patiently(lambda: self._set_aside(delivery))
+            if isinstance(error, DeadAddress):
+                await self.patiently(lambda: self._tell_of_dead_address(delivery))
+
+    def _tell_of_dead_address(self, delivery: Delivery) -> None:
+        """Once, until the route has worked again."""
+        link, route = self._agents.links.get(delivery.agent), delivery.route
+        notify = link.client.settings.notify if link else None
+        if notify and notify != route and route not in self._told_of and not self._settings.objection_to(notify):
+            cause = delivery.error.rstrip(".")
+            self.say(str(notify), f"A mail to {route} was set aside. {cause}. See `heartbeatctl gateway status`.")
+            self._told_of.add(route)
 
     async def _deliver(self, delivery: Delivery) -> None:
         self._check(delivery)
@@ -191,6 +203,7 @@ class Courier:
             raise Refused(f"it would take {len(chunks):,} messages there, and the limit is {_MOST_CHUNKS}")
         longest = delivery.back_off or _LONGEST_BACK_OFF * self._settings.delivery.retry_delay
         pause = min(delivery.not_before - time.time(), longest)
+        any_arrived = delivery.sent > 0
         while delivery.sent < len(chunks):
             if await self._rest(pause):
                 return
@@ -206,15 +219,18 @@ class Courier:
                 self._health.working(f"sending to {delivery.route}")
                 await self.patiently(partial(self._set_aside, refusal.part))
                 delivery.sent, delivery.failures, delivery.not_before, delivery.error = delivery.sent + 1, 0, 0, ""
-                pause = 0
+                pause, any_arrived = 0, any_arrived or refusal.rest_arrived
             else:
+                any_arrived = True
                 delivery.sent, delivery.failures, delivery.not_before, delivery.error = delivery.sent + 1, 0, 0, ""
                 self._health.working(f"sending to {delivery.route}")
             if delivery.sent < len(chunks):
                 await self.patiently(lambda: deliveries.save(self._places.queue, delivery))
         await self.patiently(lambda: durable.remove(file_of(self._places.queue, delivery.id)))
-        self._health.counts["delivered", delivery.channel] += 1
-        log.info("Delivered %s to %s", delivery.id, delivery.route, extra={"message_id": delivery.reply_to})
+        if any_arrived:
+            self._told_of.discard(delivery.route)
+            self._health.counts["delivered", delivery.channel] += 1
+            log.info("Delivered %s to %s", delivery.id, delivery.route, extra={"message_id": delivery.reply_to})
         await self._rest(pause)
 
     def _check(self, delivery: Delivery) -> None:

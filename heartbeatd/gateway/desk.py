@@ -254,6 +254,7 @@ class Desk:
                     )
                 except saved.NoRoom as error:
                     why = str(error)
+                    self._answer(f"{message.id} {number}", message.route, f"Your file {name} was not saved: {why}.")
                     break
         log.warning("Did not save an attachment from %s: %s", message.route, why)
         return f"[The attachment {name} was not saved: {why}]"

@@ -85,6 +85,7 @@ def test_the_oldest_files_make_room_but_not_those_of_a_message_that_waits(gatewa
     assert "not saved: it is larger than the 1MB" in push("e", 2_000_000)["content"]
     telegram.say("another", file=("f.txt", b"f" * 300_000))
     assert "f.txt was not saved: the files of messages that still wait" in gateway.inbox(6)[-1]["content"]
+    assert "f.txt was not saved: the files of messages that still wait" in gateway.wait_for(telegram.texts)[0]
     assert all(path.exists() for path in paths)
 
     inbox = sandbox.state("coder") / "inbox.jsonl"

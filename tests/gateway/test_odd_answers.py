@@ -119,3 +119,15 @@ def test_a_webhook_that_refuses_a_large_file_gets_the_rest(gateway, endpoint, sa
     [body] = map(json.loads, endpoint.texts())
     assert body["content"] == "two files\nThe file `large.bin` was not sent: it is too large"
     assert [each["name"] for each in body["files"]] == ["a.txt"]
+
+
+def test_a_delivery_whose_only_file_is_refused_does_not_count_as_delivered(gateway, telegram, sandbox):
+    (sandbox.workspace("coder") / "large.bin").write_bytes(b"large")
+    telegram.faults[telegram.chat] = [(413, 0)]
+    gateway.start(telegram=telegram.settings())
+    for name in ("large.bin", "missing.bin"):
+        gateway.write(f"telegram:{telegram.chat}", "", files=[name])
+    gateway.set_aside(2)
+    gateway.drained()
+    gateway.stop()
+    assert len(telegram.texts()) == 2 and "Delivered" not in gateway.log

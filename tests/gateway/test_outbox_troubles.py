@@ -4,9 +4,11 @@ import fcntl
 import json
 import os
 import time
+from contextlib import closing
 
 import pytest
 
+from heartbeatd.mail.status import Status, StatusFile
 from heartbeatd.testing import Call, Say, steps
 from support.gateway import HTTP
 
@@ -125,3 +127,20 @@ def test_advice_on_a_denied_tool_and_word_of_a_broken_outbox_go_to_notify(agent,
     outbox.unlink()
     gateway.wait_for(lambda: "done" in telegram.texts() and "has resumed" in telegram.texts("-9")[-1])
     assert len(telegram.texts("-9")) == 3
+
+
+@pytest.mark.parametrize("cause", ["disk", "state_file"])
+def test_notify_hears_once_of_a_block_that_silences_the_agent(gateway, telegram, sandbox, cause):
+    gateway.add_agent(notify="telegram:-9")
+    gateway.start(telegram=telegram.settings())
+    blocked = Status(agent="coder", state="blocked", cause=cause, reason="It is broken", remedy="Mend it", started=1)
+    with closing(StatusFile(sandbox.state("coder") / "status.json")) as status:
+        status.publish(blocked)
+        gateway.write("telegram:4711", "wakes the gateway")
+        assert gateway.wait_for(lambda: telegram.texts("-9")) == ["coder is blocked. It is broken. Mend it."]
+        gateway.stop()
+        gateway.start()
+        gateway.write("telegram:-9", "end")
+        gateway.wait_for(lambda: "end" in telegram.texts("-9"))
+        gateway.drained()
+        assert len(telegram.texts("-9")) == 2

@@ -3,6 +3,7 @@
 from heartbeatd.cycle.tasks import Task, Tasks, news
 from heartbeatd.store import records
 from support import discord as discord_double
+from support import slack as slack_double
 from support import telegram as telegram_double
 
 
@@ -74,3 +75,14 @@ def test_a_reply_in_discord_answers(gateway, discord):
     reference = {"message_id": question["id"], "channel_id": discord.chat}
     answer_to(gateway, discord, "red", type=19, message_reference=reference, referenced_message=question)
     assert asker.answers() == {"aaaa1111": "red"}
+
+
+def test_a_reply_in_the_thread_under_the_question_answers_in_slack(gateway, slack):
+    gateway.add_agent(notify="slack:C1")
+    asker = Asker(gateway, "coder", aaaa1111="")
+    gateway.start(slack=slack.settings())
+    question = slack.say(asker.ask(slack, "slack:C1"), chat="C1", user=slack_double.BOT, bot=True)
+    thread = {"chat": "C1", "thread_ts": question["ts"], "parent_user_id": slack_double.BOT}
+    assert "has your answer" in answer_to(gateway, slack, "red", **thread)
+    slack.say("thanks", **thread)
+    assert [each["content"] for each in gateway.inbox(1)] == ["thanks"] and asker.answers() == {"aaaa1111": "red"}

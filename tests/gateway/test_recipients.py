@@ -1,5 +1,6 @@
 """Apprise routes that refuse: ntfy's limits, and dead mail addresses."""
 
+import email
 import json
 import socket
 from types import SimpleNamespace
@@ -37,7 +38,7 @@ def ntfy(gateway):
 @pytest.fixture
 def mail(gateway):
     """`answers` has what the server says to an address, in turn."""
-    seen = SimpleNamespace(copies=[], answers={})
+    seen = SimpleNamespace(copies=[], answers={}, mails=[], largest=100_000)
 
     async def recipient(server, session, envelope, address, options):
         if seen.answers.get(address):
@@ -46,13 +47,18 @@ def mail(gateway):
         return "250 OK"
 
     async def take(server, session, envelope):
+        if len(envelope.content) > seen.largest:
+            return "552 Too large"
         seen.copies += envelope.rcpt_tos
+        parts = email.message_from_bytes(envelope.content).walk()
+        seen.mails.append([each.get_filename() for each in parts if each.get_filename()])
         return "250 OK"
 
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     url = f"mailto://example.org:{port}?smtp=127.0.0.1&from=me@example.org"
-    seen.start = lambda to: gateway.start(apprise={"mail": f"{url}&{to}"}, routes={"coder": ["apprise:mail"]})
+    routes = {"coder": ["apprise:mail"]}
+    seen.start = lambda to, **more: gateway.start(apprise={"mail": f"{url}&{to}"}, routes=routes, **more)
     (server := Controller(SimpleNamespace(handle_RCPT=recipient, handle_DATA=take), "127.0.0.1", port)).start()
     yield seen
     server.stop()
@@ -88,3 +94,29 @@ def test_a_dead_cc_is_named_and_brings_no_copy(gateway, mail):
     mail.start("to=a@example.org&cc=b@example.org")
     gateway.write("apprise:mail", "hello")
     assert "b@example.org" in gateway.set_aside()[0]["error"] and mail.copies == ["a@example.org"]
+
+
+def test_files_share_a_mail_until_one_is_refused(gateway, mail, sandbox):
+    for name, size in (("a.txt", 1), ("large.txt", 200_000), ("b.txt", 1)):
+        (sandbox.workspace("coder") / name).write_text("x" * size)
+    mail.start("to=a@example.org")
+    gateway.write("apprise:mail", "small", files=["a.txt", "b.txt"])
+    gateway.write("apprise:mail", "mixed", files=["a.txt", "large.txt", "b.txt"])
+    assert "large.txt: the mail server answered 552" in gateway.set_aside()[0]["error"]
+    assert mail.mails == [["a.txt", "b.txt"], [], ["a.txt"], ["b.txt"]]
+    mail.largest = 1_000_000
+    gateway.ctl("retry", "--all")
+    gateway.wait_for(lambda: gateway.log.count("Delivered") == 2)
+    assert mail.mails[4:] == [["large.txt"]]
+
+
+def test_notify_hears_once_of_a_dead_address(gateway, mail, telegram):
+    gateway.add_agent(notify="telegram:-9")
+    mail.answers = {"b@example.org": ["550 No such user"] * 100}
+    mail.start("to=a@example.org,b@example.org", telegram=telegram.settings())
+    for text in ("one", "two", "three"):
+        gateway.write("apprise:mail", text)
+    gateway.set_aside(3)
+    gateway.drained()
+    [told] = telegram.texts("-9")
+    assert "apprise:mail" in told and "b@example.org: the mail server answered 550" in told

@@ -14,12 +14,12 @@ import aiohttp
 import apprise
 
 from heartbeatd.config.gateway import GatewaySettings
-from heartbeatd.errors import SettingsError
+from heartbeatd.errors import HeartbeatError, SettingsError
 from heartbeatd.gateway import markup
 from heartbeatd.gateway.deliveries import Delivery
 from heartbeatd.gateway.files import Upload, Workspace
 from heartbeatd.gateway.secrets import reveal_url
-from heartbeatd.gateway.services.base import Chunk, Refused, Service, TryAgain
+from heartbeatd.gateway.services.base import Chunk, DeadAddress, Refused, Service, TryAgain
 from heartbeatd.mail.failed import file_name
 
 _LONGEST_TITLE = 80
@@ -49,6 +49,10 @@ class _PartlyRefused(Refused):
     """A mail reached some of its addresses, so another try would send them a copy."""
 
 
+class _FilesRefused(Refused):
+    """The recipient has the text, and the other files."""
+
+
 class Apprise(Service):
     def __init__(self, settings: GatewaySettings, session: aiohttp.ClientSession) -> None:
         logging.getLogger("apprise").propagate = False  # It quotes parts of URLs. What matters comes back as an error.
@@ -73,8 +77,7 @@ class Apprise(Service):
         parts = [_Part(each) for each in texts]
         if delivery.files:
             # Many ntfy servers take no files, and the text must not be refused with them.
-            names = ", ".join(Path(name).name for name in delivery.files)
-            parts.append(_Part(parts.pop().text if parts and not is_ntfy else names, delivery.files))
+            parts.append(_Part(parts.pop().text if parts and not is_ntfy else "", delivery.files))
         mailing = _Mailing(delivery, title, parts, workspace, [one for each in target for one in _recipients(each)])
         return [partial(mailing.send, count) for count in range(1, len(parts) + 1)]
 
@@ -95,11 +98,13 @@ class _Mailing:
     async def send(self, count: int) -> float:
         """Bring everyone up to `count` parts. While some take them, the others' failures wait for the last part."""
         failures: list[Refused | TryAgain] = []
+        has_dead_address = False
         for recipient in self._recipients:
             try:
                 await self._catch_up(recipient, count)
             except (Refused, TryAgain) as failure:
                 failures.append(type(failure)(f"Apprise could not send it{recipient.label}: {failure}"))
+                has_dead_address |= bool(recipient.label) and not isinstance(failure, _FilesRefused)
         some_have_it = len(failures) < len(self._recipients)
         if (some_have_it and count < len(self._parts)) or not (failures or self._left_out):
             return 0
@@ -107,19 +112,58 @@ class _Mailing:
         has_patience = not some_have_it or self._delivery.failures < _TRIES_FOR_A_STRAGGLER
         if has_patience and any(isinstance(each, TryAgain) for each in failures):
             raise TryAgain(text)
-        raise Refused(f"{text.rstrip('.')}. The other recipients have it" if some_have_it else text)
+        kind = DeadAddress if has_dead_address or self._left_out else Refused
+        raise kind(f"{text.rstrip('.')}. The other recipients have it" if some_have_it else text)
 
     async def _catch_up(self, recipient: _Recipient, count: int) -> None:
         reached = self._delivery.reached
         for part in self._parts[reached.setdefault(recipient.key, self._delivery.sent) : count]:
-            uploads = [self._workspace.read(name) for name in part.files] if self._workspace else []
-            if uploads and not recipient.service.attachment_support:
-                raise Refused("that service takes no files")
-            try:
-                await asyncio.to_thread(_notify, recipient.service, self._title, part.text, uploads)
-            except _PartlyRefused as refusal:
-                self._left_out.append(refusal)
+            if not part.files:
+                await self._post(recipient, part)
+            elif not await self._post_together(recipient, part):
+                await self._post_apart(recipient, part)
             reached[recipient.key] += 1
+
+    async def _post_together(self, recipient: _Recipient, part: _Part) -> bool:
+        """Says whether the text and its files arrived as one message."""
+        has_begun_apart = any(key.startswith(f"{recipient.key} ") for key in self._delivery.reached)
+        # ntfy takes one file a request, so those before a refused one would come twice.
+        if has_begun_apart or recipient.service.service_name == "ntfy":
+            return False
+        try:
+            await self._post(recipient, part)
+        except Refused:
+            return False
+        return True
+
+    async def _post_apart(self, recipient: _Recipient, part: _Part) -> None:
+        """The text, and then each file, so that a refused file stops no other."""
+        reached, refusals = self._delivery.reached, []
+        if part.text and (key := f"{recipient.key} text") not in reached:
+            await self._post(recipient, _Part(part.text))
+            reached[key] = 1
+        for at, name in enumerate(part.files):
+            if (key := f"{recipient.key} file {at}") not in reached:
+                try:
+                    await self._post(recipient, _Part("", (name,)))
+                    reached[key] = 1
+                except Refused as refusal:
+                    refusals.append(f"{Path(name).name}: {refusal}")
+        if refusals:
+            raise _FilesRefused("; ".join(refusals))
+
+    async def _post(self, recipient: _Recipient, part: _Part) -> None:
+        try:
+            uploads = [self._workspace.read(name) for name in part.files] if self._workspace else []
+        except HeartbeatError as error:
+            raise Refused(str(error)) from None
+        if uploads and not recipient.service.attachment_support:
+            raise Refused("that service takes no files")
+        text = part.text or ", ".join(Path(name).name for name in part.files)
+        try:
+            await asyncio.to_thread(_notify, recipient.service, self._title, text, uploads)
+        except _PartlyRefused as refusal:
+            self._left_out.append(refusal)
 
 
 def _size_in_ntfy(text: str) -> int:

@@ -54,9 +54,15 @@ class TryAgain(HeartbeatError):
 class PartRefused(Refused):
     """The rest of the delivery can go on. `part` is a delivery of what was refused, to be set aside."""
 
+    rest_arrived = False  # Whether the same chunk carried more, which was taken.
+
     def __init__(self, cause: HeartbeatError, whole: Delivery, content: str = "", files: tuple[str, ...] = ()) -> None:
         super().__init__(explain(cause))
         self.part = replace(whole, id=new_id(), content=content, files=files, sent=0, error=explain(cause))
+
+
+class DeadAddress(Refused):
+    """A mail address gets nothing, and its owner cannot be told so."""
 
 
 class Limited(HeartbeatError):

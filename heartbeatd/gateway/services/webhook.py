@@ -99,7 +99,9 @@ class _Endpoint:
                 left_out.append(largest[0])
         if left_out:
             cause = Refused(f"the endpoint answered 413: it is too large with {', '.join(left_out)}")
-            raise PartRefused(cause, delivery, files=tuple(left_out))
+            refusal = PartRefused(cause, delivery, files=tuple(left_out))
+            refusal.rest_arrived = bool(delivery.content or files)
+            raise refusal
         return 0
 
     async def _post_signed(self, delivery: Delivery, uploads: list[Upload], left_out: list[str]) -> None:
