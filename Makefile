@@ -21,7 +21,7 @@ test-minimum: .venv/dev  ## The gateway's and cron's tests on the lowest version
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(MINIMUM)
 	$(BIN)/uv pip install --quiet --python $(MINIMUM) --resolution lowest-direct --editable '.[gateway]'
 	$(BIN)/uv pip install --quiet --python $(MINIMUM) $$(grep -E '^($(TEST_TOOLS))==' constraints.txt)
-	$(MINIMUM)/bin/pytest --quick -k "not under_systemd" $(or $(ONLY),tests/gateway tests/cycle/test_cron.py)
+	$(MINIMUM)/bin/pytest --quick -k "not under_systemd" $(or $(ONLY),tests/gateway tests/plugins/schedule/test_cron.py)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -4,16 +4,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from heartbeatd.api import Agent, MessageFailed
-    from heartbeatd.errors import HeartbeatError
-    from heartbeatd.events import HookEvent, HooksSystem
-    from heartbeatd.heartbeat import Heartbeat
+    from heartbeatd.base.errors import HeartbeatError
+    from heartbeatd.client.api import Agent, MessageFailed
+    from heartbeatd.client.heartbeat import Heartbeat
+    from heartbeatd.plugins.hooks.handlers import HookEvent, HooksSystem
 
 __version__ = "0.1.0"
 __all__ = ["Agent", "Heartbeat", "HeartbeatError", "HookEvent", "HooksSystem", "MessageFailed"]
 
 # Imported on first use, so that the programs do not pay for them.
-_MODULES = dict(zip(__all__, ("api", "heartbeat", "errors", "events", "events", "api"), strict=True))
+_MODULES = {
+    "Agent": "client.api",
+    "Heartbeat": "client.heartbeat",
+    "HeartbeatError": "base.errors",
+    "HookEvent": "plugins.hooks.handlers",
+    "HooksSystem": "plugins.hooks.handlers",
+    "MessageFailed": "client.api",
+}
 
 
 def __getattr__(name: str) -> Any:

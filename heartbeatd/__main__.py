@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from heartbeatd import __version__
-from heartbeatd.errors import exit_status_of
+from heartbeatd.base.errors import exit_status_of
 
 
 def parser() -> argparse.ArgumentParser:
@@ -41,10 +41,10 @@ def main() -> int:
     # asyncio loads TLS if it can, for 3 MiB. The daemon opens no connection.
     sys.modules.setdefault("ssl", None)  # type: ignore[arg-type]
 
-    from heartbeatd import daemon
-    from heartbeatd.service.journal import error_prefix
+    from heartbeatd.daemon.main import run
+    from heartbeatd.system.journal import error_prefix
 
-    return exit_status_of(lambda: daemon.run(arguments.name, overrides_from(arguments)), error_prefix("heartbeatd"))
+    return exit_status_of(lambda: run(arguments.name, overrides_from(arguments)), error_prefix("heartbeatd"))
 
 
 if __name__ == "__main__":

@@ -9,9 +9,9 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from heartbeatd.base.text import decode
 from heartbeatd.claude.home import ClaudeHome
 from heartbeatd.store.regular import read_regular
-from heartbeatd.text import decode
 
 Json = dict[str, Any]
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
+from heartbeatd.base.text import clip
 from heartbeatd.claude.transcript import Transcript
 from heartbeatd.claude.turn import State
-from heartbeatd.text import clip
 
 
 class Cause(StrEnum):

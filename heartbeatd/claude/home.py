@@ -10,10 +10,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from heartbeatd.errors import HeartbeatError
+from heartbeatd.base.errors import HeartbeatError
+from heartbeatd.base.text import decode
 from heartbeatd.store import durable
 from heartbeatd.store.regular import read_regular
-from heartbeatd.text import decode
 
 _PER_SESSION = ("projects/*", "session-env", "file-history", "debug", "todos", "tasks")
 _LOCK_IS_STALE = 10

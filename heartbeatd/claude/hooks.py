@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from heartbeatd.base.text import DAY, clip, decode, mend
 from heartbeatd.claude.launch import Launch
 from heartbeatd.store.files import is_still_at
-from heartbeatd.text import DAY, clip, decode, mend
 
 # Claude Code's timers overflow at 24 days. A session that was parked this long is simply replaced.
 _LONG_WAIT = 20 * DAY

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.claude import arguments, configuration
 from heartbeatd.claude.configuration import Configuration
 from heartbeatd.claude.home import ClaudeHome
 from heartbeatd.claude.timeouts import Timeouts
 from heartbeatd.config.agent import Claude, Settings
-from heartbeatd.errors import HeartbeatError
 from heartbeatd.store.regular import read_regular
 
 _PASSED_ON = (

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
+from heartbeatd.base.errors import describe
 from heartbeatd.claude import turn
 from heartbeatd.claude.context_use import percent_used
 from heartbeatd.claude.ending import Cause, Ending, explain
@@ -19,8 +20,7 @@ from heartbeatd.claude.permissions import PermissionRequest, request_from
 from heartbeatd.claude.terminal import Terminal
 from heartbeatd.claude.transcript import Transcript
 from heartbeatd.claude.turn import Clocks, Event, State
-from heartbeatd.errors import describe
-from heartbeatd.processes import Children
+from heartbeatd.system.processes import Children
 
 log = logging.getLogger(__name__)
 

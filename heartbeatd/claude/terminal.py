@@ -8,7 +8,7 @@ import termios
 from collections.abc import Callable
 from contextlib import suppress
 
-from heartbeatd.text import printable
+from heartbeatd.base.text import printable
 
 _KEPT = 64 * 1024
 _ONE_READ = 4096  # A terminal gives no more at a time.

@@ -10,7 +10,7 @@ import sys
 from importlib import import_module
 
 from heartbeatd import __version__
-from heartbeatd.errors import UsageError, exit_status_of, suggest
+from heartbeatd.base.errors import UsageError, exit_status_of, suggest
 
 # For each verb: its module, and what it does.
 VERBS = {

@@ -1,9 +1,9 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from heartbeatd.adoption import Adoption
+from heartbeatd.base.paths import AgentPaths
 from heartbeatd.cli.common import add_name, say
-from heartbeatd.paths import AgentPaths
+from heartbeatd.setup.adoption import Adoption
 
 
 def add_arguments(parser: ArgumentParser, verb: str) -> None:

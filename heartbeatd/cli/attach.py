@@ -8,9 +8,9 @@ import tty
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 
+from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.cli.common import add_name, say
-from heartbeatd.client import Client
-from heartbeatd.errors import HeartbeatError
+from heartbeatd.client.agent import Client
 from heartbeatd.mail.status import live_status
 
 # Claude Code may switch the terminal to a keyboard protocol that spells Ctrl-] and Ctrl-C as sequences.

@@ -1,12 +1,12 @@
 import time
 from argparse import ArgumentParser, Namespace
 
+from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.cli import common
-from heartbeatd.client import Client
-from heartbeatd.cycle.schedule import BEAT
-from heartbeatd.cycle.state import Progress, load_timetable
-from heartbeatd.errors import HeartbeatError
+from heartbeatd.client.agent import Client
 from heartbeatd.mail.history import TROUBLE
+from heartbeatd.plugins.schedule.schedule import BEAT
+from heartbeatd.plugins.schedule.state import Progress, load_timetable
 
 
 def add_arguments(parser: ArgumentParser, verb: str) -> None:

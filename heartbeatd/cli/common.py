@@ -8,10 +8,10 @@ from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from heartbeatd.client import Client, as_json
+from heartbeatd.base.paths import agent_names
+from heartbeatd.base.text import one_line, printable
+from heartbeatd.client.agent import Client, as_json
 from heartbeatd.config.values import Duration
-from heartbeatd.paths import agent_names
-from heartbeatd.text import one_line, printable
 
 if TYPE_CHECKING:
     from rich.console import Console

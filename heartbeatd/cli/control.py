@@ -2,9 +2,9 @@
 
 from argparse import ArgumentParser, Namespace
 
+from heartbeatd.base.errors import UsageError
 from heartbeatd.cli.common import add_name, say
-from heartbeatd.client import Client
-from heartbeatd.errors import UsageError
+from heartbeatd.client.agent import Client
 from heartbeatd.mail.message import new_id
 
 

@@ -3,8 +3,8 @@ import tempfile
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.cli.common import say
-from heartbeatd.errors import HeartbeatError
 from heartbeatd.testing import Answer, Call, Request, Sandbox, Say, ScriptedModel
 
 _NOTE = "Written by the real Claude Code, on the orders of a script.\n"

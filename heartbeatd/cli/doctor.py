@@ -1,9 +1,9 @@
 from argparse import ArgumentParser, Namespace
 
-from heartbeatd import diagnosis
 from heartbeatd.cli import common
 from heartbeatd.gateway import checks
-from heartbeatd.service import units
+from heartbeatd.setup import doctor
+from heartbeatd.system import units
 
 
 def add_arguments(parser: ArgumentParser, verb: str) -> None:
@@ -13,12 +13,12 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    findings = {"host": list(diagnosis.of_host())}
+    findings = {"host": list(doctor.of_host())}
     if old := units.outdated():
         text = f"{', '.join(old)}: written by another version"
-        findings["host"].append(diagnosis.Finding("warning", "units", text, "heartbeatctl install"))
+        findings["host"].append(doctor.Finding("warning", "units", text, "heartbeatctl install"))
     for client in common.clients(arguments.name):
-        findings[f"agent {client.name}"] = [*diagnosis.of_agent(client), *checks.of_routes(client)]
+        findings[f"agent {client.name}"] = [*doctor.of_agent(client), *checks.of_routes(client)]
     if of_gateway := list(checks.of_gateway()):
         findings["gateway"] = of_gateway
     if arguments.json:

@@ -2,19 +2,20 @@ import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from heartbeatd.base.errors import HeartbeatError, UsageError, the_one
+from heartbeatd.base.paths import agent_names, shipped
+from heartbeatd.base.text import one_line
 from heartbeatd.cli import common
 from heartbeatd.cli.common import say, warn
-from heartbeatd.client import as_json
+from heartbeatd.client.agent import as_json
 from heartbeatd.config.gateway import load_gateway_settings
 from heartbeatd.config.values import Route
-from heartbeatd.errors import HeartbeatError, UsageError, the_one
-from heartbeatd.gateway import deliveries, extra
+from heartbeatd.gateway import extra
 from heartbeatd.gateway.health import is_running
-from heartbeatd.gateway.places import UNIT, Places
-from heartbeatd.gateway.report import report
-from heartbeatd.paths import agent_names, shipped
+from heartbeatd.gateway.outbound import deliveries
+from heartbeatd.gateway.paths import UNIT, Places
+from heartbeatd.gateway.status import report
 from heartbeatd.store import durable
-from heartbeatd.text import one_line
 
 _TEST_LINE = "This is a test from `heartbeatctl gateway test`. The route works."
 _TOKEN_FILE = "~/.config/heartbeat/http.token"  # As the template has it.
@@ -74,7 +75,7 @@ def _template(token: Path) -> str:
 
 
 def _test(arguments: Namespace) -> None:
-    from heartbeatd.gateway import direct
+    from heartbeatd.gateway.outbound import direct
 
     try:
         route = str(Route.parse(arguments.route))
@@ -139,7 +140,7 @@ def _chosen(arguments: Namespace) -> list[str]:
 
 
 def _failed(arguments: Namespace) -> None:
-    from heartbeatd.gateway import direct
+    from heartbeatd.gateway.outbound import direct
 
     for problem in direct.tell_of_failure(arguments.unit):
         warn(f"{problem}. The notice waits in the outbox")

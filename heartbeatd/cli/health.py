@@ -1,9 +1,10 @@
 from argparse import ArgumentParser, Namespace
 
 from heartbeatd.cli.common import add_json, add_name, print_json, say
-from heartbeatd.client import Client, as_json
+from heartbeatd.client.agent import Client, as_json
 from heartbeatd.mail.status import live_status
-from heartbeatd.persona import health, state
+from heartbeatd.plugins.handover import health
+from heartbeatd.plugins.memory import state
 
 
 def add_arguments(parser: ArgumentParser, verb: str) -> None:

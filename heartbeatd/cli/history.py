@@ -3,10 +3,10 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
 from itertools import islice
 
+from heartbeatd.base.text import clip, span
 from heartbeatd.cli import common
-from heartbeatd.client import Client
+from heartbeatd.client.agent import Client
 from heartbeatd.mail.history import TROUBLE, History, Record
-from heartbeatd.text import clip, span
 
 _OUTCOMES = sorted({*TROUBLE, "reply", "ok", "alert", "suppressed", "skipped", "missed", "done", "blocked", "not_done"})
 _WORK_KEPT = 2000  # Characters. More than a row can show.

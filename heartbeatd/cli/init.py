@@ -3,13 +3,13 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from heartbeatd import workspace
+from heartbeatd.base.errors import HeartbeatError
+from heartbeatd.base.paths import AgentPaths
 from heartbeatd.cli.common import add_name, print_fields, say, warn
 from heartbeatd.config.agent import Settings, load_settings
-from heartbeatd.errors import HeartbeatError
 from heartbeatd.mail.status import live_status
-from heartbeatd.paths import AgentPaths
-from heartbeatd.service import units
+from heartbeatd.setup import workspace
+from heartbeatd.system import units
 
 
 def add_arguments(parser: ArgumentParser, verb: str) -> None:
@@ -54,7 +54,7 @@ def run(arguments: Namespace) -> None:
 
 
 def _write_persona(paths: AgentPaths, settings: Settings) -> None:
-    from heartbeatd.persona.files import Folder
+    from heartbeatd.plugins.memory.files import Folder
 
     written = Folder(settings.workspace_of(paths)).write_templates()
     say(

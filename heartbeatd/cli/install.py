@@ -1,9 +1,9 @@
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 
+from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.cli.common import say, warn
-from heartbeatd.errors import HeartbeatError
-from heartbeatd.service import units
+from heartbeatd.system import units
 
 
 def add_arguments(parser: ArgumentParser, verb: str) -> None:

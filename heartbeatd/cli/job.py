@@ -3,11 +3,11 @@ import time
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
+from heartbeatd.base.text import one_line
 from heartbeatd.cli import beat, common
-from heartbeatd.client import Client
-from heartbeatd.cycle.schedule import key_of, next_slot, schedules
-from heartbeatd.cycle.state import Progress, load_timetable
-from heartbeatd.text import one_line
+from heartbeatd.client.agent import Client
+from heartbeatd.plugins.schedule.schedule import key_of, next_slot, schedules
+from heartbeatd.plugins.schedule.state import Progress, load_timetable
 
 
 def add_arguments(parser: ArgumentParser, verb: str) -> None:

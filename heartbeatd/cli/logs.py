@@ -1,9 +1,9 @@
 import os
 from argparse import ArgumentParser, Namespace
 
+from heartbeatd.base.errors import HeartbeatError
+from heartbeatd.base.paths import AgentPaths
 from heartbeatd.cli.common import add_json, add_name
-from heartbeatd.errors import HeartbeatError
-from heartbeatd.paths import AgentPaths
 
 
 def add_arguments(parser: ArgumentParser, verb: str) -> None:

@@ -2,11 +2,11 @@ import os
 import sys
 from argparse import ArgumentParser, Namespace
 
+from heartbeatd.base.errors import HeartbeatError, UsageError
+from heartbeatd.base.text import decode, one_line
 from heartbeatd.cli.common import add_json, add_name, print_json, say, warn
-from heartbeatd.client import Client
-from heartbeatd.errors import HeartbeatError, UsageError
-from heartbeatd.persona.files import Folder
-from heartbeatd.text import decode, one_line
+from heartbeatd.client.agent import Client
+from heartbeatd.plugins.memory.files import Folder
 
 
 def add_arguments(parser: ArgumentParser, verb: str) -> None:
@@ -35,7 +35,7 @@ def run(arguments: Namespace) -> None:
 
 
 def _search(client: Client, arguments: Namespace) -> None:
-    from heartbeatd.persona.recall import Memory
+    from heartbeatd.plugins.memory.recall import Memory
 
     limit = arguments.limit if arguments.limit > 0 else sys.maxsize
     results = Memory(client.paths, client.settings).search(_text(arguments.words), limit)
@@ -52,7 +52,7 @@ def _search(client: Client, arguments: Namespace) -> None:
 
 
 def _add(client: Client, arguments: Namespace) -> None:
-    from heartbeatd.persona.recall import Memory
+    from heartbeatd.plugins.memory.recall import Memory
 
     if arguments.corrects == "":
         raise UsageError("cannot correct: the id is empty")
@@ -64,7 +64,7 @@ def _add(client: Client, arguments: Namespace) -> None:
 
 
 def _tidy(client: Client, arguments: Namespace) -> None:
-    from heartbeatd.persona.tidying import tidy
+    from heartbeatd.client.tidying import tidy
 
     report = tidy(client, arguments.dry_run)
     if arguments.json:

@@ -5,17 +5,17 @@ from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from pathlib import Path
 
+from heartbeatd.base.errors import HeartbeatError
+from heartbeatd.base.text import count
 from heartbeatd.claude.home import remove_trace
 from heartbeatd.claude.launch import home_of
 from heartbeatd.claude.session import id_prefix
 from heartbeatd.cli.common import add_name, say
-from heartbeatd.client import Client
-from heartbeatd.errors import HeartbeatError
+from heartbeatd.client.agent import Client
 from heartbeatd.mail.status import live_status
-from heartbeatd.service import units
 from heartbeatd.store import durable
 from heartbeatd.store.locks import locked
-from heartbeatd.text import count
+from heartbeatd.system import units
 
 _TIME_TO_STOP = 60
 

@@ -1,13 +1,13 @@
 from argparse import ArgumentParser, Namespace
 
 from heartbeatd.cli import common
-from heartbeatd.client import Client
-from heartbeatd.cycle import report
-from heartbeatd.cycle.state import load_tasks, load_timetable
+from heartbeatd.client.agent import Client
+from heartbeatd.plugins.schedule import daily_report
+from heartbeatd.plugins.schedule.state import load_tasks, load_timetable
 
 
 def add_arguments(parser: ArgumentParser, verb: str) -> None:
-    parser.epilog = "It is made afresh. Each cycle also saves it as report.md in the agent's state folder."
+    parser.epilog = "It is made afresh. Each cycle also saves it as daily_report.md in the agent's state folder."
     common.add_name(parser)
     common.add_json(parser)
 
@@ -15,8 +15,8 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
 def run(arguments: Namespace) -> None:
     client = Client.existing(arguments.name)
     paths, is_running = client.paths, client.status().state != "stopped"
-    facts = report.Facts(client.ledger(), load_timetable(paths), load_tasks(paths), is_running)
-    text = report.render(paths, client.settings, facts)
+    facts = daily_report.Facts(client.ledger(), load_timetable(paths), load_tasks(paths), is_running)
+    text = daily_report.render(paths, client.settings, facts)
     if arguments.json:
         common.print_json({"agent": client.name, "report": text, "phases": facts.timetable.phases})
     else:

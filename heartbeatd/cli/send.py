@@ -4,14 +4,14 @@ import time
 from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
 
+from heartbeatd.base.errors import HeartbeatError, SettingsError, UsageError
+from heartbeatd.base.paths import AgentPaths
+from heartbeatd.base.text import decode, one_line, span
 from heartbeatd.cli.common import add_json, add_name, console, duration, print_json, say, warn
-from heartbeatd.client import Client
-from heartbeatd.errors import HeartbeatError, SettingsError, UsageError
+from heartbeatd.client.agent import Client
 from heartbeatd.mail.history import Record
 from heartbeatd.mail.message import MAX_CONTENT
 from heartbeatd.mail.status import Status, live_status
-from heartbeatd.paths import AgentPaths
-from heartbeatd.text import decode, one_line, span
 
 
 def add_arguments(parser: ArgumentParser, verb: str) -> None:

@@ -3,13 +3,13 @@ import time
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from heartbeatd.base.errors import HeartbeatError, the_one
+from heartbeatd.base.text import count, span
 from heartbeatd.cli import common
-from heartbeatd.client import Client, as_json
-from heartbeatd.commands import closed_records
-from heartbeatd.errors import HeartbeatError, the_one
+from heartbeatd.client.agent import Client, as_json
+from heartbeatd.mail.commands import closed_records
 from heartbeatd.mail.history import FAILURES, Record, Run
 from heartbeatd.mail.ledger import PEOPLE, Entry
-from heartbeatd.text import count, span
 
 
 def add_arguments(parser: ArgumentParser, verb: str) -> None:

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from heartbeatd import __version__
+from heartbeatd.base.paths import gateway_settings
+from heartbeatd.base.text import count, one_line, printable, span
 from heartbeatd.cli import common
 from heartbeatd.cli.common import compact, when
-from heartbeatd.client import Client, as_json
+from heartbeatd.client.agent import Client, as_json
 from heartbeatd.mail.status import Status
-from heartbeatd.paths import gateway_settings
-from heartbeatd.text import count, one_line, printable, span
 
 if TYPE_CHECKING:
-    from heartbeatd.gateway.report import Report
+    from heartbeatd.gateway.status import Report
 
 _HEADER = ("AGENT", "STATE", "QUEUE", "BEAT", "NEXT", "TODAY", "WORK")
 _NO_AGENTS = "There are no agents yet. Make one: heartbeatctl init NAME --start"
@@ -151,12 +151,12 @@ def _is_outdated(status: Status) -> bool:
 def _gateway(agent: str | None) -> "Report | None":
     if not gateway_settings().exists():
         return None
-    from heartbeatd.gateway.report import report
+    from heartbeatd.gateway.status import report
 
     return report(agent)
 
 
 def _lingering() -> list[str]:
-    from heartbeatd.service import units
+    from heartbeatd.system import units
 
     return [units.lingering_warning()] if units.find(units.AGENT_UNIT) and not units.lingers() else []

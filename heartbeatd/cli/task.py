@@ -1,11 +1,11 @@
 from argparse import ArgumentParser, Namespace
 
-from heartbeatd.api import Agent
+from heartbeatd.base.errors import UsageError
+from heartbeatd.base.text import one_line
 from heartbeatd.cli import common
-from heartbeatd.client import Client
-from heartbeatd.cycle.state import load_tasks
-from heartbeatd.errors import UsageError
-from heartbeatd.text import one_line
+from heartbeatd.client.agent import Client
+from heartbeatd.client.api import Agent
+from heartbeatd.plugins.schedule.state import load_tasks
 
 
 def add_arguments(parser: ArgumentParser, verb: str) -> None:

@@ -1,10 +1,10 @@
 import json
 from argparse import ArgumentParser, Namespace
 
+from heartbeatd.base.errors import UsageError
 from heartbeatd.cli.common import add_name, say
-from heartbeatd.client import Client
-from heartbeatd.errors import UsageError
-from heartbeatd.events import EVENT_NAME
+from heartbeatd.client.agent import Client
+from heartbeatd.plugins.hooks.handlers import EVENT_NAME
 
 
 def add_arguments(parser: ArgumentParser, verb: str) -> None:

@@ -3,7 +3,7 @@ from argparse import ArgumentParser, Namespace
 from datetime import date, timedelta
 
 from heartbeatd.cli import common
-from heartbeatd.client import as_json
+from heartbeatd.client.agent import as_json
 from heartbeatd.mail.history import Usage
 
 

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from heartbeatd.errors import SettingsError, suggest
+from heartbeatd.base.errors import SettingsError, suggest
+from heartbeatd.base.text import decode
 from heartbeatd.store.regular import read_regular
-from heartbeatd.text import decode
 
 T = TypeVar("T")
 Table = dict[str, Any]

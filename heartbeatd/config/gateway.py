@@ -7,11 +7,11 @@ from ipaddress import ip_address
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
+from heartbeatd.base.errors import SettingsError, UsageError
+from heartbeatd.base.paths import AgentPaths, gateway_settings
+from heartbeatd.base.text import DAY
 from heartbeatd.config.files import Section, about, load_layers
 from heartbeatd.config.values import Period, Route, Secret, Size
-from heartbeatd.errors import SettingsError, UsageError
-from heartbeatd.paths import AgentPaths, gateway_settings
-from heartbeatd.text import DAY
 
 _MB = 1024 * 1024
 CHANNELS = ("discord", "slack", "telegram", "webhook", "apprise")

@@ -2,9 +2,9 @@
 
 from typing import Annotated
 
+from heartbeatd.base.text import DAY
 from heartbeatd.config.files import Section, about
 from heartbeatd.config.values import Period, Size
-from heartbeatd.text import DAY
 
 
 class Persona(Section, frozen=True):

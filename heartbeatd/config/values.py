@@ -6,10 +6,10 @@ from datetime import datetime, time
 from pathlib import Path
 from typing import Self
 
-from heartbeatd.errors import HeartbeatError, describe
-from heartbeatd.paths import expand
+from heartbeatd.base.errors import HeartbeatError, describe
+from heartbeatd.base.paths import expand
+from heartbeatd.base.text import DAY, decode, span
 from heartbeatd.store.regular import read_regular
-from heartbeatd.text import DAY, decode, span
 
 _SECONDS = {
     **dict.fromkeys(("ms",), 0.001),

@@ -1,1 +1,1 @@
-"""The user's handlers for a daemon's events. Each call is a process of its own."""
+"""Only for a daemon of 0.1.0 that is still running after an upgrade: it starts Python hooks by this name."""

@@ -5,7 +5,7 @@ import faulthandler
 import sys
 
 from heartbeatd import __version__
-from heartbeatd.errors import exit_status_of
+from heartbeatd.base.errors import exit_status_of
 from heartbeatd.gateway import extra
 
 
@@ -23,7 +23,7 @@ def parser() -> argparse.ArgumentParser:
 def main() -> int:
     parser().parse_args()
     faulthandler.enable()  # The watchdog's SIGABRT then shows where the gateway hung.
-    from heartbeatd.service.journal import error_prefix
+    from heartbeatd.system.journal import error_prefix
 
     return exit_status_of(_run, error_prefix("heartbeat-gateway"))
 

@@ -11,14 +11,14 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from heartbeatd.base.paths import AgentPaths, agent_names, default_files
+from heartbeatd.base.text import decode
 from heartbeatd.config.agent import Settings
 from heartbeatd.config.gateway import CHANNELS, GatewaySettings
 from heartbeatd.config.values import Route
 from heartbeatd.gateway.moves import Moves
-from heartbeatd.gateway.places import Places
-from heartbeatd.paths import AgentPaths, agent_names, default_files
+from heartbeatd.gateway.paths import Places
 from heartbeatd.store import records
-from heartbeatd.text import decode
 
 T = TypeVar("T")
 _CHATS_KEPT = 2000

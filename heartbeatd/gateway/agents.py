@@ -12,19 +12,19 @@ from functools import cached_property
 
 import msgspec
 
-from heartbeatd.client import Client
+from heartbeatd.base.errors import HeartbeatError, SettingsError, UsageError, describe, suggest
+from heartbeatd.base.paths import agent_names
+from heartbeatd.base.text import DAY, mend, one_line
+from heartbeatd.client.agent import Client
 from heartbeatd.config.agent import load_settings
 from heartbeatd.config.values import Size
-from heartbeatd.errors import HeartbeatError, SettingsError, UsageError, describe, suggest
 from heartbeatd.gateway.access import routes_in, salvaged_settings
 from heartbeatd.gateway.files import Workspace
 from heartbeatd.mail.framing import MAX_LINE
 from heartbeatd.mail.history import REMEMBER_IDS
 from heartbeatd.mail.message import TOO_LARGE, Message, objection, parse
-from heartbeatd.paths import agent_names
 from heartbeatd.store import durable, records
 from heartbeatd.store.watch import Bell
-from heartbeatd.text import DAY, mend, one_line
 
 log = logging.getLogger(__name__)
 

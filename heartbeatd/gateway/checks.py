@@ -4,18 +4,18 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
 
-from heartbeatd.client import Client
+from heartbeatd.base.errors import HeartbeatError, SettingsError, suggest
+from heartbeatd.base.paths import agent_names
+from heartbeatd.client.agent import Client
 from heartbeatd.config.gateway import GatewaySettings, load_gateway_settings
 from heartbeatd.config.values import Secret
-from heartbeatd.diagnosis import Finding, modes_of, of_env_file
-from heartbeatd.errors import HeartbeatError, SettingsError, suggest
 from heartbeatd.gateway import extra
 from heartbeatd.gateway.access import routes_in, values_in
-from heartbeatd.gateway.places import Places
-from heartbeatd.gateway.report import report
+from heartbeatd.gateway.paths import Places
 from heartbeatd.gateway.secrets import explain
-from heartbeatd.paths import agent_names
-from heartbeatd.service.units import as_the_unit_sees_it
+from heartbeatd.gateway.status import report
+from heartbeatd.setup.doctor import Finding, modes_of, of_env_file
+from heartbeatd.system.units import as_the_unit_sees_it
 
 
 def of_routes(client: Client) -> Iterator[Finding]:
@@ -81,7 +81,7 @@ def _of_choices(settings: GatewaySettings) -> Iterator[Finding]:
 
 async def _of_services(settings: GatewaySettings, is_running: bool) -> list[Finding]:
     from heartbeatd.gateway import services
-    from heartbeatd.gateway.http import Credentials
+    from heartbeatd.gateway.http.server import Credentials
     from heartbeatd.gateway.services.base import Limited, as_failures, new_session
 
     async def check(name: str) -> Finding:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from heartbeatd.errors import SettingsError
+from heartbeatd.base.errors import SettingsError
 
 
 @contextmanager

@@ -11,12 +11,12 @@ import unicodedata
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from heartbeatd.base.errors import HeartbeatError
+from heartbeatd.base.paths import AgentPaths
+from heartbeatd.base.text import mend, tail
 from heartbeatd.config.values import Size
-from heartbeatd.errors import HeartbeatError
 from heartbeatd.mail.failed import file_name
-from heartbeatd.paths import AgentPaths
 from heartbeatd.store import durable
-from heartbeatd.text import mend, tail
 
 
 class Upload(NamedTuple):

@@ -14,7 +14,7 @@ from contextlib import suppress
 import msgspec
 
 from heartbeatd import __version__
-from heartbeatd.gateway.places import Places
+from heartbeatd.gateway.paths import Places
 from heartbeatd.store import locks, records
 
 log = logging.getLogger(__name__)

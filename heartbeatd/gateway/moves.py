@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from heartbeatd.errors import HeartbeatError
-from heartbeatd.gateway.places import Places
-from heartbeatd.paths import AgentPaths, agent_names, default_files
+from heartbeatd.base.errors import HeartbeatError
+from heartbeatd.base.paths import AgentPaths, agent_names, default_files
+from heartbeatd.base.text import decode
+from heartbeatd.gateway.paths import Places
 from heartbeatd.store import records
-from heartbeatd.text import decode
 
 log = logging.getLogger(__name__)
 

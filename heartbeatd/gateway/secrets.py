@@ -5,10 +5,10 @@ import re
 from contextlib import suppress
 from urllib.parse import quote, unquote, urlsplit
 
+from heartbeatd.base.errors import HeartbeatError, SettingsError
+from heartbeatd.base.text import one_line
 from heartbeatd.config.values import Secret
-from heartbeatd.errors import HeartbeatError, SettingsError
-from heartbeatd.gateway.places import Places
-from heartbeatd.text import one_line
+from heartbeatd.gateway.paths import Places
 
 _known: set[str] = set()
 _SHORTEST = 4  # Hiding anything shorter would wreck the text around it.

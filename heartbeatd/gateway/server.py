@@ -9,25 +9,25 @@ from functools import partial
 from aiohttp import ClientSession
 
 from heartbeatd import __version__
+from heartbeatd.base.errors import HeartbeatError, SettingsError
 from heartbeatd.config.gateway import GatewaySettings, load_gateway_settings
-from heartbeatd.errors import HeartbeatError, SettingsError
 from heartbeatd.gateway import extra, secrets, services
 from heartbeatd.gateway.access import Access
 from heartbeatd.gateway.agents import Agents
-from heartbeatd.gateway.courier import Courier
-from heartbeatd.gateway.desk import Desk
-from heartbeatd.gateway.follower import Follower, agents_at_first_start
 from heartbeatd.gateway.health import Health
-from heartbeatd.gateway.http import HttpServer
-from heartbeatd.gateway.places import Places
-from heartbeatd.gateway.presence import Presence
+from heartbeatd.gateway.http.server import HttpServer
+from heartbeatd.gateway.inbound.router import Desk
+from heartbeatd.gateway.outbound.courier import Courier
+from heartbeatd.gateway.outbound.follower import Follower, agents_at_first_start
+from heartbeatd.gateway.outbound.presence import Presence
+from heartbeatd.gateway.paths import Places
 from heartbeatd.gateway.services.base import ChatService, Halted, TryAgain, as_failures, new_session
-from heartbeatd.service import journal
-from heartbeatd.service.notify import Notifier
-from heartbeatd.service.units import as_the_unit_sees_it
 from heartbeatd.store import durable
 from heartbeatd.store.locks import locked
 from heartbeatd.store.watch import Bell, Watcher
+from heartbeatd.system import journal
+from heartbeatd.system.notify import Notifier
+from heartbeatd.system.units import as_the_unit_sees_it
 
 log = logging.getLogger(__name__)
 

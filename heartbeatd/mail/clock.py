@@ -5,8 +5,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from heartbeatd.base.text import DAY, span
 from heartbeatd.store import records
-from heartbeatd.text import DAY, span
 
 log = logging.getLogger(__name__)
 

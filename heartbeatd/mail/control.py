@@ -12,9 +12,9 @@ from pathlib import Path
 
 import msgspec
 
-from heartbeatd.errors import HeartbeatError
+from heartbeatd.base.errors import HeartbeatError
+from heartbeatd.base.paths import AgentPaths
 from heartbeatd.mail.message import new_id
-from heartbeatd.paths import AgentPaths
 from heartbeatd.store import durable, records
 
 log = logging.getLogger(__name__)

@@ -12,8 +12,8 @@ from typing import BinaryIO, NamedTuple
 
 import msgspec
 
+from heartbeatd.base.text import decode
 from heartbeatd.mail.message import MAX_CONTENT
-from heartbeatd.text import decode
 
 QUIET = 2.0
 QUIET_IF_UNFINISHED = 30.0

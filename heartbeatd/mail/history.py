@@ -13,9 +13,9 @@ from typing import Any
 
 import msgspec
 
+from heartbeatd.base.text import DAY, clip
 from heartbeatd.mail.message import Message
 from heartbeatd.store import durable, records
-from heartbeatd.text import DAY, clip
 
 REMEMBER_IDS = 7 * DAY
 FAILURES = ("gave_up", "refused", "cancelled")

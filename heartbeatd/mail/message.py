@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from heartbeatd.text import clip, mend
+from heartbeatd.base.text import clip, mend
 
 MAX_CONTENT = 8 * 1024 * 1024
 MAX_LABEL = 1024

@@ -13,11 +13,11 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from heartbeatd.base.paths import AgentPaths
+from heartbeatd.base.text import decode, mend
 from heartbeatd.mail.message import Message, new_id
-from heartbeatd.paths import AgentPaths
 from heartbeatd.store import follow, records
 from heartbeatd.store.files import open_to_read
-from heartbeatd.text import decode, mend
 
 Kind = Literal["reply", "failure", "alert", "notice"]
 

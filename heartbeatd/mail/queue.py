@@ -12,6 +12,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from heartbeatd.base.paths import AgentPaths
+from heartbeatd.base.text import one_line
 from heartbeatd.mail import failed, outbox, threads
 from heartbeatd.mail.history import REMEMBER_IDS, History, Record
 from heartbeatd.mail.inbox import Batch
@@ -21,10 +23,8 @@ from heartbeatd.mail.outbox import Line
 from heartbeatd.mail.salvage import open_ledger
 from heartbeatd.mail.spool import Spool
 from heartbeatd.mail.unusable import using
-from heartbeatd.paths import AgentPaths
 from heartbeatd.store import durable, records
 from heartbeatd.store.files import require_regular
-from heartbeatd.text import one_line
 
 log = logging.getLogger(__name__)
 

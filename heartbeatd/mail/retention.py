@@ -9,12 +9,12 @@ import logging
 from contextlib import suppress
 from pathlib import Path
 
+from heartbeatd.base.text import DAY
 from heartbeatd.config.agent import Retention
 from heartbeatd.mail import outbox
 from heartbeatd.mail.history import REMEMBER_IDS
 from heartbeatd.mail.queue import Queue
 from heartbeatd.store import follow, locks, records
-from heartbeatd.text import DAY
 
 log = logging.getLogger(__name__)
 

@@ -7,12 +7,12 @@ import logging
 import re
 from pathlib import Path
 
+from heartbeatd.base.paths import AgentPaths
 from heartbeatd.mail import outbox
 from heartbeatd.mail.history import History
 from heartbeatd.mail.inbox import Cursor
 from heartbeatd.mail.ledger import Ledger, Place
 from heartbeatd.mail.spool import Spool
-from heartbeatd.paths import AgentPaths
 from heartbeatd.store import follow, records
 
 log = logging.getLogger(__name__)

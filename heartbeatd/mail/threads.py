@@ -11,12 +11,12 @@ from typing import Any
 
 import msgspec
 
+from heartbeatd.base.text import decode, head, tail
 from heartbeatd.mail.failed import file_name
 from heartbeatd.mail.history import Record
 from heartbeatd.mail.message import Message
 from heartbeatd.mail.outbox import Line, Reader, sent_by_another
 from heartbeatd.store import follow, records
-from heartbeatd.text import decode, head, tail
 
 RECAP_BYTES = 6000
 _EXCHANGES = 10

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import msgspec
 
-from heartbeatd.errors import HeartbeatError, SettingsError
+from heartbeatd.base.errors import HeartbeatError, SettingsError
 from heartbeatd.store import durable
 from heartbeatd.store.files import open_to_read
 

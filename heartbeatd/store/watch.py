@@ -13,7 +13,7 @@ from pathlib import Path
 
 from inotify_simple import INotify, flags
 
-from heartbeatd.errors import HeartbeatError
+from heartbeatd.base.errors import HeartbeatError
 
 _CHANGES = flags.MODIFY | flags.CREATE | flags.MOVED_TO | flags.MOVED_FROM | flags.DELETE
 _GONE = flags.DELETE_SELF | flags.MOVE_SELF

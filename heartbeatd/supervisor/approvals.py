@@ -8,15 +8,15 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
+from heartbeatd.base.errors import HeartbeatError
+from heartbeatd.base.text import clip, printable
 from heartbeatd.claude.permissions import PermissionRequest, describe_input, rule_for
 from heartbeatd.claude.session import Session
-from heartbeatd.errors import HeartbeatError
 from heartbeatd.mail import outbox
 from heartbeatd.mail.ledger import PEOPLE, Entry
 from heartbeatd.mail.outbox import Line
 from heartbeatd.mail.status import Approval
-from heartbeatd.supervisor.context import Context
-from heartbeatd.text import clip, printable
+from heartbeatd.supervisor.services import Context
 
 log = logging.getLogger(__name__)
 

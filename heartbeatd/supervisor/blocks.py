@@ -9,7 +9,7 @@ from heartbeatd.claude.launch import CannotLaunch, stamp
 from heartbeatd.mail.ledger import Block, Entry, Ledger
 from heartbeatd.store.watch import Bell
 from heartbeatd.supervisor import policy
-from heartbeatd.supervisor.context import Context
+from heartbeatd.supervisor.services import Context
 from heartbeatd.supervisor.sessions import Sessions
 
 log = logging.getLogger(__name__)

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from heartbeatd.base.text import head, quoted, tail
 from heartbeatd.mail.message import Message
-from heartbeatd.text import head, quoted, tail
 
 # Claude Code drops an attachment that is too large, and the end of one with too many lines, without a word.
 MAX_BYTES = 32 * 1024

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from heartbeatd.base.text import clip, one_line, quoted
 from heartbeatd.claude.ending import Cause, Ending
 from heartbeatd.claude.session import Session
 from heartbeatd.mail import outbox, threads
@@ -18,10 +19,9 @@ from heartbeatd.store import records
 from heartbeatd.supervisor import brief, own_reply
 from heartbeatd.supervisor.approvals import Approvals
 from heartbeatd.supervisor.brief import Section
-from heartbeatd.supervisor.context import Context
-from heartbeatd.supervisor.seams import Conclusion
+from heartbeatd.supervisor.plugin import Conclusion
+from heartbeatd.supervisor.services import Context
 from heartbeatd.supervisor.sessions import usage_in
-from heartbeatd.text import clip, one_line, quoted
 
 log = logging.getLogger(__name__)
 

@@ -7,6 +7,9 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
+from heartbeatd.base.errors import describe
+from heartbeatd.base.paths import program
+from heartbeatd.base.text import clip
 from heartbeatd.claude import launch as launching
 from heartbeatd.claude.arguments import refused_option
 from heartbeatd.claude.ending import Cause, Ending
@@ -15,14 +18,11 @@ from heartbeatd.claude.launch import CannotLaunch, Launch
 from heartbeatd.claude.session import Session
 from heartbeatd.claude.transcript import Transcript
 from heartbeatd.claude.turn import State
-from heartbeatd.errors import describe
 from heartbeatd.mail.history import Usage
-from heartbeatd.paths import program
 from heartbeatd.store import durable
 from heartbeatd.store.watch import Bell
 from heartbeatd.supervisor import brief, policy
-from heartbeatd.supervisor.context import Context
-from heartbeatd.text import clip
+from heartbeatd.supervisor.services import Context
 
 log = logging.getLogger(__name__)
 

@@ -7,23 +7,23 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from heartbeatd.base.errors import HeartbeatError, describe
+from heartbeatd.base.text import count, span
 from heartbeatd.claude.ending import Cause, Ending
 from heartbeatd.claude.launch import CannotLaunch, home_of
 from heartbeatd.claude.transcript import Transcript
-from heartbeatd.errors import HeartbeatError, describe
 from heartbeatd.mail.history import Run
 from heartbeatd.mail.ledger import PEOPLE, Block, Entry, Ledger
 from heartbeatd.mail.unusable import cause_of
 from heartbeatd.store.watch import Bell, on_clock_jump
 from heartbeatd.supervisor import policy
 from heartbeatd.supervisor.blocks import Blocks
-from heartbeatd.supervisor.context import Context
+from heartbeatd.supervisor.plugin import Conclusion
 from heartbeatd.supervisor.policy import Verdict
 from heartbeatd.supervisor.run import Attempt
-from heartbeatd.supervisor.seams import Conclusion
+from heartbeatd.supervisor.services import Context
 from heartbeatd.supervisor.sessions import Sessions, Stopping, usage_in
 from heartbeatd.supervisor.tidy import Tidier
-from heartbeatd.text import count, span
 
 log = logging.getLogger(__name__)
 

@@ -6,14 +6,14 @@ import gc
 import logging
 import time
 
+from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.claude.launch import home_of
 from heartbeatd.claude.session import id_prefix
-from heartbeatd.errors import HeartbeatError
 from heartbeatd.mail import retention
 from heartbeatd.mail.clock import CautiousClock
 from heartbeatd.mail.history import Record
 from heartbeatd.store import records
-from heartbeatd.supervisor.context import Context
+from heartbeatd.supervisor.services import Context
 
 log = logging.getLogger(__name__)
 

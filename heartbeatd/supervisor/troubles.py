@@ -10,13 +10,13 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
-from heartbeatd.errors import describe
+from heartbeatd.base.errors import describe
 from heartbeatd.mail.ledger import Block
 from heartbeatd.mail.unusable import cause_of
 from heartbeatd.supervisor import policy
 
 if TYPE_CHECKING:
-    from heartbeatd.supervisor.context import Context
+    from heartbeatd.supervisor.services import Context
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -9,8 +9,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from heartbeatd.errors import HeartbeatError
-from heartbeatd.paths import program
+from heartbeatd.base.errors import HeartbeatError
+from heartbeatd.base.paths import program
 from heartbeatd.store import follow, records
 from heartbeatd.testing.model import ScriptedModel
 

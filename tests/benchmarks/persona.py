@@ -46,13 +46,13 @@ def fill(workspace):
 
 async def time_briefs(name):
     """Runs in a process of its own, with the sandbox's environment. The calls are those that a run makes."""
+    from heartbeatd.base.paths import AgentPaths
     from heartbeatd.config.agent import load_settings
     from heartbeatd.mail.ledger import Entry
     from heartbeatd.mail.message import Message
     from heartbeatd.mail.queue import Queue
-    from heartbeatd.paths import AgentPaths
-    from heartbeatd.persona.companion import companions
-    from heartbeatd.supervisor.context import Context
+    from heartbeatd.plugins.persona.plugin import companions
+    from heartbeatd.supervisor.services import Context
 
     paths, prose = AgentPaths(name), Prose(2)
     context = Context(paths, load_settings(paths), Queue(paths, paths.state), None, lambda: None)

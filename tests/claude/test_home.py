@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.claude.home import ClaudeHome
-from heartbeatd.errors import HeartbeatError
 
 
 @pytest.fixture

@@ -6,10 +6,10 @@ from contextlib import redirect_stdout
 
 import pytest
 
+from heartbeatd.base.text import DAY
 from heartbeatd.cli import history
 from heartbeatd.mail.history import History, Record
 from heartbeatd.mail.message import Message
-from heartbeatd.text import DAY
 
 
 def add_history(agent, days_ago, reply="two\nlines"):

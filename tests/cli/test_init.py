@@ -4,8 +4,8 @@ import tomllib
 
 import pytest
 
+from heartbeatd.setup.workspace import PRESETS
 from heartbeatd.testing import Call, Say, steps
-from heartbeatd.workspace import PRESETS
 
 
 def test_init_writes_choices_marks_trust_and_overwrites_nothing(sandbox, agent):

@@ -4,8 +4,8 @@ import subprocess
 import pytest
 
 from heartbeatd import __version__
+from heartbeatd.base.paths import program
 from heartbeatd.cli import VERBS, parser
-from heartbeatd.paths import program
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,10 @@
 import pytest
 
+from heartbeatd.base.errors import HeartbeatError, SettingsError
+from heartbeatd.base.paths import AgentPaths, default_files, gateway_settings
 from heartbeatd.config.agent import load_settings
 from heartbeatd.config.gateway import load_gateway_settings
 from heartbeatd.config.values import Duration, Secret
-from heartbeatd.errors import HeartbeatError, SettingsError
-from heartbeatd.paths import AgentPaths, default_files, gateway_settings
 
 
 def write(path, text):

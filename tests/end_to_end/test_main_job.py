@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from heartbeatd.paths import program
+from heartbeatd.base.paths import program
 from heartbeatd.testing import Call, Say, steps
 from support.agent import processes_in
 

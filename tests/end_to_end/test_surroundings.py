@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from heartbeatd.paths import program
+from heartbeatd.base.paths import program
 from heartbeatd.testing import Call, Say, steps
 
 # Root passes every check of permissions unless it gives these up.

@@ -8,14 +8,14 @@ import tomllib
 
 import pytest
 
+from heartbeatd.base.errors import SettingsError
+from heartbeatd.base.paths import gateway_settings, shipped
 from heartbeatd.config.files import settings_of
 from heartbeatd.config.gateway import GatewaySettings, load_gateway_settings
 from heartbeatd.config.values import Secret
-from heartbeatd.errors import SettingsError
 from heartbeatd.gateway import secrets
-from heartbeatd.gateway.report import report
-from heartbeatd.paths import gateway_settings, shipped
-from heartbeatd.service import units
+from heartbeatd.gateway.status import report
+from heartbeatd.system import units
 from support.gateway import HTTP, Gateway
 from support.telegram import TOKEN
 

@@ -10,11 +10,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from heartbeatd.base.paths import AgentPaths
 from heartbeatd.config.agent import Settings
 from heartbeatd.mail.inbox import Inbox
 from heartbeatd.mail.intake import Intake
 from heartbeatd.mail.queue import Queue
-from heartbeatd.paths import AgentPaths
 
 
 class Reader:

@@ -7,15 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from heartbeatd.commands import queue_commands
+from heartbeatd.base.errors import HeartbeatError, SettingsError
+from heartbeatd.base.paths import AgentPaths
 from heartbeatd.config.agent import Retention
 from heartbeatd.config.values import Size
-from heartbeatd.errors import HeartbeatError, SettingsError
 from heartbeatd.mail import outbox, retention
+from heartbeatd.mail.commands import queue_commands
 from heartbeatd.mail.history import Record, Run
 from heartbeatd.mail.message import Message
 from heartbeatd.mail.queue import Queue
-from heartbeatd.paths import AgentPaths
 from heartbeatd.store import durable, follow, records
 
 DAY = 86400

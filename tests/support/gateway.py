@@ -7,7 +7,7 @@ import re
 import signal
 from typing import NamedTuple
 
-from heartbeatd.paths import program
+from heartbeatd.base.paths import program
 from heartbeatd.testing.sandbox import write_toml
 
 TOKEN = "made-up-http-token"

@@ -6,17 +6,17 @@ import time
 from datetime import datetime
 from typing import NamedTuple
 
+from heartbeatd.base.paths import AgentPaths
 from heartbeatd.config.agent import load_settings
-from heartbeatd.cycle import companion
-from heartbeatd.cycle.companion import Routine
 from heartbeatd.mail.history import Run
 from heartbeatd.mail.queue import Queue
-from heartbeatd.paths import AgentPaths
+from heartbeatd.plugins.schedule import plugin
+from heartbeatd.plugins.schedule.plugin import Routine
+from heartbeatd.setup.workspace import initialise
 from heartbeatd.store import durable
 from heartbeatd.store.watch import Bell
-from heartbeatd.supervisor.context import Context
+from heartbeatd.supervisor.services import Context
 from heartbeatd.testing.sandbox import write_toml
-from heartbeatd.workspace import initialise
 
 
 class Ran(NamedTuple):
@@ -41,7 +41,7 @@ class Simulation:
         self.blocked_until = 0
         self.reply = lambda entry: "TASK_DONE" if entry.source == "task" else "HEARTBEAT_OK"
         monkeypatch.setattr(time, "time", lambda: self.now)
-        monkeypatch.setattr(companion, "on_clock_jump", lambda listener: None)
+        monkeypatch.setattr(plugin, "on_clock_jump", lambda listener: None)
         monkeypatch.setattr(durable.Disk, "fsync", lambda *_: None)
 
     def moment(self, local):

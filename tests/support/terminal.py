@@ -8,9 +8,9 @@ from contextlib import suppress
 
 import pyte
 
+from heartbeatd.base.paths import program
 from heartbeatd.claude.terminal import Terminal as SessionTerminal
 from heartbeatd.claude.terminal import screen_text
-from heartbeatd.paths import program
 
 
 class Terminal:

@@ -7,8 +7,17 @@ from aiohttp import ClientSession
 from heartbeatd.config.gateway import GatewaySettings
 from heartbeatd.gateway.services.base import Service
 
+_MODULES = {
+    "apprise": "apprise",
+    "discord": "discord.service",
+    "slack": "slack.service",
+    "telegram": "telegram.service",
+    "webhook": "webhook",
+}
+
 
 def make(channel: str, settings: GatewaySettings, session: ClientSession) -> Service:
     """Reads the service's secrets, and raises SettingsError if they cannot be used. It makes no request."""
-    service: Service = getattr(import_module(f"{__name__}.{channel}"), channel.title())(settings, session)
+    module = import_module(f"{__name__}.{_MODULES[channel]}")
+    service: Service = getattr(module, channel.title())(settings, session)
     return service

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import aiohttp
 import apprise
 
+from heartbeatd.base.errors import HeartbeatError, SettingsError
 from heartbeatd.config.gateway import GatewaySettings
-from heartbeatd.errors import HeartbeatError, SettingsError
 from heartbeatd.gateway import markup
-from heartbeatd.gateway.deliveries import Delivery
 from heartbeatd.gateway.files import Upload, Workspace
+from heartbeatd.gateway.outbound.deliveries import Delivery
 from heartbeatd.gateway.secrets import reveal_url
 from heartbeatd.gateway.services.base import Chunk, DeadAddress, Refused, Service, TryAgain
 from heartbeatd.mail.failed import file_name

@@ -16,15 +16,15 @@ import msgspec
 from msgspec.structs import replace
 
 from heartbeatd import __version__
+from heartbeatd.base.errors import HeartbeatError
+from heartbeatd.base.text import DAY, decode, mend, one_line
 from heartbeatd.config.gateway import is_loopback
 from heartbeatd.config.values import Size
-from heartbeatd.errors import HeartbeatError
-from heartbeatd.gateway.deliveries import Delivery
 from heartbeatd.gateway.files import Upload, Workspace, safe_name
+from heartbeatd.gateway.outbound.deliveries import Delivery
 from heartbeatd.gateway.secrets import explain, redact
 from heartbeatd.mail.message import new_id
 from heartbeatd.store import records
-from heartbeatd.text import DAY, decode, mend, one_line
 
 T = TypeVar("T")
 Json = dict[str, Any]

@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING
 import aiohttp
 import msgspec
 
+from heartbeatd.base.errors import SettingsError
 from heartbeatd.config import gateway as config
 from heartbeatd.config.values import Secret, Size
-from heartbeatd.errors import SettingsError
-from heartbeatd.gateway.deliveries import Delivery
 from heartbeatd.gateway.files import Upload, Workspace, safe_name
+from heartbeatd.gateway.outbound.deliveries import Delivery
 from heartbeatd.gateway.secrets import reveal, reveal_url
-from heartbeatd.gateway.services import base, discord_api
+from heartbeatd.gateway.services import base
 from heartbeatd.gateway.services.base import Chunk, PartRefused, Refused, Service
+from heartbeatd.gateway.services.discord import api
 
 if TYPE_CHECKING:
     import standardwebhooks
@@ -73,7 +74,7 @@ class _Endpoint:
 
     async def _to_discord(self, what: str | Upload, nonce: str) -> float:
         # Without `wait`, Discord answers before it knows whether it will keep the message.
-        return await discord_api.post(self._session, self._url, what, {}, params={"wait": "true"})
+        return await api.post(self._session, self._url, what, {}, params={"wait": "true"})
 
     async def _to_slack(self, what: str | Upload, nonce: str) -> float:
         if isinstance(what, Upload):

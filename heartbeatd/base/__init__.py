@@ -1,0 +1,1 @@
+"""What every part needs: errors, paths, text, routes and events."""

@@ -1,0 +1,128 @@
+"""Where everything lives."""
+
+import os
+import re
+import stat
+import unicodedata
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+
+from heartbeatd.base.errors import UsageError
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+
+
+def config_home() -> Path:
+    return platformdirs.user_config_path("heartbeat")
+
+
+def state_home() -> Path:
+    return platformdirs.user_state_path("heartbeat")
+
+
+def gateway_settings() -> Path:
+    return config_home() / "gateway.toml"
+
+
+def default_files() -> list[Path]:
+    """The settings that all agents share, weakest first."""
+    site = platformdirs.site_config_dir("heartbeat", multipath=True).split(os.pathsep)
+    return [Path(folder, "defaults.toml") for folder in (*reversed(site), str(config_home()))]
+
+
+def agent_names() -> list[str]:
+    found = (path.stem for path in (config_home() / "agents").glob("*.toml"))
+    return sorted(filter(_NAME.fullmatch, found))
+
+
+def shipped(name: str) -> Path:
+    """A file from `systemd/` or `etc/`: inside the package when installed, beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    installed = package / "data" / name
+    return installed if installed.exists() else package.parent / name
+
+
+def program(name: str) -> Path:
+    """One of our own programs, from the same installation as this code."""
+    import sys
+    import sysconfig
+
+    folders = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "posix_user"), os.path.dirname(sys.argv[0])]
+    candidates = [Path(folder, name).absolute() for folder in folders]
+    return next((path for path in candidates if path.exists()), candidates[0])
+
+
+def expand(path: str) -> Path:
+    """A path from a settings file. A relative one starts at the home folder, wherever the program was started."""
+    return Path.home() / os.path.expanduser(os.path.expandvars(path))
+
+
+class AgentPaths:
+    def __init__(self, name: str) -> None:
+        if not _NAME.fullmatch(name):
+            raise UsageError(
+                f"cannot use {name!r} as an agent's name: a name is 1 to 64 letters, digits, '_' or '-', "
+                "and starts with a letter or digit"
+            )
+        self.name = name
+        self.unit = f"heartbeat@{name}.service"
+        self.settings = config_home() / "agents" / f"{name}.toml"
+        self.removed_settings = self.settings.with_suffix(".toml.removed")
+        self.environment = self.settings.with_suffix(".env")
+        self.default_workspace = platformdirs.user_data_path("heartbeat") / name
+        self.cache = platformdirs.user_cache_path("heartbeat") / name
+        self.state = state_home() / name
+        self.lock = self.state / "agent.lock"
+        self.status = self.state / "status.json"
+        self.ledger = self.state / "ledger.json"
+        self.spool = self.state / "spool"
+        self.taken = self.state / "inbox.taken"
+        self.history = self.state / "history"
+        self.failed = self.state / "failed"
+        self.threads = self.state / "threads"
+        self.control = self.state / "control"
+        self.readers = self.state / "readers"
+        self.attachments = self.state / "attachments"
+        self.timetable = self.state / "timetable.json"
+        self.tasks = self.state / "tasks.json"
+        self.report = self.state / "report.md"
+        self.damaged = self.state / "damaged"
+
+    @property
+    def key(self) -> str:
+        """Twelve hex digits that tell this agent's processes and transcripts from all others."""
+        return f"{zlib.crc32(os.fsencode(self.state.resolve())):08x}{zlib.crc32(self.name.encode()) >> 16:04x}"
+
+    @property
+    def settings_edited(self) -> float:
+        """When the user's own settings files last changed."""
+        files = self.settings, config_home() / "defaults.toml"
+        return max((os.path.getmtime(path) for path in files if os.path.exists(path)), default=0)
+
+    @property
+    def runtime(self) -> Path:
+        # Not platformdirs: without the variable it may choose a temporary folder that others can write to.
+        base = os.environ.get("XDG_RUNTIME_DIR", "")
+        usable = os.path.isabs(base) and os.access(base, os.W_OK)
+        usual = Path(base, "heartbeat", self.name) if usable else self.state / "run"
+        if _can_be_mentioned(str(usual)) or not (private := _private_folder()):
+            return usual
+        return private / self.key
+
+
+def _can_be_mentioned(path: str) -> bool:
+    """A session's brief is in the runtime folder, and Claude Code must find it by an @-mention and by a rule."""
+    return re.fullmatch(r"[\w ./@+=,:~%&'-]+", path) is not None and unicodedata.is_normalized("NFC", path)
+
+
+def _private_folder() -> Path | None:
+    """One in /tmp that is ours alone, or None if another user has taken the name."""
+    folder = Path(f"/tmp/heartbeat-{os.getuid()}")
+    with suppress(OSError):
+        folder.mkdir(mode=0o700, exist_ok=True)
+        if (status := folder.lstat()).st_uid == os.getuid() and status.st_mode == stat.S_IFDIR | 0o700:
+            return folder
+    return None

@@ -1,0 +1,206 @@
+"""Working with an agent from another process, through its files alone. It is quick to import: no asyncio, no psutil."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from heartbeatd.base.errors import HeartbeatError, describe, suggest
+from heartbeatd.base.paths import AgentPaths, agent_names
+from heartbeatd.base.text import mend
+from heartbeatd.config.values import day_in
+from heartbeatd.mail.framing import MAX_LINE, QUIET_IF_UNFINISHED, frames
+from heartbeatd.mail.history import REMEMBER_IDS, History, Record, Usage
+from heartbeatd.mail.inbox import Cursor
+from heartbeatd.mail.ledger import Entry, Ledger
+from heartbeatd.mail.message import TOO_LARGE, new_id, objection, parse
+from heartbeatd.mail.outbox import Line
+from heartbeatd.mail.spool import Spool
+from heartbeatd.mail.status import Status, live_status
+from heartbeatd.store import durable, follow, records
+from heartbeatd.store.files import open_to_read
+from heartbeatd.store.locks import locked
+
+if TYPE_CHECKING:
+    from heartbeatd.config.agent import Settings
+
+_POLL = 0.025
+_COMMAND_TIMEOUT = 30
+_COUNTED_EXACTLY = 64 * 1024
+
+
+class Client:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.paths = AgentPaths(name)
+        self.history = History(self.paths.history)
+
+    @classmethod
+    def existing(cls, name: str) -> "Client":
+        """A misspelt name must not swallow a message."""
+        client = cls(name)
+        if not client.paths.settings.exists() and not live_status(client.paths.status):
+            raise HeartbeatError(
+                f"cannot find the agent {name}: there is no {client.paths.settings}.{suggest(name, agent_names())} "
+                f"To make it, run `heartbeatctl init {name}`"
+            )
+        return client
+
+    @cached_property
+    def settings(self) -> "Settings":
+        from heartbeatd.config.agent import load_settings
+
+        return load_settings(self.paths)
+
+    @property
+    def io_dir(self) -> Path:
+        """A running daemon knows best: it keeps its last good settings."""
+        live = live_status(self.paths.status)
+        return Path(live.io_dir) if live and live.io_dir else self.settings.io_dir_of(self.paths)
+
+    def ledger(self) -> Ledger:
+        return records.load(self.paths.ledger, Ledger) or Ledger()
+
+    def send(self, content: str, **fields: Any) -> str:
+        """Append a message durably, and return its id. The fields are those of an inbox object."""
+        id, line = self.line_for(content, **fields)
+        self.append(line)
+        return id
+
+    def line_for(self, content: str, **fields: Any) -> tuple[str, bytes]:
+        given = {name: mend(value) if isinstance(value, str) else value for name, value in fields.items() if value}
+        id = str(given.pop("id", None) or new_id())
+        stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        line = records.encode_lines([{"id": id, "ts": stamp, **given, "content": mend(content)}])
+        if why := TOO_LARGE if len(line) >= MAX_LINE else objection(parse(line.decode(), 0)):
+            raise HeartbeatError(f"cannot send to {self.name}: {why}")
+        return id, line
+
+    def append(self, lines: bytes) -> None:
+        try:
+            durable.append(self.io_dir / "inbox.jsonl", lines)
+        except OSError as error:
+            raise HeartbeatError(f"cannot send to {self.name}: {describe(error)}. Nothing was queued") from None
+
+    def wait(self, id: str, timeout: float | None = None, on_tick: Callable[[], None] = lambda: None) -> Record | None:
+        """The message's outcome, also if it came earlier, or None after `timeout` seconds."""
+        give_up = time.monotonic() + (float("inf") if timeout is None else timeout)
+        since = time.time() - REMEMBER_IDS
+        sizes: dict[Path, int] = {}
+        while True:
+            before, sizes = sizes, {path: records.size_of(path) for path in self.history.files(since)}
+            for path in (path for path, size in sizes.items() if size != before.get(path)):
+                if (record := self.history.find_in(path, id, before.get(path, 0))) and record.closed >= since:
+                    return record
+            on_tick()
+            if time.monotonic() >= give_up:
+                return None
+            time.sleep(_POLL)
+
+    def notice_about(self, id: str) -> str:
+        """The last notice that went to a message's sender, if it is near the end of the outbox."""
+        path = self.io_dir / "outbox.jsonl"
+        found = records.lines_backwards(path, b'"kind":"notice"', down_to=records.size_of(path) - (1 << 20))
+        lines = (records.decode_line(line, Line) for line in found)
+        return next((line.content for line in lines if line and line.reply_to == id and not line.approval), "")
+
+    def command(self, verb: str, **arguments: str) -> str:
+        """Have a command applied: by the daemon, or here if there is none."""
+        from heartbeatd.mail import control
+
+        path = control.submit(self.paths, control.Command(verb=verb, args={k: mend(v) for k, v in arguments.items()}))
+        give_up = time.monotonic() + _COMMAND_TIMEOUT
+        while not (result := control.collect(path)):
+            if not live_status(self.paths.status):
+                self._apply_commands(path)
+            if time.monotonic() > give_up:
+                raise HeartbeatError(
+                    f"cannot {verb} yet: {self.name} does not answer. The command waits for it in {path}"
+                )
+            time.sleep(_POLL / 5)
+        if not result.ok:
+            raise HeartbeatError(result.text)
+        return result.text
+
+    def status(self) -> Status:
+        if not (status := live_status(self.paths.status)):
+            return self._status_when_stopped()
+        if status.day != (today := day_in(status.timezone, time.time())):
+            status.day, status.today = today, Usage()
+        return status
+
+    def needs_reload(self, status: Status) -> bool:
+        return bool(status.settings_edited) and status.settings_edited != self.paths.settings_edited
+
+    def waiting(self) -> Iterator[Entry]:
+        """The messages that have not ended, as far as they can be told without the daemon."""
+        ledger = self.ledger()
+        yield from ledger.entries
+        backlog = Spool(self.paths.spool).between(ledger.head, ledger.end)
+        yield from (Entry(message) for message, place, _ in backlog if message and place not in ledger.skipped)
+        with suppress(OSError), open_to_read(self.io_dir / "inbox.jsonl") as file:
+            file.seek(_unread_from(file.fileno(), ledger.inbox))
+            yield from (Entry(parse(frame.text, 0)) for frame in frames(file, QUIET_IF_UNFINISHED) if frame.text)
+
+    def _apply_commands(self, ours: Path) -> None:
+        from heartbeatd.client.offline import apply_commands
+
+        with locked(self.paths.lock) as held:
+            try:
+                if held:
+                    apply_commands(self.paths, self.settings)
+            except (HeartbeatError, OSError):
+                ours.unlink(missing_ok=True)  # The user is told that it failed, so it must not take effect later.
+                raise
+
+    def _status_when_stopped(self) -> Status:
+        from heartbeatd.mail import failed
+        from heartbeatd.plugins.schedule.state import load_tasks, load_timetable
+
+        status = Status(agent=self.name, state="stopped", failed=failed.count(self.paths.failed))
+        try:
+            ledger = self.ledger()
+            load_timetable(self.paths).describe(status)
+            status.queued, status.paused = ledger.backlog + len(ledger.entries), ledger.paused
+            status.reason = "paused by the operator" if ledger.paused else None
+            status.today = ledger.usage.get(day_in("", time.time()), Usage())  # In case the settings cannot be read.
+            status.model, status.day = self.settings.claude.model, self.settings.day(time.time())
+            status.timezone = str(self.settings.timezone or "")
+            status.today = ledger.usage.get(status.day, Usage())
+            status.io_dir = str(self.settings.io_dir_of(self.paths))
+            status.queued += _count_unread(Path(status.io_dir, "inbox.jsonl"), ledger.inbox)
+            status.questions = load_tasks(self.paths).questions()
+        except HeartbeatError as error:
+            status.reason = str(error)
+        except OSError as error:
+            status.reason = describe(error)
+        return status
+
+
+def as_json(value: object) -> Any:
+    """Plain data with every field, since a program should not have to know our defaults."""
+    if isinstance(value, msgspec.Struct):
+        return {field.encode_name: as_json(getattr(value, field.name)) for field in msgspec.structs.fields(value)}
+    if isinstance(value, dict):
+        return {key: as_json(item) for key, item in value.items()}
+    return [as_json(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _unread_from(fd: int, cursor: Cursor) -> int:
+    return cursor.offset if follow.mark(fd, cursor.offset) == cursor.mark else 0
+
+
+def _count_unread(inbox: Path, cursor: Cursor) -> int:
+    """Past a small size it counts lines, which is quick and nearly always the same."""
+    if not inbox.exists():
+        return 0
+    with open_to_read(inbox) as file:
+        start = file.seek(_unread_from(file.fileno(), cursor))
+        if os.fstat(file.fileno()).st_size - start <= _COUNTED_EXACTLY:
+            return sum(bool(frame.text) for frame in frames(file, QUIET_IF_UNFINISHED))
+        return sum(block.count(b"\n") for block in iter(lambda: file.read(1 << 20), b""))

@@ -1,0 +1,134 @@
+"""The Python API for one agent. It works through the agent's files, as heartbeatctl does."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+from heartbeatd.base.errors import HeartbeatError
+from heartbeatd.base.paths import AgentPaths
+from heartbeatd.client.agent import Client
+from heartbeatd.mail.message import Message, new_id
+from heartbeatd.mail.status import Status
+from heartbeatd.plugins.hooks.handlers import HooksSystem
+from heartbeatd.plugins.schedule.state import load_tasks
+from heartbeatd.plugins.schedule.tasks import Task, priority_of
+
+if TYPE_CHECKING:
+    from heartbeatd.plugins.memory import recall
+
+
+class MessageFailed(HeartbeatError):
+    """`reason` is "gave_up", "refused" or "cancelled"."""
+
+    def __init__(self, text: str, reason: str) -> None:
+        super().__init__(text)
+        self.reason = reason
+
+
+@dataclass(frozen=True)
+class Reply:
+    id: str
+    content: str
+    denied: tuple[str, ...] = ()  # The tool calls that were not permitted.
+
+
+class Agent:
+    """`hooks` gets the events of what this client does. The daemon's own hooks get them too, in its processes."""
+
+    def __init__(self, name: str) -> None:
+        self.name = AgentPaths(name).name
+        self.hooks = HooksSystem()
+        self.memory = Memory(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown()
+
+    @property
+    def client(self) -> Client:
+        return Client.existing(self.name)
+
+    def send(self, content: str, **fields: Any) -> "Sent":
+        """Append a message durably. The fields are those of an inbox object, such as `id`, `thread` and `model`."""
+        id = self.client.send(content, **fields)
+        self.announce("message", "received", Message(id, content).described() | fields | {"id": id})
+        return Sent(self, id)
+
+    def status(self) -> Status:
+        return self.client.status()
+
+    def shutdown(self) -> None:
+        """Ends this client's work. The daemon goes on."""
+        self.announce("agent", "shutdown", {})
+
+    def announce(self, type: str, action: str, context: dict[str, Any]) -> None:
+        self.hooks.trigger(type, action, {"agent": self.name, **context})
+
+
+class Sent:
+    def __init__(self, agent: Agent, id: str) -> None:
+        self.id = id
+        self._agent = agent
+        self._announced = False
+
+    def wait(self, timeout: float | None = None) -> Reply:
+        """Raises MessageFailed, or TimeoutError, which leaves the message queued."""
+        if not (record := self._agent.client.wait(self.id, timeout)):
+            raise TimeoutError(f"no reply from {self._agent.name} within {timeout} s. Message {self.id} stays queued")
+        if not self._announced:
+            self._announced = True
+            self._agent.announce("message", "completed" if record.outcome == "reply" else "failed", record.described())
+        if record.outcome != "reply":
+            raise MessageFailed(f"message {self.id} got no reply. {record.reply}", record.outcome)
+        return Reply(self.id, record.reply, record.runs[-1].denied if record.runs else ())
+
+
+class Memory:
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+
+    def add(self, text: str, corrects: str = "", pinned: bool = False) -> str:
+        """Append a dated entry to MEMORY.md, and return its id."""
+        return self._files().add(text, corrects, pinned)
+
+    def search(self, query: str, limit: int = 10) -> "list[recall.Hit]":
+        return self._files().search(query, limit).hits
+
+    def add_task(self, title: str, priority: int | str = 0, after: Iterable[str] = ()) -> str:
+        """Returns the task's id. A higher priority goes first; `after` names tasks that must be done before it."""
+        given = {"priority": str(priority_of(priority)), "after": after if isinstance(after, str) else " ".join(after)}
+        if route := self._route_of_this_run():
+            given["route"] = route
+        return self._change("created", "add a task", id=new_id()[:8], title=title, **given)
+
+    def complete_task(self, id: str) -> str:
+        return self._change("completed", "finish a task", id=id)
+
+    def answer_task(self, id: str, text: str) -> str:
+        return self._agent.client.command("answer a task", id=id, text=text)
+
+    def tasks(self) -> list[Task]:
+        return load_tasks(self._agent.client.paths).tasks
+
+    def _route_of_this_run(self) -> str:
+        """Only for the agent itself: a person at a terminal has nothing to do with the chat that it is answering."""
+        if os.environ.get("HEARTBEAT_AGENT") != self._agent.name:
+            return ""
+        client = self._agent.client
+        running = next((entry for entry in client.ledger().entries if entry.running), None)
+        return load_tasks(client.paths).route_for(running) if running else ""
+
+    def _files(self) -> "recall.Memory":
+        from heartbeatd.plugins.memory import recall
+
+        client = self._agent.client
+        return recall.Memory(client.paths, client.settings)
+
+    def _change(self, action: str, command: str, **arguments: str) -> str:
+        client = self._agent.client
+        id = client.command(command, **arguments)
+        self._agent.announce("task", action, load_tasks(client.paths).find(id).described())
+        return id

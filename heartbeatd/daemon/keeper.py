@@ -1,0 +1,78 @@
+"""Keeps an agent's folders and locks in place while its daemon runs, whoever deletes or moves them."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+
+from heartbeatd.base.errors import HeartbeatError
+from heartbeatd.base.text import count
+from heartbeatd.mail.status import StatusFile
+from heartbeatd.store import durable
+from heartbeatd.store.locks import Lock
+from heartbeatd.store.watch import DELETION_ENDS_WITHIN, Bell, Watcher
+from heartbeatd.supervisor.services import Context
+
+log = logging.getLogger(__name__)
+
+_COMMAND_ENDS_WITHIN = 5  # With no daemon in sight, heartbeatctl takes the lock for a moment.
+
+
+class Displaced(HeartbeatError):
+    """Another daemon has taken this one's place, so this one must touch nothing more."""
+
+
+class Keeper:
+    """Watches the state folder, and makes it again from what the daemon holds in memory."""
+
+    def __init__(self, context: Context, watcher: Watcher, locks: tuple[Lock, Lock], status: StatusFile) -> None:
+        self._context = context
+        self._watcher = watcher
+        self._lock, self._io_lock = locks
+        self._status = status
+        self._bell = Bell()
+        self.on_restored: list[Callable[[], None]] = []
+
+    async def run(self) -> None:
+        while True:
+            await self._context.troubles.outlast(self._restore)
+            await self._bell.wait()
+            await asyncio.sleep(DELETION_ENDS_WITHIN)
+
+    async def _restore(self) -> None:
+        paths, queue = self._context.paths, self._context.queue
+        await self._take(self._lock)
+        durable.make_folder(self._io_lock.path)
+        await self._take(self._io_lock)
+        for folder in (paths.state, self._io_lock.path):
+            self._watcher.watch(folder, self._on_event)
+            self._watcher.watch_path(folder, self._bell.ring)
+        if self._status.reopen_if_gone():
+            self._context.changed()
+        if not paths.ledger.exists() or self._lock.was_lost:
+            self._store_again(queue.drop_lost_backlog())
+            self._lock.was_lost = False
+
+    async def _take(self, lock: Lock) -> None:
+        give_up = time.monotonic() + _COMMAND_ENDS_WITHIN
+        while not lock.take():
+            if time.monotonic() > give_up or self._status.is_anothers():
+                raise Displaced(f"cannot go on: {lock.path} was deleted, and another daemon has its lock now")
+            await asyncio.sleep(0.02)
+
+    def _store_again(self, lost: int) -> None:
+        paths, queue = self._context.paths, self._context.queue
+        text = f"Files in {paths.state} were deleted or moved while {paths.name} ran. It has stored its queue again."
+        if not paths.history.exists():
+            text += " Its history is gone."
+        if lost:
+            text += f" Lost with them: {count(lost, 'waiting message')}. Send again what has had no reply."
+        for store in self.on_restored:
+            store()
+        with queue.change() as ledger:
+            queue.notice(ledger, text)
+        log.error(text)
+
+    def _on_event(self, name: str, deleted: bool) -> None:
+        if deleted or name in ("", self._lock.path.name):
+            self._bell.ring()

@@ -1,0 +1,1 @@
+"""The HTTP server: messages, hooks, health and metrics."""

@@ -1,0 +1,85 @@
+"""What the HTTP routes share: refusals as JSON, and limits on size and rate."""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import IO
+
+from aiohttp import web
+
+from heartbeatd.base.errors import HeartbeatError
+from heartbeatd.config.values import Size
+from heartbeatd.gateway.http.connections import Connection
+
+IN_MEMORY = 256 * 1024
+_TIME_FOR_A_BODY = 60
+
+
+class Refusal(HeartbeatError):
+    def __init__(self, status: int, text: str, headers: dict[str, str] | None = None) -> None:
+        super().__init__(text)
+        self.status = status
+        self.headers = headers or {}
+
+
+class Allowance:
+    """A token bucket that holds one minute's worth."""
+
+    def __init__(self, per_minute: int, key: str) -> None:
+        self._per_minute = per_minute
+        self._key = key
+        self._left = float(per_minute)
+        self._at = time.monotonic()
+
+    def spend(self) -> None:
+        now = time.monotonic()
+        self._left, self._at = min(self._per_minute, self._left + (now - self._at) * self._per_minute / 60), now
+        if self._left < 1:
+            wait = math.ceil((1 - self._left) * 60 / self._per_minute)
+            text = f"cannot take more than {self._per_minute:,} a minute ({self._key}). Try again in {wait} s"
+            raise Refusal(429, text, {"Retry-After": str(wait)})
+        self._left -= 1
+
+
+async def body_of(request: web.Request, limit: Size, key: str) -> bytes:
+    """For a caller who has shown the token."""
+    async with _reading(request, limit, key):
+        # aiohttp's releases differ on whether a body of exactly the limit is too large.
+        body = await request.clone(client_max_size=limit + 1).read()
+        _check_size(len(body), limit)
+        return body
+
+
+async def spool_body(request: web.Request, file: IO[bytes], limit: Size, key: str) -> None:
+    """For a sender who is not known until the end. Past IN_MEMORY, it counts as one of the few large uploads."""
+    connection = Connection.of(request)
+    async with _reading(request, limit, key):
+        async for block in request.content.iter_any():
+            size = file.tell() + len(block)
+            _check_size(size, limit)
+            if size > IN_MEMORY and not connection.is_uploading:
+                connection.begin_large_upload()
+            file.write(block)
+
+
+@asynccontextmanager
+async def _reading(request: web.Request, limit: Size, key: str) -> AsyncIterator[None]:
+    """Refuses as soon as the size is known to be too large."""
+    try:
+        _check_size(request.content_length or 0, limit)
+        async with asyncio.timeout(_TIME_FOR_A_BODY):
+            yield
+    except web.HTTPRequestEntityTooLarge:
+        text = f"cannot take the request: it is larger than {limit} ({key}). Put the text in a file instead"
+        raise Refusal(413, text) from None
+    except TimeoutError:
+        raise Refusal(408, f"cannot take the request: its body took more than {_TIME_FOR_A_BODY} s") from None
+    except (web.RequestPayloadError, ConnectionError):
+        raise Refusal(400, "cannot take the request: its body is broken or cut short") from None
+
+
+def _check_size(size: int, limit: Size) -> None:
+    if size > limit:
+        raise web.HTTPRequestEntityTooLarge(limit, size)

@@ -1,0 +1,169 @@
+"""What a person can do from a chat at once, with no model: status, cancel, approve, deny, task and answer."""
+
+import re
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from heartbeatd.base.errors import HeartbeatError, describe
+from heartbeatd.base.text import count, one_line, span
+from heartbeatd.client.agent import Client
+from heartbeatd.gateway.inbound.questions import Questions, task_asking_in
+from heartbeatd.mail.message import new_id
+from heartbeatd.mail.status import Approval, live_status
+from heartbeatd.plugins.handover import health
+from heartbeatd.plugins.memory.files import Folder
+
+_COMMAND = re.compile(r"([/!]?)(status|cancel|approve|deny|help|start)(?:\s+`?([^\s`]+)`?)?", re.IGNORECASE)
+_WITH_TEXT = re.compile(r"[/!](task|answer)(?:\s+(.*))?", re.IGNORECASE | re.DOTALL)
+_HELP = """\
+Write to {agent} here. These need no model:
+{sign}status        what it is doing
+{sign}cancel [ID]   cancel this chat's message
+{sign}approve [ID]  allow a permission request
+{sign}deny [ID]     refuse one
+{sign}task TEXT     add a task, which reports here
+{sign}answer [ID] TEXT  answer a task's question
+This chat is the route {route}"""
+
+
+class Command(NamedTuple):
+    verb: str
+    id: str
+    is_marked: bool  # By a leading / or !. Without one, "cancel" may be an answer to the agent's question.
+    text: str = ""  # A task's title, or an answer.
+
+
+class Chat(NamedTuple):
+    """A chat with its own agent, and all the agents that may have asked something in it."""
+
+    route: str
+    client: Client
+    everyone: Iterable[Client]
+    answered_in: str  # The route, or the thread that is opened in it.
+    other_names: tuple[str, ...] = ()  # Routes that lead here too.
+
+    def as_answer(self, text: str, our_words: str) -> Command | None:
+        """The answer that a reply to a blocked task's question is, if it is one."""
+        with suppress(HeartbeatError, OSError):
+            if text.strip() and (id := task_asking_in(our_words)) and self._questions().is_open(id):
+                return Command("answer", "", is_marked=True, text=f"{id} {text}")
+        return None
+
+    def means(self, command: Command) -> bool:
+        """Whether this is a command here, or just a word for the agent."""
+        if command.is_marked:
+            return True
+        if command.verb in ("approve", "deny"):
+            return bool(self._requests(command.id))
+        if command.verb == "cancel":
+            return not command.id and bool(self._own_message())
+        return command.verb == "status" and not command.id
+
+    def obey(self, command: Command) -> str:
+        """It may block while the daemon answers."""
+        try:
+            if command.verb in ("approve", "deny"):
+                return self._decide(command)
+            if command.verb == "cancel":
+                id = command.id or self._own_message()
+                return self.client.command("cancel", id=id) if id else "Nothing from this chat is waiting or running."
+            if command.verb == "status":
+                return self._status()
+            if command.verb == "task" and command.text:
+                return self._add_task(command.text)
+            if command.verb == "answer":
+                return self._questions().answer(command.text, sign_for(self.route))
+        except HeartbeatError as error:
+            return f"{str(error)[0].upper()}{str(error)[1:]}"
+        except OSError as error:
+            return f"Cannot do that: {describe(error)}"
+        return _HELP.format(agent=self.client.name, route=self.route, sign=sign_for(self.route))
+
+    def running_message(self) -> str:
+        status = live_status(self.client.paths.status)
+        return status.current.id if status and status.current and self.holds(status.current.route) else ""
+
+    def _questions(self) -> Questions:
+        return Questions(self.client, self.everyone, self.holds)
+
+    def _add_task(self, title: str) -> str:
+        id = self.client.command("add a task", id=new_id()[:8], title=title, route=self.answered_in)
+        if not self.client.settings.heartbeat.every:
+            name = self.client.name
+            return f"Added task {id}. The heartbeat of {name} is off, so it waits for `heartbeatctl beat {name}`."
+        return f"Added task {id}. It runs with a heartbeat, and reports here."
+
+    def _status(self) -> str:
+        status = self.client.status()
+        lines = [f"{status.agent} is {status.state}" + (f": {status.reason}" if status.reason else "")]
+        if status.remedy:
+            lines.append(status.remedy)
+        if work := status.current:
+            # What was asked in another chat is not this one's business.
+            about = one_line(work.text, 80) if self.holds(work.route) else f"a {work.source} from elsewhere"
+            lines.append(f"Working for {span(round(time.time() - work.started))} on {about} ({work.id})")
+        for request in status.approvals:
+            given = f": {one_line(request.input)}" * self.holds(request.route)
+            lines.append(f"Request {request.id} asks to use {request.tool}{given}")
+        lines.append(f"{status.queued:,} waiting, {status.failed:,} failed; {count(status.today.runs, 'run')} today")
+        return "\n".join([*lines, f"This chat is the route {self.route}", *self._card()])
+
+    def _card(self) -> list[str]:
+        """The daemon answers "status" with it, but from a chat that word never reaches the daemon."""
+        client, settings = self.client, self.client.settings
+        if not Folder(settings.workspace_of(client.paths)).is_on(settings.persona):
+            return []
+        live = live_status(client.paths.status)
+        context = live.context if live else None
+        if context is None:
+            context = health.last_context(client.ledger(), client.history)
+        found = health.examine(client.paths, settings, context, (live and live.model) or "")
+        return ["", *filter(None, health.card(found).splitlines())]
+
+    def _own_message(self) -> str:
+        """This chat's message that is running, else its newest that waits."""
+        if running := self.running_message():
+            return running
+        with suppress(HeartbeatError, OSError):
+            return ["", *(entry.id for entry in self.client.waiting() if self.holds(entry.message.route))][-1]
+        return ""
+
+    def _decide(self, command: Command) -> str:
+        found = self._requests(command.id)
+        if len(found) == 1:
+            return found[0][0].command(command.verb, id=found[0][1].id)
+        if found:
+            return f"Several requests are waiting. Name one: {', '.join(request.id for _, request in found)}"
+        return f"No {'such ' * bool(command.id)}request is waiting here. It may have timed out."
+
+    def _requests(self, id: str) -> list[tuple[Client, Approval]]:
+        """Those that were asked in this chat, and by its id any of this chat's agent."""
+        statuses = ((client, live_status(client.paths.status)) for client in self.everyone)
+        waiting = [(client, request) for client, status in statuses if status for request in status.approvals]
+        return [
+            (client, request)
+            for client, request in waiting
+            if request.id.startswith(id.lower())
+            and (self.holds(request.route) or (client is self.client and request.id == id.lower()))
+        ]
+
+    def holds(self, route: str) -> bool:
+        """A chat and the threads in it count as one place."""
+        return any(
+            route == name or route.startswith(f"{name}/") or name.startswith(f"{route}/")
+            for name in (self.route, *self.other_names)
+        )
+
+
+def command_in(text: str) -> Command | None:
+    if found := _WITH_TEXT.fullmatch(text.strip()):
+        return Command(found[1].lower(), "", is_marked=True, text=found[2] or "")
+    found = _COMMAND.fullmatch(text.strip())
+    return Command(found[2].lower(), found[3] or "", bool(found[1])) if found else None
+
+
+def sign_for(route: str) -> str:
+    """Slack keeps whatever starts with a slash for itself."""
+    return "!" if route.startswith("slack:") else "/"

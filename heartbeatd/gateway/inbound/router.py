@@ -1,0 +1,293 @@
+"""Where every chat's messages arrive: who is heard, which agent it is for, and whether it is a command.
+
+Invariant: `Desk.hear` returns only when the message is in an inbox, is held on disk, or is known to need neither. Only
+then may its service acknowledge it. It waits for no download and no inbox, since other chats' messages are behind it.
+"""
+
+import asyncio
+import json
+import logging
+import time
+from collections.abc import Coroutine, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+from weakref import WeakValueDictionary
+
+from msgspec.structs import replace
+
+from heartbeatd.base.errors import HeartbeatError, UsageError
+from heartbeatd.base.text import clip, mend, one_line
+from heartbeatd.config.gateway import GatewaySettings
+from heartbeatd.gateway import files
+from heartbeatd.gateway.access import Access
+from heartbeatd.gateway.agents import Agents, Link, NoAgent
+from heartbeatd.gateway.health import Health
+from heartbeatd.gateway.inbound import saved
+from heartbeatd.gateway.inbound.commands import Chat, Command, command_in, sign_for
+from heartbeatd.gateway.inbound.held import Held, Holding
+from heartbeatd.gateway.outbound.courier import Courier
+from heartbeatd.gateway.paths import Places
+from heartbeatd.gateway.secrets import explain
+from heartbeatd.gateway.services.base import Attachment, ChatService, Heard, Refused, TryAgain, as_failures
+from heartbeatd.mail.message import Message
+
+log = logging.getLogger(__name__)
+
+_STRANGERS_AN_HOUR = 100
+_DOWNLOAD_TRIES = 3
+_MOST_ATTACHMENTS = 10
+_QUOTE = 100_000
+_PATIENCE = 30  # Times retry_delay. A restart passes unremarked.
+_LONGEST_BACK_OFF = 30  # Times retry_delay.
+_COMMAND_SECONDS = 0.5  # Enough to keep commands in order, unless a daemon hangs.
+_NOTHING_TO_READ = "Your message has no text or file that can be passed on. {sign}help lists the commands."
+
+
+class Desk:
+    def __init__(
+        self,
+        settings: GatewaySettings,
+        places: Places,
+        chats: Mapping[str, ChatService],
+        agents: Agents,
+        access: Access,
+        courier: Courier,
+        health: Health,
+    ) -> None:
+        self._settings = settings
+        self._chats = chats
+        self._agents = agents
+        self._access = access
+        self._courier = courier
+        self._health = health
+        self._holding = Holding(places)
+        self._tasks: dict[str, asyncio.Task[None]] = {}  # By the route that is worked off, or the command's id.
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._strangers: dict[str, float] = {}
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+
+    async def hear(self, heard: Heard) -> bool:
+        """Says whether it was meant for us, by someone who is allowed."""
+        section = self._settings.chat_sections[heard.channel]
+        if heard.is_from_bot:
+            return False
+        mapped = self._agent_listed_for(heard)
+        command = _command_of(heard)
+        is_empty = not (heard.text.strip() or heard.attachments or heard.quoted_attachments or heard.outside)
+        if is_empty and not heard.is_addressed:
+            return False
+        is_ours = heard.in_thread and any(self._access.is_recorded(name, heard.route) for name in self._agents.links)
+        if not (heard.is_addressed or mapped or is_ours or (command and command.is_marked)):
+            return False
+        if heard.user not in section.allow:
+            self._note_stranger(heard)
+            return False
+        try:
+            link = self._agents.get(mapped or section.agent)
+            chat = self._chat_of(heard, link)
+            if self._is_repeat(heard, link):
+                return True
+            if not (heard.attachments or (command and command.is_marked)):
+                command = chat.as_answer(heard.text, heard.our_words) or command
+            if is_empty:
+                self._answer(heard.id, heard.route, _NOTHING_TO_READ.format(sign=sign_for(heard.route)))
+            elif command and command.verb == "cancel" and not command.id and (held := self._newest_held(chat)):
+                self._answer(held.message.id, heard.route, f"Cancelled {held.message.id}.")
+                self._access.note_answered(heard.id)
+                self._holding.remove(held)
+            elif command and chat.means(command):
+                if command.verb == "task":  # Its report comes from the agent, which must be allowed to write here.
+                    self._access.record(link.name, heard.route, heard.user)
+                self._access.note_answered(heard.id)  # First: a cancel that is repeated would hit the next message.
+                await asyncio.wait([self._start(heard.id, self._obey(heard, chat, command))], timeout=_COMMAND_SECONDS)
+            else:
+                await self._take(heard, link)
+        except (NoAgent, UsageError) as error:
+            self._refuse(heard.id, heard.route, error)
+        return True
+
+    def resume(self) -> None:
+        """Work off what is held, also what an earlier gateway left."""
+        for route in self._holding.routes:
+            if route not in self._tasks or self._tasks[route].done():
+                self._start(route, self._work_off(route))
+
+    def close(self) -> None:
+        for task in self._tasks.values():
+            task.cancel()
+        for timer in self._timers.values():
+            timer.cancel()
+
+    def _start(self, key: str, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+        self._tasks = {other: task for other, task in self._tasks.items() if not task.done()}
+        self._tasks[key] = asyncio.create_task(work)
+        return self._tasks[key]
+
+    def _agent_listed_for(self, heard: Heard) -> str | None:
+        listed = self._settings.chat_sections[heard.channel].chats
+        for address in (heard.address, heard.parent) if listed else ():
+            for route in self._access.moves.names(f"{heard.channel}:{address}"):
+                if agent := listed.get(route.partition(":")[2]):
+                    return agent
+        return None
+
+    def _chat_of(self, heard: Heard, link: Link) -> Chat:
+        names = self._access.moves.names(heard.written_in)
+        if heard.is_reached_by_user:
+            names.append(f"{heard.channel}:{heard.user}")
+        everyone = [each.client for each in self._agents.links.values()]
+        return Chat(heard.written_in, link.client, everyone, heard.route, tuple(names))
+
+    def _is_repeat(self, heard: Heard, link: Link) -> bool:
+        return (
+            link.has_seen(heard.id) or self._access.was_answered(heard.id) or self._holding.has(heard.route, heard.id)
+        )
+
+    def _newest_held(self, chat: Chat) -> Held | None:
+        """What a bare `cancel` means, if nothing from this chat is running."""
+        waiting = [held for route in self._holding.routes if chat.holds(route) for held in self._holding.line(route)]
+        return max(waiting, key=lambda held: held.since) if waiting and not chat.running_message() else None
+
+    def _answer(self, id: str, route: str, text: str) -> None:
+        """Once, however often the service repeats the message."""
+        if not self._access.was_answered(id):
+            self._courier.say(route, text)
+            self._access.note_answered(id)
+
+    def _refuse(self, id: str, route: str, why: object) -> None:
+        log.error("Cannot pass on a message from %s: %s", route, why)
+        self._answer(id, route, f"Your message was not passed on: {why}.")
+
+    async def _obey(self, heard: Heard, chat: Chat, command: Command) -> None:
+        log.info("User %s gave the command %s in %s", heard.user, command.verb, heard.route)
+        answer = await asyncio.to_thread(chat.obey, command)
+        await self._courier.patiently(partial(self._courier.say, heard.route, answer))
+
+    async def _take(self, heard: Heard, link: Link) -> None:
+        # A message must not overtake an earlier one that is about to be held.
+        async with self._turns.setdefault(heard.route, asyncio.Lock()):
+            if self._is_repeat(heard, link):
+                return
+            self._access.record(link.name, heard.route, heard.user)
+            attachments = tuple(
+                each._replace(name=mend(each.name)) for each in (*heard.attachments, *heard.quoted_attachments)
+            )
+            thread = self._access.moves.names(heard.route)[-1]  # A chat with a new id keeps its conversation.
+            held = Held(agent=link.name, user=heard.user, message=_message_of(heard, thread), attachments=attachments)
+            if not attachments and not self._holding.line(heard.route):
+                with suppress(HeartbeatError):  # It is tried again from the holding, which also reports the trouble.
+                    await self._pass_on(held.message, [], link)
+                    return
+            self._holding.add(held)
+            self.resume()
+
+    async def _work_off(self, route: str) -> None:
+        while line := self._holding.line(route):
+            held = line[0]
+            try:
+                await self._persist(held)
+            except (NoAgent, UsageError) as error:
+                await self._courier.patiently(partial(self._refuse, held.message.id, route, error))
+            self._health.working(f"passing on from {route}")
+            await self._courier.patiently(partial(self._holding.remove, held))
+
+    async def _persist(self, held: Held) -> None:
+        """Until the message is in its inbox, or no longer wanted."""
+        message, route = held.message, held.message.route
+        notes: list[str] | None = None
+        while self._is_wanted(held):
+            try:
+                link = self._agents.get(held.agent)
+                notes = await self._fetch_all(held, link) if notes is None else notes
+                if self._is_wanted(held):
+                    await self._pass_on(message, notes, link)
+                return
+            except (NoAgent, UsageError):
+                raise
+            except (HeartbeatError, OSError) as error:
+                if (failures := self._health.failing(f"passing on from {route}", explain(error))) == 1:
+                    text = f"{held.agent} cannot take messages, so yours waits. `heartbeatctl gateway status` says why."
+                    await self._courier.patiently(partial(self._courier.say, route, text))
+                await asyncio.sleep(min(failures, _LONGEST_BACK_OFF) * self._settings.delivery.retry_delay)
+
+    def _is_wanted(self, held: Held) -> bool:
+        """It may have been cancelled, or its sender taken off the allowlist."""
+        section = self._settings.chat_sections.get(held.message.channel)
+        return section is not None and held.user in section.allow and not self._access.was_answered(held.message.id)
+
+    async def _pass_on(self, message: Message, notes: list[str], link: Link) -> None:
+        content = "\n".join([message.content, *notes]).strip() or "[The sender passed this on without comment]"
+        await link.accept(replace(message, content=content))
+        route = message.route
+        self._health.counts["received", message.channel] += 1
+        log.info("Passed a message from %s to %s", route, link.name, extra={"message_id": message.id})
+        if route not in self._timers:
+            patience = _PATIENCE * self._settings.delivery.retry_delay
+            self._timers[route] = asyncio.get_running_loop().call_later(patience, self._explain_wait, route, link)
+
+    async def _fetch_all(self, held: Held, link: Link) -> list[str]:
+        shown = held.attachments[:_MOST_ATTACHMENTS]
+        notes = [await self._fetch(held.message, link, at, each) for at, each in enumerate(shown, 1)]
+        if left := len(held.attachments) - len(shown):
+            notes.append(f"[{left} more attachments were not saved: the limit is {_MOST_ATTACHMENTS}]")
+        return notes
+
+    async def _fetch(self, message: Message, link: Link, number: int, attachment: Attachment) -> str:
+        """Save a file, and return the line that tells the agent of it. A file that cannot be had costs no message."""
+        name, limit = files.safe_name(attachment.name), self._settings.delivery.max_file
+        why = f"it is larger than {limit}"
+        for tried in range(_DOWNLOAD_TRIES if attachment.size <= limit else 0):
+            await asyncio.sleep(tried * self._settings.delivery.retry_delay)
+            try:
+                with as_failures():
+                    data = await self._chats[message.channel].download(attachment, limit)
+            except TryAgain as error:
+                why = explain(error)
+            except Refused as error:
+                why = explain(error)
+                break
+            else:
+                try:
+                    total = self._settings.delivery.max_saved
+                    return (
+                        f"[Attached file: {await saved.keep(link.client, message.id, f'{number}-{name}', data, total)}]"
+                    )
+                except saved.NoRoom as error:
+                    why = str(error)
+                    self._answer(f"{message.id} {number}", message.route, f"Your file {name} was not saved: {why}.")
+                    break
+        log.warning("Did not save an attachment from %s: %s", message.route, why)
+        return f"[The attachment {name} was not saved: {why}]"
+
+    def _explain_wait(self, route: str, link: Link) -> None:
+        del self._timers[route]
+        status = link.client.status()
+        if status.state in ("stopped", "paused", "blocked") and status.queued:
+            with suppress(OSError):
+                self._courier.say(route, f"{link.name} is {status.state}, so your message waits.")
+
+    def _note_stranger(self, heard: Heard) -> None:
+        self._health.counts["ignored", heard.channel] += 1
+        now, who = time.monotonic(), f"{heard.channel}:{heard.user}"
+        self._strangers = {other: at for other, at in self._strangers.items() if now - at < 3600}
+        if who not in self._strangers and len(self._strangers) < _STRANGERS_AN_HOUR:
+            self._strangers[who] = now
+            log.warning(
+                'Ignored %s, who wrote in %s. To allow them, add "%s" to allow in [%s] of gateway.toml, and reload',
+                *(repr(one_line(heard.author, 60)), heard.written_in, heard.user, heard.channel),
+            )
+
+
+def _command_of(heard: Heard) -> Command | None:
+    """A command cannot carry a file, so words that are about one go to the agent."""
+    command = command_in(heard.text)
+    if heard.attachments or (command and command.text and heard.quoted_attachments):
+        return None
+    return command
+
+
+def _message_of(heard: Heard, thread: str) -> Message:
+    text, author, outside = map(mend, (heard.text.strip(), clip(heard.author, 200), clip(heard.outside, _QUOTE)))
+    extra = json.dumps({"userId": heard.user}) if heard.is_reached_by_user else ""  # For the recap.
+    return Message(heard.id, text, 0, heard.channel, heard.address, author, thread, outside=outside, extra=extra)

@@ -1,0 +1,1 @@
+"""From an agent's outbox to a chat or a webhook."""

@@ -1,0 +1,286 @@
+"""Sends what is queued. Each route has a lane of its own, in order, so that trouble on one never delays another.
+
+Invariant: no chunk is sent until the one before it is recorded as sent. On a full disk a lane therefore waits.
+"""
+
+import asyncio
+import logging
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+from heartbeatd.base.errors import HeartbeatError, describe
+from heartbeatd.base.text import one_line
+from heartbeatd.config.gateway import GatewaySettings
+from heartbeatd.gateway.access import Access
+from heartbeatd.gateway.agents import Agents
+from heartbeatd.gateway.health import Health
+from heartbeatd.gateway.outbound import deliveries
+from heartbeatd.gateway.outbound.deliveries import Delivery, file_of
+from heartbeatd.gateway.paths import Places
+from heartbeatd.gateway.secrets import explain
+from heartbeatd.gateway.services.base import DeadAddress, PartRefused, Refused, Service, TryAgain, as_failures
+from heartbeatd.mail.clock import CautiousClock
+from heartbeatd.store import durable
+from heartbeatd.store.watch import Bell, Watcher
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_LONGEST_BACK_OFF = 300  # Times the first.
+_LEAST_RETRIES = 3  # However old it is: after a long stop, the network may not be up yet.
+_MOST_CHUNKS = 500
+_QUICK_TO_RENDER = 8000  # Longer Markdown can take seconds, for which no other route should wait.
+_PRUNE_AFTER = 100
+_DAMAGE = "Its text is not delivered"
+
+
+class Courier:
+    def __init__(
+        self,
+        settings: GatewaySettings,
+        places: Places,
+        services: Mapping[str, Service],
+        agents: Agents,
+        access: Access,
+        health: Health,
+    ) -> None:
+        self._settings = settings
+        self._places = places
+        self._services = services
+        self._agents = agents
+        self._access = access
+        self._health = health
+        self._lanes: dict[str, deque[tuple[str, str]]] = {}  # Ids and agents only: the text stays on disk.
+        self._idle_lanes: list[str] = []
+        self._queued: dict[str, float] = {}  # Since when its wait has not been counted, by the monotonic clock.
+        self._clock = CautiousClock(places.state, places.health)
+        self._bell = Bell()
+        self._stopping = asyncio.Event()
+        self._set_aside_since = 0
+        self._told_of: set[str] = set()  # The routes with a dead address, of which `notify` has heard.
+        self.waiting: Counter[str] = Counter()  # By agent.
+
+    def store(self, delivery: Delivery) -> None:
+        """Put it on disk. It is sent after `release`, or after a restart."""
+        if delivery.id not in self._queued:
+            deliveries.save(self._places.queue, delivery)
+
+    def release(self, delivery: Delivery) -> None:
+        if delivery.id in self._queued:
+            return
+        self._queued[delivery.id] = time.monotonic()
+        self.waiting[delivery.agent] += 1
+        if delivery.route not in self._lanes:
+            self._idle_lanes.append(delivery.route)
+            self._bell.ring()
+        self._lanes.setdefault(delivery.route, deque()).append((delivery.id, delivery.agent))
+
+    def say(self, route: str, text: str) -> None:
+        """A line from the gateway itself."""
+        self.store(delivery := Delivery(route=route, content=text, literal=True))
+        self.release(delivery)
+
+    async def send_somehow(self, delivery: Delivery) -> None:
+        """Through the queue, or straight to the service if the disk has no room for it."""
+        try:
+            self.store(delivery)
+        except OSError:
+            self._check(delivery)
+            for chunk in self._services[delivery.channel].chunks(delivery, None):
+                with as_failures():
+                    await chunk()
+        else:
+            self.release(delivery)
+
+    def recover(self) -> None:
+        """Take up what an earlier gateway left queued."""
+        found = []
+        for id in deliveries.ids_in(self._places.queue):
+            if each := self._places.load(file_of(self._places.queue, id), Delivery, _DAMAGE):
+                found.append(Delivery(id=id, route=each.route, agent=each.agent, queued=each.queued, content=""))
+        for each in sorted(found, key=lambda each: each.queued):
+            self.release(each)
+        self._prune()
+
+    async def run(self, watcher: Watcher) -> None:
+        """Returns after `stop`, once the chunks in flight have arrived."""
+        arrived = True
+
+        def on_event(*_: object) -> None:
+            nonlocal arrived
+            arrived = True
+            self._bell.ring()
+
+        async with asyncio.TaskGroup() as lanes:
+            while not self._stopping.is_set():
+                if arrived:
+                    arrived = False
+                    await self.patiently(lambda: durable.make_folder(self._places.incoming))
+                    watcher.watch(self._places.incoming, on_event)
+                    await self.patiently(self._take_incoming)
+                while self._idle_lanes:
+                    lanes.create_task(self._work(self._idle_lanes.pop()))
+                await self._bell.wait()
+
+    def stop(self) -> None:
+        self._clock.now()  # Else the next start takes all the time since the last reading for a leap.
+        self._stopping.set()
+        self._bell.ring()
+
+    async def patiently(self, write: Callable[[], T], what: str = "the disk") -> T:
+        while True:
+            try:
+                result = write()
+            except OSError as error:
+                failures = self._health.failing(what, describe(error))
+                await asyncio.sleep(min(failures, 10) * self._settings.delivery.retry_delay)
+            else:
+                self._health.working(what)
+                return result
+
+    def _take_incoming(self) -> None:
+        order = []
+        for id in deliveries.ids_in(self._places.incoming):
+            if each := self._places.load(file_of(self._places.incoming, id), Delivery, _DAMAGE):
+                order.append((each.queued, id))
+        for _, id in sorted(order):
+            if each := self._places.load(path := file_of(self._places.incoming, id), Delivery, _DAMAGE):
+                each.id, each.failures, each.not_before, each.error, each.retried = id, 0, 0, "", time.time()
+                each.waited = 0
+                deliveries.save(self._places.incoming, each)
+                durable.rename(path, file_of(self._places.queue, id))
+                self.release(each)
+
+    async def _work(self, route: str) -> None:
+        lane = self._lanes[route]
+        while lane and not self._stopping.is_set():
+            id, agent = lane[0]
+            await self._settle(id)
+            lane.popleft()
+            del self._queued[id]
+            self.waiting[agent] -= 1
+            await asyncio.sleep(0)  # A lane of refusals never waits otherwise.
+        del self._lanes[route]
+
+    async def _settle(self, id: str) -> None:
+        path = file_of(self._places.queue, id)
+        if not (delivery := await self.patiently(lambda: self._places.load(path, Delivery, _DAMAGE))):
+            return
+        delivery.id = id
+        try:
+            await self._deliver(delivery)
+        except Exception as error:  # Whatever it is, one delivery must not stop the gateway at every start.
+            delivery.error = explain(error)
+            is_bug = not isinstance(error, HeartbeatError)
+            log.error("Set aside %s for %s: %s", id, one_line(delivery.route), delivery.error, exc_info=is_bug)
+            self._health.counts["set_aside", delivery.channel] += 1
+            self._health.working(f"sending to {delivery.route}")
+            await self.patiently(lambda: self._set_aside(delivery))
+            if isinstance(error, DeadAddress):
+                await self.patiently(lambda: self._tell_of_dead_address(delivery))
+
+    def _tell_of_dead_address(self, delivery: Delivery) -> None:
+        """Once, until the route has worked again."""
+        link, route = self._agents.links.get(delivery.agent), delivery.route
+        notify = link.client.settings.notify if link else None
+        if notify and notify != route and route not in self._told_of and not self._settings.objection_to(notify):
+            cause = delivery.error.rstrip(".")
+            self.say(str(notify), f"A mail to {route} was set aside. {cause}. See `heartbeatctl gateway status`.")
+            self._told_of.add(route)
+
+    async def _deliver(self, delivery: Delivery) -> None:
+        self._check(delivery)
+        service = self._services[delivery.channel]
+        max_file = self._settings.delivery.max_file
+        workspace = self._agents.get(delivery.agent).workspace(max_file) if delivery.files else None
+        split = partial(service.chunks, delivery, workspace)
+        chunks = split() if len(delivery.content) <= _QUICK_TO_RENDER else await asyncio.to_thread(split)
+        if len(chunks) > _MOST_CHUNKS:
+            raise Refused(f"it would take {len(chunks):,} messages there, and the limit is {_MOST_CHUNKS}")
+        longest = delivery.back_off or _LONGEST_BACK_OFF * self._settings.delivery.retry_delay
+        pause = min(delivery.not_before - time.time(), longest)
+        any_arrived = delivery.sent > 0
+        while delivery.sent < len(chunks):
+            if await self._rest(pause):
+                return
+            try:
+                with as_failures():
+                    pause = await chunks[delivery.sent]()
+            except TryAgain as failure:
+                self._back_off(delivery, failure)
+                pause = delivery.back_off
+            except PartRefused as refusal:
+                log.error("Set aside %s for %s: %s", refusal.part.id, delivery.route, refusal)
+                self._health.counts["set_aside", delivery.channel] += 1
+                self._health.working(f"sending to {delivery.route}")
+                await self.patiently(partial(self._set_aside, refusal.part))
+                delivery.sent, delivery.failures, delivery.not_before, delivery.error = delivery.sent + 1, 0, 0, ""
+                pause, any_arrived = 0, any_arrived or refusal.rest_arrived
+            else:
+                any_arrived = True
+                delivery.sent, delivery.failures, delivery.not_before, delivery.error = delivery.sent + 1, 0, 0, ""
+                self._health.working(f"sending to {delivery.route}")
+            if delivery.sent < len(chunks):
+                await self.patiently(lambda: deliveries.save(self._places.queue, delivery))
+        await self.patiently(lambda: durable.remove(file_of(self._places.queue, delivery.id)))
+        if any_arrived:
+            self._told_of.discard(delivery.route)
+            self._health.counts["delivered", delivery.channel] += 1
+            log.info("Delivered %s to %s", delivery.id, delivery.route, extra={"message_id": delivery.reply_to})
+        await self._rest(pause)
+
+    def _check(self, delivery: Delivery) -> None:
+        """At the last moment, so that it holds for a retry too, under the settings of today."""
+        agent, route = delivery.agent, delivery.route
+        if delivery.channel == "?" and len(meant := self._meant_by(delivery)) == 1:
+            route = delivery.route = meant[0]
+        if delivery.channel == "?":
+            raise Refused(
+                f"the line has no `channel`, and {one_line(delivery.address, 80)} is not the id of exactly one of "
+                f"{agent}'s routes. Add the route to {agent} under [routes] in gateway.toml"
+            )
+        if why := self._settings.objection_to(route):
+            raise Refused(f"nothing delivers to it: {why}")
+        if agent and not self._access.permits(agent, self._agents.get(agent).routes, route):
+            raise Refused(
+                f'{agent} may not write there. To allow it, add {agent} = ["{route}"] under [routes] in gateway.toml'
+            )
+
+    def _meant_by(self, delivery: Delivery) -> list[str]:
+        return self._access.resolve(delivery.agent, self._agents.get(delivery.agent).routes, delivery.address)
+
+    def _back_off(self, delivery: Delivery, failure: TryAgain) -> None:
+        limits, now = self._settings.delivery, time.monotonic()
+        delivery.waited += now - self._queued[delivery.id]
+        self._queued[delivery.id] = now
+        if delivery.waited > limits.give_up and delivery.failures >= _LEAST_RETRIES:
+            raise Refused(f"still failing after {limits.give_up}: {failure}")
+        own = limits.retry_delay * min(2 ** min(delivery.failures, 10), _LONGEST_BACK_OFF)
+        delivery.back_off = max(failure.after, own / 10) if failure.after else own
+        delivery.not_before = time.time() + delivery.back_off
+        delivery.failures, delivery.error = delivery.failures + 1, explain(failure)
+        self._health.counts["retried", delivery.channel] += 1
+        self._health.failing(f"sending to {delivery.route}", delivery.error)
+
+    async def _rest(self, seconds: float) -> bool:
+        """Says whether the gateway is stopping."""
+        if seconds > 0:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._stopping.wait(), seconds)
+        return self._stopping.is_set()
+
+    def _set_aside(self, delivery: Delivery) -> None:
+        deliveries.save(self._places.queue, delivery)
+        durable.rename(file_of(self._places.queue, delivery.id), file_of(self._places.set_aside, delivery.id))
+        self._set_aside_since += 1
+        if self._set_aside_since % _PRUNE_AFTER == 0:
+            self._prune()
+
+    def _prune(self) -> None:
+        with suppress(OSError):
+            if dropped := deliveries.prune(self._places, self._clock.now()):
+                log.warning("Deleted the oldest %d deliveries that were set aside", dropped)

@@ -1,0 +1,123 @@
+"""Puts together what Telegram delivers in pieces: an album, and a text that was cut at 4,096 characters.
+
+Invariant: a piece is in `telegram.json` before its update is confirmed, and stays until the whole has been heard.
+"""
+
+import re
+import time
+from collections.abc import Awaitable, Callable
+from itertools import pairwise
+
+from heartbeatd.gateway.inbound.commands import command_in
+from heartbeatd.gateway.paths import Places
+from heartbeatd.gateway.services.base import Json
+from heartbeatd.store import records
+
+_LIMIT = 4096
+_SHORTEST_CUT = _LIMIT // 2  # An app may go back this far, to cut between paragraphs.
+_TRIMMED = 16  # The white space at a cut is lost.
+_QUIET = 2  # Seconds for which a further piece is awaited.
+_SENT_WITHIN = 10  # Seconds between pieces by Telegram's clock, which tells messages apart after a stop.
+_PASSED_KEPT = 200
+
+
+class _Kept(records.Versioned):
+    waiting: dict[str, list[Json]] = {}  # Updates, by their chat and sender.
+    passed: list[str] = []  # Telegram repeats what was not confirmed, and a last piece would pass for a message.
+
+
+class Pieces:
+    def __init__(self, places: Places, pass_on: Callable[[list[Json]], Awaitable[None]]) -> None:
+        self._path = places.telegram
+        self._pass_on = pass_on
+        self._kept = places.load(self._path, _Kept, "An album or a long text may be missing") or _Kept()
+        self._due = dict.fromkeys(self._kept.waiting, time.monotonic() + _QUIET)
+
+    @property
+    def are_waiting(self) -> bool:
+        return bool(self._kept.waiting)
+
+    async def add(self, update: Json) -> None:
+        """Passes it on at once, unless more of it may follow."""
+        message = update["message"]
+        key = f"{place_of(message)} {message['from']['id']}"
+        earlier = self._kept.waiting.get(key, [])
+        if id_of(update) in (*self._kept.passed, *map(id_of, earlier)):
+            return
+        if earlier and not _continues(earlier[-1]["message"], message):
+            await self._finish(key)
+            earlier = []
+        if not earlier and not _may_go_on(message):
+            await self._pass_on([update])
+            return
+        self._save(self._kept.waiting | {key: [*earlier, update]}, self._kept.passed)
+        self._due[key] = time.monotonic() + _QUIET
+        if not _may_go_on(message):
+            await self._finish(key)
+
+    async def finish_quiet(self, asked_at: float) -> None:
+        """Call when a poll that began at that time has left nothing at Telegram."""
+        for key in [key for key, due in self._due.items() if due <= asked_at]:
+            await self._finish(key)
+
+    async def _finish(self, key: str) -> None:
+        updates = self._kept.waiting[key]
+        await self._pass_on(updates)
+        others = {other: each for other, each in self._kept.waiting.items() if other != key}
+        self._save(others, [*self._kept.passed, *map(id_of, updates)][-_PASSED_KEPT:])
+        del self._due[key]
+
+    def _save(self, waiting: dict[str, list[Json]], passed: list[str]) -> None:
+        records.save(self._path, changed := _Kept(waiting=waiting, passed=passed))
+        self._kept = changed
+
+
+def id_of(update: Json) -> str:
+    return f"{update['update_id']}-{update['message'].get('message_id', 0)}"
+
+
+def place_of(message: Json) -> str:
+    topic = f"/{message['message_thread_id']}" if message.get("is_topic_message") else ""
+    return f"{message['chat']['id']}{topic}"
+
+
+def joined(messages: list[Json]) -> list[Json]:
+    """The pieces of a text as one message. Those of an album stay as they are."""
+    if len(messages) == 1 or "media_group_id" in messages[0]:
+        return messages
+    text = messages[0]["text"]
+    for before, after in pairwise(messages):
+        # A piece that had no room for one more character was cut just there; any other, at white space.
+        was_full = _length(before["text"] + after["text"][:1]) > _LIMIT
+        text += after["text"] if was_full else f"\n{after['text']}"
+    entities = [entity for message in messages for entity in message.get("entities", ())]
+    merged = {name: value for message in reversed(messages) for name, value in message.items()}
+    return [merged | {"text": text, "entities": entities}]
+
+
+def _may_go_on(message: Json) -> bool:
+    return "media_group_id" in message or _length(message.get("text", "")) >= _SHORTEST_CUT
+
+
+def _continues(before: Json, message: Json) -> bool:
+    if "media_group_id" in before or "media_group_id" in message:
+        return before.get("media_group_id") == message.get("media_group_id")
+    text = message.get("text", "")
+    command = command_in(re.sub(r"^(/\w+)@\w+", r"\1", text))
+    return (
+        bool(text)
+        and _length(before["text"] + text) > _LIMIT - _TRIMMED  # Else it would have fitted in one.
+        and abs(message.get("date", 0) - before.get("date", 0)) <= _SENT_WITHIN
+        and _first_sender(before) == _first_sender(message)
+        and not (command and command.is_marked)
+    )
+
+
+def _first_sender(message: Json) -> Json:
+    return {
+        name: value for name, value in message.get("forward_origin", {}).items() if name not in ("date", "message_id")
+    }
+
+
+def _length(text: str) -> int:
+    return len(text.encode("utf-16-le", "replace")) // 2

@@ -1,0 +1,93 @@
+"""What `pause`, `resume`, `cancel` and `retry` do to the queue. Each is safe to repeat after a crash."""
+
+import time
+from functools import partial
+
+from msgspec.structs import replace
+
+from heartbeatd.base.errors import HeartbeatError, the_one
+from heartbeatd.mail import failed
+from heartbeatd.mail.control import Handler
+from heartbeatd.mail.history import FAILURES, History, Record
+from heartbeatd.mail.ledger import PEOPLE, Entry
+from heartbeatd.mail.queue import Queue
+
+
+def queue_commands(queue: Queue, daemon_runs: bool) -> dict[str, Handler]:
+    return {
+        "pause": partial(_set_paused, queue, True),
+        "resume": partial(_set_paused, queue, False),
+        "cancel": partial(_cancel, queue, daemon_runs),
+        "retry": partial(_retry, queue),
+    }
+
+
+def closed_records(history: History, prefix: str) -> dict[str, Record]:
+    """The newest record of each id that starts so; only as many as it takes to choose."""
+    if exact := next(history.find(prefix, whole=True), None):
+        return {prefix: exact}
+    found: dict[str, Record] = {}
+    for record in history.find(prefix):
+        found.setdefault(record.id, record)
+        if len(found) == 5:
+            break
+    return found
+
+
+def _closed(queue: Queue, prefix: str) -> dict[str, Record]:
+    """While the outbox is broken, the newest records are still in the ledger."""
+    newest = {record.id: record for record in queue.ledger.unrecorded if record.id.startswith(prefix)}
+    return closed_records(queue.history, prefix) | newest
+
+
+def _set_paused(queue: Queue, paused: bool) -> str:
+    name, was = queue.paths.name, queue.ledger.paused
+    with queue.change() as ledger:
+        ledger.paused = paused
+    if not paused:
+        return f"Resumed {name}." if was else f"{name} was not paused."
+    return f"Paused {name}. A run under way finishes; messages wait until `heartbeatctl resume {name}`."
+
+
+def _cancel(queue: Queue, daemon_runs: bool, id: str) -> str:
+    waiting = {entry.id: entry for entry in queue.ledger.entries}
+    for message, place, _ in queue.backlog():
+        if message and message.id.startswith(id) and place not in queue.ledger.skipped:
+            waiting[message.id] = Entry(message.summary(), place)
+    closed = {} if id in waiting else _closed(queue, id)
+    if id in closed or not (found := the_one(id, waiting)):
+        if (found := the_one(id, closed)) and failed.dismiss(queue.paths.failed, found):
+            return f"Dismissed {found}, which had failed. It can still be retried."
+        why = f"it has already ended ({next(iter(closed.values())).outcome})" if closed else "no message has that id"
+        raise HeartbeatError(f"cannot cancel {id}: {why}. See `heartbeatctl history {queue.paths.name}`")
+    with queue.change() as ledger:
+        entry = ledger.find(found)
+        if entry and entry.running and daemon_runs:
+            entry.cancelling = True
+            return f"Cancelled {found}; its run is being ended."
+        if not entry and (in_backlog := waiting[found].place):
+            ledger.skip(in_backlog)
+        queue.fail(ledger, entry or waiting[found], "cancelled", "Cancelled.")
+    return f"Cancelled {found}."
+
+
+def _retry(queue: Queue, id: str, new_id: str) -> str:
+    now = time.time()
+    closed = _closed(queue, id)
+    if not (found := the_one(id, closed)):
+        why = "it has not ended yet" if queue.has_seen(id, now) else "no message in its history has that id"
+        raise HeartbeatError(f"cannot retry {id}: {why}. See `heartbeatctl history {queue.paths.name}`")
+    if not queue.has_seen(new_id, now):
+        record = closed[found]
+        if record.source != PEOPLE or record.outcome not in FAILURES:
+            raise HeartbeatError(
+                f"cannot retry {found}: only a failed message can be. This {record.source} ended as {record.outcome}"
+            )
+        if not (message := failed.load(queue.paths.failed, found)):
+            raise HeartbeatError(f"cannot retry {found}: it was retried already, or refused on arrival. Send it again")
+        again = replace(message, id=new_id, retry_of=found, received=now)
+        with queue.change() as ledger:
+            queue.accept(ledger, [again])
+        queue.remember([again])
+    failed.forget(queue.paths.failed, found)
+    return new_id

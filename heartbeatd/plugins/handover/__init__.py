@@ -1,0 +1,1 @@
+"""Context health: checkpoints as a session fills, and the handover to a fresh one."""

@@ -1,0 +1,55 @@
+"""The health card, as the daemon makes it: the files are read by a worker."""
+
+import asyncio
+from concurrent import futures
+from datetime import date
+from functools import partial
+
+from heartbeatd.plugins.handover import health
+from heartbeatd.plugins.handover.health import Survey
+from heartbeatd.plugins.memory.files import Folder
+from heartbeatd.plugins.memory.notices import contained
+from heartbeatd.plugins.memory.worker import Worker
+from heartbeatd.supervisor.services import Context
+
+_AT_ONCE = 0.2  # The longest that the loop waits for the files.
+_SHARED_FOR = 0.01  # So a batch of messages gets one card, and the loop turns before it waits again.
+
+
+class Cards:
+    """Makes cards, with or without waiting for the files."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._worker = Worker(context.children)
+        self._survey = Survey()
+        self._surveying: futures.Future[None] | None = None
+        self._shared = ""
+
+    async def complete(self, percent: int, model: str) -> str:
+        survey = Survey()
+        await asyncio.wrap_future(self._start(survey))
+        return self._card(percent, model, survey)
+
+    def at_once(self, percent: int, model: str) -> str:
+        """What takes longer to read is shown as not known yet."""
+        if self._shared:
+            return self._shared
+        if self._surveying is None or self._surveying.done():
+            self._survey = Survey()
+            self._surveying = self._start(self._survey)
+            futures.wait([self._surveying], _AT_ONCE)
+        self._shared = self._card(percent, model, self._survey)
+        asyncio.get_running_loop().call_later(_SHARED_FOR, self._stop_sharing)
+        return self._shared
+
+    def _stop_sharing(self) -> None:
+        self._shared = ""
+
+    def _start(self, survey: Survey) -> futures.Future[None]:
+        context = self._context
+        folder, today = Folder(context.workspace), date.fromisoformat(context.today)
+        return self._worker.start(partial(contained(survey.take), folder, context.settings.persona, today))
+
+    def _card(self, percent: int, model: str, survey: Survey) -> str:
+        return health.card(health.examine(self._context.paths, self._context.settings, percent, model, survey))

@@ -1,0 +1,163 @@
+"""Finds the hooks for each event and runs them. Each handler has a lane of its own, so it delays only itself."""
+
+import asyncio
+import dataclasses
+import json
+import logging
+import os
+import sys
+from collections import deque
+from collections.abc import Awaitable, Callable, Hashable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from heartbeatd.base.errors import HeartbeatError, describe
+from heartbeatd.base.paths import config_home
+from heartbeatd.base.text import clip, decode, mend, one_line
+from heartbeatd.claude.launch import command_environment, stamp
+from heartbeatd.plugins.hooks.handlers import EVENT_NAME, HookEvent, listens
+from heartbeatd.store.watch import Bell
+from heartbeatd.supervisor.services import Context
+
+log = logging.getLogger(__name__)
+
+_RUNNER = (sys.executable, "-P", "-m", "heartbeatd.plugins.hooks.runner")
+_MOST_WAITING = 2000
+_MOST_MESSAGES = 20
+_LEFTOVERS = ("~", ".bak", ".orig", ".swp", ".disabled", ".dpkg-old")
+
+
+class EventHooks:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._folder = config_home() / "hooks"
+        self._events: deque[tuple[str, dict[str, Any]]] = deque()
+        self._bell = Bell()
+        self._lanes: dict[Hashable, deque[Callable[[], Awaitable[None]]]] = {}
+        self._workers: set[asyncio.Task[None]] = set()
+        self._registered: dict[Path, tuple[object, list[str]]] = {}
+        self._overflowed: set[Hashable] = set()
+
+    def emit(self, name: str, context: dict[str, Any]) -> None:
+        self._events.append((name, context))
+        self._bell.ring()
+
+    def trigger(self, event: str, context: str) -> str:
+        if not EVENT_NAME.fullmatch(event):
+            raise HeartbeatError(f"cannot trigger {event}: an event is named type:action")
+        self.emit(event, json.loads(context))
+        return f"Triggered {event}."
+
+    async def run(self) -> None:
+        while True:
+            await self._bell.wait()
+            self._hand_out()
+
+    async def close(self, patience: float) -> None:
+        """Let the handlers finish, for a while."""
+        self._hand_out()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(patience):
+                while self._workers:
+                    await asyncio.wait(self._workers)
+        for worker in self._workers:
+            worker.cancel()
+        await asyncio.gather(*self._workers, return_exceptions=True)
+
+    def _hand_out(self) -> None:
+        events, self._events = self._events, deque()
+        if not os.path.isdir(self._folder):
+            return
+        modules = [path for path in self._files(self._folder) if path.suffix == ".py"]
+        programs = {name: self._programs(*name.split(":")) for name in {name for name, _ in events}}
+        for name, context in events:
+            kind, _, action = name.partition(":")
+            event = HookEvent(kind, action, {"agent": self._context.paths.name, **context})
+            for path in modules:
+                self._submit(path, partial(self._pass_to_module, path, event))
+            for path in programs[name]:
+                self._submit(path, partial(self._call, path, [path], event))
+
+    def _programs(self, kind: str, action: str) -> list[Path]:
+        found = [*self._files(self._folder / kind), *self._files(self._folder / kind / action)]
+        return [path for path in found if os.access(path, os.X_OK)]
+
+    def _files(self, folder: Path) -> list[Path]:
+        found = []
+        with suppress(OSError):
+            for path in sorted(folder.iterdir()):
+                if path.name.startswith(".") or path.name.endswith(_LEFTOVERS) or not path.is_file():
+                    continue
+                if path.resolve().is_relative_to(self._context.workspace.resolve()):
+                    log.warning("Not running the hook %s: it is in the workspace, which the agent can write", path)
+                else:
+                    found.append(path)
+        return found
+
+    def _submit(self, key: Hashable, work: Callable[[], Awaitable[None]]) -> None:
+        if key not in self._lanes:
+            self._lanes[key] = deque()
+            self._workers.add(worker := asyncio.create_task(self._work(key)))
+            worker.add_done_callback(self._workers.discard)
+        if len(self._lanes[key]) < _MOST_WAITING:
+            self._lanes[key].append(work)
+        elif key not in self._overflowed:
+            self._overflowed.add(key)
+            log.warning("The hook %s is %d events behind, and misses new ones for now", key, _MOST_WAITING)
+
+    async def _work(self, key: Hashable) -> None:
+        try:
+            while self._lanes[key]:
+                await self._lanes[key].popleft()()
+        finally:
+            del self._lanes[key]
+            self._overflowed.discard(key)
+
+    async def _pass_to_module(self, path: Path, event: HookEvent) -> None:
+        """What a file registers is asked once for each version of it, so other events start no process."""
+        version, names = self._registered.get(path, (None, []))
+        if version != (version_now := stamp(path)):
+            names = []
+            with suppress(ValueError):  # A file that did not load is tried again at the next event.
+                names = json.loads(await self._output(path, [*_RUNNER, path], event))
+                self._registered[path] = version_now, names
+        for number, name in enumerate(names):
+            if listens(name, event):
+                self._submit(f"{path} ({number + 1})", partial(self._call, path, [*_RUNNER, path, str(number)], event))
+
+    async def _call(self, path: Path, argv: list[str | Path], event: HookEvent) -> None:
+        def commit() -> None:
+            with self._context.queue.change() as ledger:
+                for text in messages:
+                    self._context.queue.notice(ledger, text)
+
+        if messages := _messages_in(await self._output(path, argv, event)):
+            await self._context.patiently(commit)
+
+    async def _output(self, path: Path, argv: list[str | Path], event: HookEvent) -> str:
+        settings, given = self._context.settings, json.dumps(dataclasses.asdict(event)).encode() + b"\n"
+        env, limit = command_environment(settings), settings.limits.hook
+        try:
+            status, output, errors = await self._context.children.run(argv, env, self._folder, limit, given)
+        except OSError as error:
+            log.warning("Cannot run the hook %s: %s", path, describe(error))
+            return ""
+        if status != 0:
+            last_words = one_line(decode(errors).strip().rpartition("\n")[2])
+            how = f"did not finish within {limit!s}" if status is None else f"exited with status {status}"
+            log.warning("The hook %s %s on %s:%s. %s", path, how, event.type, event.action, last_words)
+        return decode(output)
+
+
+def _messages_in(output: str) -> list[str]:
+    """An object's `messages`. Any other output is one message."""
+    try:
+        given = json.loads(output)["messages"] if output.lstrip().startswith("{") else output
+    except KeyError:
+        return []
+    except (ValueError, RecursionError):
+        given = output
+    texts = (mend(str(each)).strip() for each in (given if isinstance(given, list) else [given or ""]))
+    return [clip(text, 16_000) for text in texts if text][:_MOST_MESSAGES]

@@ -1,0 +1,1 @@
+"""An agent's memory files: reading, searching and tidying them. The persona and the CLI build on it."""

@@ -1,0 +1,237 @@
+"""The search cache: every entry of MEMORY.md, the logs and the archive, in SQLite FTS5.
+
+Invariant: it holds nothing that the files do not, and each use first catches up with them. So it is never synced to
+disk, and one that is missing, damaged or from another release is simply built again. Where it cannot be written,
+a process keeps its own in memory.
+"""
+
+import json
+import math
+import os
+import sqlite3
+import threading
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
+from datetime import date
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from heartbeatd.base.errors import HeartbeatError, the_one
+from heartbeatd.base.text import decode
+from heartbeatd.plugins.memory import apart, entries, files, terms
+from heartbeatd.plugins.memory.files import Folder
+from heartbeatd.store import durable
+
+T = TypeVar("T")
+
+_VERSION = 2  # Raise it when the schema changes, or the way that files are split into entries or terms.
+_MOST_READ = 4 << 20  # A file is parsed in one go, so this bounds the longest step.
+_PART = 200  # Entries that are written together, and only when one of them has changed.
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS files (name BLOB PRIMARY KEY, stamp INTEGER) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS parts (file BLOB, part INTEGER, digest INTEGER, PRIMARY KEY (file, part)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS entries (
+    number INTEGER PRIMARY KEY, id TEXT, file BLOB, part INTEGER,
+    line INTEGER, day INTEGER, pinned INTEGER, heading TEXT, text TEXT
+);
+CREATE INDEX IF NOT EXISTS entries_by_part ON entries (file, part);
+CREATE TABLE IF NOT EXISTS corrections (file BLOB, old TEXT, new TEXT);
+CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(terms, tokenize='porter ascii', detail=none, columnsize=0);
+PRAGMA user_version = {_VERSION};
+COMMIT;
+"""
+_UNWRITABLE = sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN
+
+_in_memory: dict[Path, sqlite3.Connection] = {}  # By the cache that each stands in for.
+_in_memory_turn = threading.Lock()
+
+
+class Found(NamedTuple):
+    id: str
+    file: str  # Relative to the workspace.
+    line: int
+    day: date | None
+    pinned: bool
+    heading: str
+    text: str
+
+
+_Row = tuple[int, int | None, bool, str, str]  # Line, day, pinned, heading and text.
+
+
+class _Parsed(NamedTuple):
+    parts: dict[int, list[_Row]]
+    digests: dict[int, int]
+    corrections: list[tuple[str, str]]
+
+
+class Index:
+    def __init__(self, db: sqlite3.Connection, folder: Folder) -> None:
+        self._db = db
+        self._folder = folder
+        self.errors: list[OSError] = []  # Of the files that could not be read.
+        self._allowance = math.inf
+
+    def update(self, most: float = math.inf) -> bool:
+        """Take in what has changed, newest first, doing the work of about `most` entries. Says whether more is left."""
+        known = dict(self._db.execute("SELECT name, stamp FROM files"))
+        present = dict(self._stamps())
+        changed = [name for name, stamp in present.items() if known.pop(name, None) != stamp]
+        changed += known  # What is left of them has gone.
+        self._allowance = most
+        with self._db:
+            return not all(self._allowance > 0 and self._take_in(name, present.get(name)) for name in changed)
+
+    def size(self) -> int:
+        return int(self._db.execute("SELECT count(*) FROM entries").fetchone()[0])
+
+    def count(self, term: str, most: int) -> int:
+        """How many entries hold it, counting no further than `most`."""
+        counting = "SELECT count(*) FROM (SELECT 1 FROM words(?) LIMIT ?)"
+        return int(self._db.execute(counting, (f'"{term}"', most)).fetchone()[0])
+
+    def holding(self, term: str) -> list[int]:
+        return [number for (number,) in self._db.execute("SELECT rowid FROM words(?)", [f'"{term}"'])]
+
+    def fetch(self, numbers: Iterable[int]) -> dict[int, Found]:
+        return self._select("number IN (SELECT value FROM json_each(?))", json.dumps(list(numbers)))
+
+    def find(self, prefix: str) -> Found | None:
+        by_id = {entry.id: entry for entry in reversed(self._select("instr(id, ?) = 1", prefix).values())}
+        return by_id.get(the_one(prefix, by_id) or "")
+
+    def corrections(self) -> dict[str, str]:
+        """For each entry that was corrected, the one that replaces it."""
+        return dict(self._db.execute("SELECT old, new FROM corrections"))
+
+    def _select(self, condition: str, value: str) -> dict[int, Found]:
+        rows = self._db.execute(f"SELECT * FROM entries WHERE {condition}", [value])
+        return {
+            number: Found(id, decode(file), line, date.fromordinal(day) if day else None, bool(pinned), heading, text)
+            for number, id, file, _, line, day, pinned, heading, text in rows
+        }
+
+    def _stamps(self) -> Iterator[tuple[bytes, int]]:
+        """Plain strings, since pathlib would take longer than the thousand calls to stat."""
+        root = f"{self._folder.root}/"
+        names = [self._folder.file(files.MEMORY).name, *(f"memory/{log.name}" for log in self._folder.logs[::-1])]
+        for folder, _, archived in os.walk(self._folder.archive, onerror=self._note):
+            names += (f"{folder[len(root) :]}/{name}" for name in archived if name.lower().endswith(files.SUFFIXES))
+        for name in names:
+            try:
+                yield name.encode(errors="surrogateescape"), files.stamp(root + name)
+            except OSError as error:
+                self._note(error)
+
+    def _note(self, error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError):
+            self.errors.append(error)
+
+    def _take_in(self, name: bytes, stamp: int | None) -> bool:
+        """Says whether it got through the file. Until then the file has no stamp, so the next update goes on."""
+        parsed = _Parsed({}, {}, [])
+        try:
+            if stamp is not None:
+                parsed = _parse(self._folder.root / name.decode(errors="surrogateescape"), stamp)
+                self._allowance -= 1 + len(parsed.parts.get(0, ()))  # Reading is work too.
+        except OSError as error:
+            self.errors.append(error)
+            stamp = None
+        self._db.execute("REPLACE INTO files VALUES (?, NULL)", [name])
+        # All at once, so that what was corrected never shows meanwhile.
+        self._db.execute("DELETE FROM corrections WHERE file = ?", [name])
+        self._db.executemany("INSERT INTO corrections VALUES (?, ?, ?)", ((name, *ids) for ids in parsed.corrections))
+        known = dict(self._db.execute("SELECT part, digest FROM parts WHERE file = ?", [name]))
+        changed = {part for part, _ in known.items() ^ parsed.digests.items()}
+        for done, part in enumerate(sorted(changed, reverse=True)):
+            if done and self._allowance <= 0:
+                return False
+            if part in known:
+                self._forget(name, part)
+            if part in parsed.parts:
+                self._write(name, part, parsed)
+        _parse.cache_clear()
+        if stamp is None:
+            self._db.execute("DELETE FROM files WHERE name = ?", [name])
+        else:
+            self._db.execute("UPDATE files SET stamp = ? WHERE name = ?", (stamp, name))
+        return True
+
+    def _forget(self, name: bytes, part: int) -> None:
+        which, key = "WHERE file = ? AND part = ?", (name, part)
+        self._db.execute(f"DELETE FROM words WHERE rowid IN (SELECT number FROM entries {which})", key)
+        self._allowance -= self._db.execute(f"DELETE FROM entries {which}", key).rowcount
+        self._db.execute(f"DELETE FROM parts {which}", key)
+
+    def _write(self, name: bytes, part: int, parsed: _Parsed) -> None:
+        for line, day, pinned, heading, text in parsed.parts[part]:
+            row = entries.id_of(text), name, part, line, day, pinned, heading, text
+            number = self._db.execute("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
+            words = terms.indexed(f"{heading} {text}")
+            self._db.execute("INSERT INTO words (rowid, terms) VALUES (?, ?)", (number, words))
+        self._db.execute("INSERT INTO parts VALUES (?, ?, ?)", (name, part, parsed.digests[part]))
+        self._allowance -= len(parsed.parts[part])
+
+
+@lru_cache(maxsize=1)
+def _parse(path: Path, stamp: int) -> _Parsed:
+    """Kept while a large file is taken in over several updates."""
+    return apart.call([path], _read_parts, path)
+
+
+def _read_parts(path: Path) -> _Parsed:
+    rows: list[_Row] = []
+    corrections: list[tuple[str, str]] = []
+    log = files.log_named(path.name)
+    for note in entries.leaves(entries.notes(files.read_lines(path, _MOST_READ))):
+        day, replaced = log.day if log else note.day, entries.corrected_by(note)
+        for text in entries.pieces(note):
+            rows.append((note.block.start + 1, day.toordinal() if day else None, note.pinned, note.heading[:200], text))
+            corrections += [(old, entries.id_of(text)) for old in replaced]
+    parts = {at // _PART: rows[at : at + _PART] for at in range(0, len(rows), _PART)}
+    return _Parsed(parts, {part: zlib.crc32(json.dumps(each).encode()) for part, each in parts.items()}, corrections)
+
+
+def using(cache: Path, folder: Folder, work: Callable[[Index], T], patience: float = 30) -> T:
+    """Do some work with the index. Its file is open only meanwhile, so an idle daemon holds none of it."""
+    for is_damaged in (False, True):
+        if cache in _in_memory or not _prepare(cache, afresh=is_damaged):
+            break
+        try:
+            with closing(sqlite3.connect(cache, timeout=patience, isolation_level="IMMEDIATE")) as db:
+                return work(Index(_with_schema(db), folder))
+        except (sqlite3.Error, UnicodeDecodeError) as error:
+            if (code := getattr(error, "sqlite_errorcode", 0) & 0xFF) in _UNWRITABLE:
+                break
+            if is_damaged or code == sqlite3.SQLITE_BUSY:
+                raise HeartbeatError(f"cannot use the search cache {cache}: {error}. It is safe to delete") from None
+    with _in_memory_turn:
+        if cache not in _in_memory:
+            _in_memory[cache] = _with_schema(sqlite3.connect(":memory:", check_same_thread=False))
+        return work(Index(_in_memory[cache], folder))
+
+
+def _prepare(cache: Path, afresh: bool) -> bool:
+    """Says whether the file is there. SQLite would create one that others can read."""
+    try:
+        durable.make_folder(cache.parent)
+        if afresh:
+            cache.unlink(missing_ok=True)
+            cache.with_name(f"{cache.name}-journal").unlink(missing_ok=True)
+        with suppress(FileExistsError):
+            cache.touch(0o600, exist_ok=False)
+    except OSError:
+        return False
+    return True
+
+
+def _with_schema(db: sqlite3.Connection) -> sqlite3.Connection:
+    db.executescript("PRAGMA synchronous = OFF; PRAGMA cache_size = -256")
+    if not (version := db.execute("PRAGMA user_version").fetchone()[0]):
+        db.executescript(_SCHEMA)
+    elif version != _VERSION:
+        raise sqlite3.DatabaseError("another release made it")
+    return db

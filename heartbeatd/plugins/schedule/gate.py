@@ -1,0 +1,62 @@
+"""Running a gate, and telling "nothing to do" from a command that never ran.
+
+A shell reports only the status of its last command, so `systemctll | grep .` exits 1 like an honest "no". What gives
+it away is the complaint on stderr or, where the gate hides that, a look for the program itself.
+"""
+
+from typing import NamedTuple
+
+from heartbeatd.base.errors import HeartbeatError, describe
+from heartbeatd.base.text import clip, decode, one_line
+from heartbeatd.claude.launch import command_environment
+from heartbeatd.plugins.schedule import shell
+from heartbeatd.supervisor.services import Context
+from heartbeatd.system.processes import Finished
+
+_OUTPUT = 16_000
+_ERRORS = 2000
+
+
+class Answer(NamedTuple):
+    """What came of a gate."""
+
+    has_work: bool = False
+    output: str = ""
+    errors: str = ""
+    failure: str = ""  # Why it could not check.
+
+
+async def ask(context: Context, gate: str) -> Answer:
+    errors = ""
+    try:
+        done = await _run(context, gate)
+        errors = decode(done.errors).strip()
+        failure = await _failure(context, gate, done.status, errors)
+    except HeartbeatError as error:
+        return Answer(errors=clip(errors, _ERRORS), failure=str(error))
+    return Answer(done.status == 0, clip(decode(done.output).strip(), _OUTPUT), clip(errors, _ERRORS), failure)
+
+
+async def _failure(context: Context, gate: str, status: int | None, errors: str) -> str:
+    if status not in (0, 1):
+        limit = context.settings.limits.gate
+        how = f"did not finish within {limit!s}" if status is None else f"exited with status {status}"
+        return ": ".join(filter(None, (f"the gate command {how}", one_line(errors))))
+    if errors:
+        samples = decode((await _run(context, shell.PROVOKE_COMPLAINTS)).errors)
+        if complaint := shell.complaint_in(errors, samples):
+            return f"a command in the gate could not be run: {one_line(complaint)}"
+    if programs := shell.silenced_programs(gate):
+        missing = decode((await _run(context, shell.LIST_MISSING, *programs)).output)
+        if missing:
+            return f"a command in the gate could not be run: {one_line(missing)}: not found, or not executable"
+    return ""
+
+
+async def _run(context: Context, script: str, *arguments: str) -> Finished:
+    argv, settings = ["/bin/sh", "-c", script, "/bin/sh", *arguments], context.settings
+    try:
+        return await context.children.run(argv, command_environment(settings), context.workspace, settings.limits.gate)
+    except (OSError, ValueError) as error:
+        cause = describe(error) if isinstance(error, OSError) else error
+        raise HeartbeatError(f"the gate command could not start: {cause}") from None

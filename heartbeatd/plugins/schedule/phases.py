@@ -1,0 +1,107 @@
+"""One cycle: memory, report, dispatch, ping and notification. A phase that fails is recorded, and the rest go on."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from heartbeatd.base.errors import HeartbeatError
+from heartbeatd.base.text import one_line
+from heartbeatd.plugins.schedule import daily_report
+from heartbeatd.plugins.schedule.checklist import add_checklist
+from heartbeatd.plugins.schedule.dispatch import Dispatcher, entry_for
+from heartbeatd.plugins.schedule.ping import Pinger
+from heartbeatd.plugins.schedule.schedule import BEAT
+from heartbeatd.plugins.schedule.scheduler import Occasion, Result
+from heartbeatd.plugins.schedule.sources import SUPPRESSED
+from heartbeatd.plugins.schedule.state import State
+from heartbeatd.plugins.schedule.verdict import ALERT, COULD_NOT_CHECK, OK
+from heartbeatd.store import durable
+from heartbeatd.supervisor.services import Context
+
+log = logging.getLogger(__name__)
+_CHECKED = (OK, ALERT, SUPPRESSED, "skipped")
+
+
+class Cycle:
+    def __init__(self, context: Context, state: State, dispatcher: Dispatcher, pinger: Pinger) -> None:
+        self._context = context
+        self._state = state
+        self._dispatcher = dispatcher
+        self._pinger = pinger
+        self._phases: dict[str, str] = {}
+        self._checked: Result | None = None
+        self._pinged: tuple[float, tuple[bool, float]] = 0, (False, 0)
+
+    async def run(self, occasion: Occasion) -> Result:
+        self._phases, self._checked, began = {}, None, time.time()
+        self._pinged = began, (False, self._asked)
+        with self._phase("memory"):
+            for companion in self._context.companions:
+                await companion.maintain()
+        with self._phase("report"):
+            self._write_report()
+        with self._phase("dispatch"):
+            await self._dispatch(occasion)
+        result = self._checked or Result(COULD_NOT_CHECK, self._phases["dispatch"], began, time.time())
+        with self._phase("ping"):
+            self._phases["ping"] = self._ping(result)
+        with self._phase("notification"):
+            self._context.queue.flush()  # An alert is committed together with its run, so that no crash loses it.
+        with suppress(OSError), self._state.timetable.change() as timetable:
+            timetable.phases = dict(self._phases)
+        log.log(logging.DEBUG if result.outcome == "skipped" else logging.INFO, "The cycle ended: %s", result.outcome)
+        return result
+
+    @contextmanager
+    def _phase(self, name: str) -> Iterator[None]:
+        self._phases[name] = "ok"
+        try:
+            yield
+        except Exception as error:
+            self._phases[name] = f"failed: {one_line(str(error) or repr(error))}"
+            is_ordinary = isinstance(error, OSError | HeartbeatError)
+            log.error("The cycle's %s phase failed: %s", name, error, exc_info=not is_ordinary)
+
+    def _write_report(self) -> None:
+        context, state = self._context, self._state
+        known = daily_report.Facts(context.queue.ledger, state.timetable.value, state.tasks.value)
+        durable.replace(context.paths.report, daily_report.render(context.paths, context.settings, known).encode())
+
+    async def _dispatch(self, occasion: Occasion) -> None:
+        settings = self._context.settings
+        with suppress(OSError):
+            add_checklist(self._context.paths, settings)
+        entry = entry_for(occasion, BEAT, "the checklist", model=settings.heartbeat.model)
+        self._checked = await self._dispatcher.run(entry, settings.heartbeat.gate, self._ping_meanwhile)
+        if task := self._state.tasks.value.next():
+            entry = entry_for(occasion, "task", task.title, task.id)
+            ran = await self._dispatcher.run(entry, meanwhile=self._ping_meanwhile)
+            self._checked = self._checked._replace(text=f"{self._checked.text}\nTask {task.id}: {ran.outcome}")
+
+    @property
+    def _asked(self) -> float:
+        return self._state.timetable.value.progress[BEAT].asked
+
+    def _ping_meanwhile(self) -> float:
+        """A block is reported at once and on every beat. A long task does not make the agent look dead."""
+        now, period = time.time(), self._context.settings.heartbeat.every or float("inf")
+        last, seen = self._pinged
+        situation = bool(self._context.blocked), self._asked
+        if (situation != seen and self._context.blocked) or not last <= now < last + period:
+            self._ping(self._checked)
+            last = now
+        self._pinged = last, situation
+        return last + period
+
+    def _ping(self, checked: Result | None) -> str:
+        """The service learns a cause at most, never what was said."""
+        if not self._context.settings.heartbeat.ping_url:
+            return "off"
+        block = self._context.blocked
+        if not block and (not checked or self._context.queue.ledger.paused):
+            return "withheld"
+        trouble = f"blocked: {block.cause}" if block else ""
+        trouble = trouble or ("" if checked and checked.outcome in _CHECKED else "could not check")
+        self._pinger.send(trouble)
+        return f"failure ({trouble})" if trouble else "success"

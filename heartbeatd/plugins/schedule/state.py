@@ -1,0 +1,115 @@
+"""What the cycle stores: how far each schedule has got, the alerts that were sent, and the tasks.
+
+Invariant: a schedule moves past a slot only after that slot's run has closed. The run's id follows from the slot, so
+after a crash the same slot leads to the same run, which is then found rather than repeated.
+"""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import msgspec
+
+from heartbeatd.base.paths import AgentPaths
+from heartbeatd.base.text import one_line
+from heartbeatd.mail.queue import Queue
+from heartbeatd.mail.status import Status
+from heartbeatd.plugins.schedule.alerts import Alerts
+from heartbeatd.plugins.schedule.schedule import BEAT
+from heartbeatd.plugins.schedule.tasks import Tasks
+from heartbeatd.store import records
+
+log = logging.getLogger(__name__)
+T = TypeVar("T", bound=records.Versioned)
+
+
+class Finding(msgspec.Struct, frozen=True):
+    """What a run came to."""
+
+    at: float
+    outcome: str
+    text: str
+
+
+class Progress(msgspec.Struct):
+    """Of the beat, or of one job."""
+
+    schedule: str = ""
+    salt: str = ""  # Keeps the ids of its runs from being guessed, and used up, by a sender.
+    through: float = 0
+    next: float | None = None
+    asked: float = 0  # When a person last asked for a run.
+    served: float = 0  # The last such request that has had its run.
+    last: float | None = None
+    outcome: str = ""
+    text: str = ""
+    missed: int = 0
+    gate_errors: str = ""
+    before_skips: Finding | None = None  # Kept while the outcome is "skipped".
+
+    @property
+    def finding(self) -> Finding | None:
+        """Of the last occasion that was not skipped."""
+        if self.last is None or self.outcome in ("skipped", "missed"):
+            return self.before_skips
+        return Finding(self.last, self.outcome, self.text)
+
+
+class Timetable(Alerts):
+    progress: dict[str, Progress] = {}
+    phases: dict[str, str] = {}  # How each phase of the last cycle went.
+    last_alert: str = ""  # Only in a file from before `alerts`, until the daemon has started.
+
+    def describe(self, status: Status) -> None:
+        beat = self.progress.get(BEAT, Progress())
+        status.last_beat, status.next_beat = beat.last, None if status.state == "stopped" else beat.next
+        status.beat_result = ": ".join(filter(None, (beat.outcome, one_line(beat.text)))) or None
+
+
+def load_timetable(paths: AgentPaths) -> Timetable:
+    return records.load(paths.timetable, Timetable) or Timetable()
+
+
+def load_tasks(paths: AgentPaths) -> Tasks:
+    return records.load(paths.tasks, Tasks) or Tasks()
+
+
+class Stored(Generic[T]):
+    """A state file in the hands of whoever holds the agent's lock."""
+
+    def __init__(self, path: Path, kind: type[T], queue: Queue) -> None:
+        self.on_change: list[Callable[[], None]] = []
+        self._path = path
+        try:
+            self.value = records.load(path, kind) or kind()
+        except records.Damaged:
+            kept = records.set_aside(path, queue.paths.damaged)
+            log.error(text := f"The state file {path} was damaged, and starts afresh. What it held is in {kept}.")
+            with queue.change() as ledger:
+                queue.notice(ledger, text)
+            self.value = kind()
+            records.save(path, self.value)
+
+    @contextmanager
+    def change(self) -> Iterator[T]:
+        """A transaction. It writes only if something changed."""
+        draft = records.copy(self.value)
+        yield draft
+        if draft != self.value:
+            records.save(self._path, draft)
+            self.value = draft
+            for listener in self.on_change:
+                listener()
+
+
+class State:
+    def __init__(self, queue: Queue) -> None:
+        self.timetable = Stored(queue.paths.timetable, Timetable, queue)
+        self.tasks = Stored(queue.paths.tasks, Tasks, queue)
+        self._paths = queue.paths
+
+    def store_again(self) -> None:
+        records.save(self._paths.timetable, self.timetable.value)
+        records.save(self._paths.tasks, self.tasks.value)

@@ -1,0 +1,1 @@
+"""Making an agent, adopting one, and checking that one would work."""

@@ -1,0 +1,91 @@
+"""Setting an agent up: its settings, its workspace and its inbox. Nothing that exists is overwritten."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from heartbeatd.base.paths import AgentPaths, shipped
+from heartbeatd.claude.launch import home_of
+from heartbeatd.config.agent import Settings, load_settings
+from heartbeatd.plugins.schedule.checklist import add_checklist
+from heartbeatd.store import durable
+
+# Left out is what reaches a remote, changes git's settings, or wipes work wholesale: clean, reset --hard, stash clear.
+_LOCAL_GIT = (
+    *(f"{verb} *" for verb in ("status", "diff", "log", "show", "init", "add", "mv", "rm", "restore", "apply")),
+    *(f"{verb} *" for verb in ("commit", "branch", "switch", "checkout", "tag")),
+    *(f"{verb} *" for verb in ("merge", "rebase", "cherry-pick", "revert")),
+    *("stash", "stash -*"),
+    *(f"stash {verb} *" for verb in ("push", "save", "pop", "apply", "drop", "list", "show")),
+    *("reset", "reset HEAD~", "reset HEAD~1", "reset HEAD^"),
+    *(f"reset {how} *" for how in ("HEAD", "--", "--soft", "--mixed")),
+)
+
+PRESETS = {
+    "coder": (
+        *(f"Bash(git {command})" for command in _LOCAL_GIT),
+        *("Bash(make *)", "Bash(pytest *)", "Bash(python3 -m pytest *)", "Bash(npm test *)", "Bash(npm run *)"),
+        *("Bash(cargo build *)", "Bash(cargo test *)", "Bash(go build *)", "Bash(go test *)"),
+    ),
+    "monitor": (
+        *(f"Bash({command} *)" for command in ("df", "du", "free", "uptime", "ps", "ping", "journalctl")),
+        *(
+            f"Bash(systemctl {scope}{verb} *)"
+            for scope in ("", "--user ")
+            for verb in ("status", "is-active", "--failed")
+        ),
+        *("Bash(docker ps *)", "Bash(docker logs *)", "WebFetch"),
+    ),
+    "research": ("WebSearch", "WebFetch"),
+}
+
+
+def write_settings(paths: AgentPaths, top: dict[str, Any], claude: dict[str, Any]) -> bool:
+    """Write the commented template with these choices in it, unless the agent has settings."""
+    template = shipped("etc/agent.toml").read_text()
+    opening, _, rest = template.partition("\n\n")
+    text = f"{opening}\n\n{_as_toml(top)}{rest}".replace("\n[claude]\n", f"\n[claude]\n{_as_toml(claude)}")
+    return durable.create(paths.settings, text.encode())
+
+
+def may_exist(folder: Path) -> bool:
+    """One that cannot be looked at is not set up afresh: a launch names what is wrong with it."""
+    try:
+        folder.lstat()
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+    return True
+
+
+def prepare(paths: AgentPaths, settings: Settings) -> None:
+    durable.make_folder(paths.state)
+    settings.workspace_of(paths).mkdir(parents=True, exist_ok=True)
+    durable.create(settings.io_dir_of(paths) / "inbox.jsonl", b"")
+    add_checklist(paths, settings)
+
+
+def trust(paths: AgentPaths, settings: Settings) -> Path:
+    """Returns the file that holds the mark."""
+    home = home_of(settings.claude)
+    home.mark_trusted(settings.workspace_of(paths))
+    return home.state_file
+
+
+def initialise(paths: AgentPaths, workspace: Path | None = None, model: str = "", allow: Sequence[str] = ()) -> bool:
+    """Says whether the agent is new."""
+    if paths.removed_settings.exists() and not paths.settings.exists():
+        durable.rename(paths.removed_settings, paths.settings)
+    load_settings(paths)  # Bad shared settings should stop this before anything is written.
+    is_new = write_settings(paths, {"workspace": workspace and str(workspace)}, {"model": model, "allow": list(allow)})
+    prepare(paths, load_settings(paths))
+    return is_new
+
+
+def _as_toml(choices: dict[str, Any]) -> str:
+    def spell(value: Any) -> str:
+        if isinstance(value, list):
+            return "[\n" + "".join(f"  {spell(item)},\n" for item in value) + "]"
+        return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+    return "".join(f"{key} = {spell(value)}\n" for key, value in choices.items() if value)
