@@ -9,7 +9,7 @@ import json
 import os
 import shlex
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -67,7 +67,9 @@ class Hooks:
             raise
         asyncio.get_running_loop().add_reader(self._bell, self.drain)
 
-    def release(self, brief: str) -> None:
+    def release(self, brief: str, files: Mapping[str, str]) -> None:
+        for name, content in files.items():
+            (self.brief.parent / name).write_bytes(content.encode())
         draft = self.folder / "draft"
         draft.write_bytes(brief.encode())
         draft.replace(self.brief)

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -45,6 +45,19 @@ class CannotLaunch(HeartbeatError):
 
 class Shut(CannotLaunch):
     """The workspace may well exist, but this user lacks a permission."""
+
+
+@dataclass(frozen=True)
+class LaunchPlan:
+    """What is wanted of a session, beyond the `[claude]` settings."""
+
+    workspace: Path
+    model: str
+    variables: Mapping[str, str]
+    rules: tuple[str, ...] = ()  # What we allow, beside the user's rules.
+
+    def allowing(self, *rules: str) -> "LaunchPlan":
+        return replace(self, rules=(*self.rules, *rules))
 
 
 @dataclass(frozen=True)
@@ -166,19 +179,11 @@ def names_in(workspace: Path) -> list[str]:
         raise CannotLaunch("workspace", f"{workspace}: {error.strerror}") from None
 
 
-def prepare(
-    claude: Claude,
-    workspace: Path,
-    model: str,
-    day: str,
-    variables: Mapping[str, str],
-    tools: Path,
-    rules: Iterable[str],
-    env_file: Path,
-) -> Launch:
+def prepare(plan: LaunchPlan, claude: Claude, day: str, tools: Path, env_file: Path) -> Launch:
     """`tools` is a folder that goes on the end of the session's PATH."""
+    workspace = plan.workspace
     names = names_in(workspace)
-    env = environment(claude, variables, env_file)
+    env = environment(claude, plan.variables, env_file)
     program = find_program(claude, env)
     env["PATH"] += os.pathsep + str(tools)
     theirs = Configuration(env, workspace, claude.args)
@@ -189,11 +194,11 @@ def prepare(
         program,
         workspace,
         claude,
-        model,
+        plan.model,
         env,
         variables=seen,
         timeouts=Timeouts.of(seen, theirs.mcp_servers()),
-        rules=tuple(rules),
+        rules=plan.rules,
         denied=_denied_by_argument(claude, theirs),
         option_like=arguments.option_like(names),
         stamps=(day, *map(stamp, [Path(program), *theirs.files, *_git_files(workspace)])),

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from heartbeatd.claude.events import Progress, ToolCall
 from heartbeatd.store import records
 
 _TOKEN_KINDS = {
@@ -66,27 +67,18 @@ class Transcript:
         self.api_error: tuple[str, str] | None = None  # The kind and the text, if that is the last thing said.
         self.resets_at = 0.0
         self.last_text = ""
-        self.recent_calls: deque[tuple[str, dict[str, Any]]] = deque(maxlen=12)
-        self.on_call: Callable[[str, str, dict[str, Any]], None] = lambda id, tool, given: None
+        self.recent_calls: deque[ToolCall] = deque(maxlen=12)
         self.is_mid_turn = False  # The last answer called a tool.
-        self.denied: list[tuple[str, dict[str, Any]]] = []
+        self.denied: list[ToolCall] = []
         self.context_tokens = 0
         self.opening_tokens = 0  # The context's size at the first answer.
         self.cost = 0.0
         self._brief = str(brief)
         self._on_tool_result = on_tool_result
         self._offset = 0
-        self._calls: dict[str, _Block] = {}
+        self._calls: dict[str, ToolCall] = {}
         self._by_answer: dict[str, dict[str, int]] = {}
         self._totals: dict[str, int] | None = None
-
-    @classmethod
-    def read_whole(cls, path: Path) -> "Transcript":
-        """Of a session that is over."""
-        transcript = cls(Path(), lambda id: None)
-        transcript.path = path
-        transcript.read()
-        return transcript
 
     @property
     def tokens(self) -> dict[str, int]:
@@ -136,12 +128,10 @@ class Transcript:
             return
         self.model_answered, self.api_error = True, None
         self.last_text = text or self.last_text
-        calls = {block.id: block for block in blocks if block.type == "tool_use"}
+        calls = {block.id: ToolCall(block.id, block.name, block.input) for block in blocks if block.type == "tool_use"}
         self._calls |= calls
-        self.recent_calls += ((call.name, call.input) for call in calls.values())
+        self.recent_calls += calls.values()
         self.is_mid_turn = bool(calls)
-        for call in calls.values():
-            self.on_call(call.id, call.name, call.input)
         tokens = {kind: _number(line.message.usage, key) for kind, (key, _) in _TOKEN_KINDS.items()}
         self._by_answer[line.message.id] = tokens
         self.context_tokens = sum(tokens.values()) - tokens["output"] or self.context_tokens
@@ -151,9 +141,17 @@ class Transcript:
         if call := self._calls.pop(block.tool_use_id, None):
             self._on_tool_result(call.id)
             if line.tool_denial_kind:
-                self.denied.append((call.name, call.input))
+                self.denied.append(call)
             elif not block.is_error and any(self._brief in str(value) for value in call.input.values()):
                 self.brief_arrived = True
+
+
+def progress_in(path: Path) -> Progress:
+    """What the transcript of a session that is over says of its usage."""
+    transcript = Transcript(Path(), lambda id: None)
+    transcript.path = path
+    transcript.read()
+    return Progress(tokens=transcript.tokens, cost=transcript.cost, transcript=path)
 
 
 def _number(table: dict[str, Any], key: str) -> int:

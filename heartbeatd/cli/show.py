@@ -8,7 +8,7 @@ from heartbeatd.base.text import count, span
 from heartbeatd.cli import common
 from heartbeatd.client.agent import Client, as_json
 from heartbeatd.mail.commands import closed_records
-from heartbeatd.mail.history import FAILURES, Record, Run
+from heartbeatd.mail.history import FAILURES, Record, RunRecord
 from heartbeatd.mail.ledger import PEOPLE, Entry
 
 
@@ -57,11 +57,11 @@ def _find(client: Client, prefix: str) -> Record:
 
 def _so_far(entry: Entry) -> Record:
     return Record(
-        entry.id, 0, entry.source, "running" if entry.running else "queued", entry.message, "", tuple(entry.runs)
+        entry.id, 0, entry.source, "running" if entry.running else "queued", entry.shown_message, "", tuple(entry.runs)
     )
 
 
-def _describe(run: Run) -> str:
+def _describe(run: RunRecord) -> str:
     if not run.result:
         return f"running since {common.when(run.started)}"
     use = f"{count(run.usage.tokens, 'token')}, ${run.usage.cost:.4f}"
@@ -74,7 +74,7 @@ def _describe(run: Run) -> str:
     return "\n".join(filter(None, lines))
 
 
-def _how_to_open(client: Client, run: Run) -> str:
+def _how_to_open(client: Client, run: RunRecord) -> str:
     if not Path(run.transcript).exists():
         return f"The transcript is no longer at {run.transcript}"
     workspace = shlex.quote(str(client.settings.workspace_of(client.paths)))

@@ -3,34 +3,40 @@
 import asyncio
 import logging
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from heartbeatd.mail.events import Accepted
 from heartbeatd.mail.inbox import Inbox
 from heartbeatd.mail.intake import Intake
 from heartbeatd.mail.message import Message
 from heartbeatd.mail.unusable import using
 from heartbeatd.store import durable
 from heartbeatd.store.watch import DELETION_ENDS_WITHIN, Bell, Watcher
-from heartbeatd.supervisor.services import Context
+from heartbeatd.supervisor.plugin import Plugin
+from heartbeatd.supervisor.services import Services
 
 log = logging.getLogger(__name__)
 _LOGGED_SINGLY = 20
 
 
-class Reception:
-    def __init__(self, context: Context, watcher: Watcher) -> None:
-        self._context = context
+class InboxReader:
+    """The loop that feeds the queue."""
+
+    def __init__(self, services: Services, watcher: Watcher, plugins: Sequence[Plugin]) -> None:
+        self._plugins = plugins
+        self._services = services
         self._watcher = watcher
-        self._inbox = Inbox(context.queue.inbox, context.paths.taken)
-        self._intake = Intake(context.queue, self._inbox, self._answer_at_once)
+        self._inbox = Inbox(services.queue.inbox, services.paths.taken)
+        self._intake = Intake(services.queue, self._inbox, self._answer_at_once)
         self._bell = Bell()
         self._reading = asyncio.Lock()
         self._was_deleted = False
 
     async def run(self) -> None:
         while True:
-            if not await self._context.troubles.outlast(self.take):
+            if not await self._services.troubles.outlast(self.take):
                 await self._bell.wait(self._inbox.look_again)
 
     async def catch_up(self) -> None:
@@ -52,7 +58,7 @@ class Reception:
                 self._watch()
             arrival = await asyncio.to_thread(self._intake.read)  # One line can take seconds.
             if arrival:
-                self._announce(self._intake.accept(arrival, self._context.settings))
+                self._announce(self._intake.accept(arrival, self._services.settings))
             return arrival is not None
 
     def _watch(self) -> None:
@@ -70,7 +76,7 @@ class Reception:
             self._bell.ring()
 
     def _answer_at_once(self, message: Message) -> str | None:
-        replies = (companion.answer_at_once(message) for companion in self._context.companions)
+        replies = (plugin.answer_at_once(message) for plugin in self._plugins)
         return next((reply for reply in replies if reply is not None), None)
 
     def _announce(self, accepted: list[Message]) -> None:
@@ -80,4 +86,4 @@ class Reception:
             if len(accepted) <= _LOGGED_SINGLY:
                 log.info("Accepted message %s", message.id, extra={"message_id": message.id})
                 log.debug("Its text: %s", message.content[:2000], extra={"message_id": message.id})
-            self._context.emit("message:received", message.described())
+            self._services.events.publish(Accepted(message))

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
 
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.text import count
@@ -11,7 +10,8 @@ from heartbeatd.mail.status import StatusFile
 from heartbeatd.store import durable
 from heartbeatd.store.locks import Lock
 from heartbeatd.store.watch import DELETION_ENDS_WITHIN, Bell, Watcher
-from heartbeatd.supervisor.services import Context
+from heartbeatd.supervisor.events import StateLost, StatusChanged
+from heartbeatd.supervisor.services import Services
 
 log = logging.getLogger(__name__)
 
@@ -25,22 +25,21 @@ class Displaced(HeartbeatError):
 class Keeper:
     """Watches the state folder, and makes it again from what the daemon holds in memory."""
 
-    def __init__(self, context: Context, watcher: Watcher, locks: tuple[Lock, Lock], status: StatusFile) -> None:
-        self._context = context
+    def __init__(self, services: Services, watcher: Watcher, locks: tuple[Lock, Lock], status: StatusFile) -> None:
+        self._services = services
         self._watcher = watcher
         self._lock, self._io_lock = locks
         self._status = status
         self._bell = Bell()
-        self.on_restored: list[Callable[[], None]] = []
 
     async def run(self) -> None:
         while True:
-            await self._context.troubles.outlast(self._restore)
+            await self._services.troubles.outlast(self._restore)
             await self._bell.wait()
             await asyncio.sleep(DELETION_ENDS_WITHIN)
 
     async def _restore(self) -> None:
-        paths, queue = self._context.paths, self._context.queue
+        paths, queue = self._services.paths, self._services.queue
         await self._take(self._lock)
         durable.make_folder(self._io_lock.path)
         await self._take(self._io_lock)
@@ -48,7 +47,7 @@ class Keeper:
             self._watcher.watch(folder, self._on_event)
             self._watcher.watch_path(folder, self._bell.ring)
         if self._status.reopen_if_gone():
-            self._context.changed()
+            self._services.events.publish(StatusChanged())
         if not paths.ledger.exists() or self._lock.was_lost:
             self._store_again(queue.drop_lost_backlog())
             self._lock.was_lost = False
@@ -61,14 +60,13 @@ class Keeper:
             await asyncio.sleep(0.02)
 
     def _store_again(self, lost: int) -> None:
-        paths, queue = self._context.paths, self._context.queue
+        paths, queue = self._services.paths, self._services.queue
         text = f"Files in {paths.state} were deleted or moved while {paths.name} ran. It has stored its queue again."
         if not paths.history.exists():
             text += " Its history is gone."
         if lost:
             text += f" Lost with them: {count(lost, 'waiting message')}. Send again what has had no reply."
-        for store in self.on_restored:
-            store()
+        self._services.events.publish(StateLost())
         with queue.change() as ledger:
             queue.notice(ledger, text)
         log.error(text)

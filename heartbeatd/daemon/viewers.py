@@ -11,11 +11,11 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
-from heartbeatd.base.paths import AgentPaths
-from heartbeatd.claude.session import Session
+from heartbeatd.claude.terminal import Terminal
 from heartbeatd.store import durable
 from heartbeatd.store.watch import DELETION_ENDS_WITHIN, Bell, Watcher
-from heartbeatd.supervisor.sessions import Sessions
+from heartbeatd.supervisor.events import RuntimeLost, TerminalSwitched
+from heartbeatd.supervisor.services import Services
 
 log = logging.getLogger(__name__)
 
@@ -25,17 +25,19 @@ _MOST_BEHIND = 1 << 20
 
 
 class Viewers:
-    def __init__(self, sessions: Sessions, paths: AgentPaths, watcher: Watcher) -> None:
-        self._sessions = sessions
-        self._paths = paths
+    """Serves the `attach` socket."""
+
+    def __init__(self, services: Services, watcher: Watcher) -> None:
+        self._events = services.events
+        self._paths = services.paths
         self._watcher = watcher
         self._server: asyncio.Server | None = None
         self._socket_gone = Bell()
         self._writers: set[asyncio.StreamWriter] = set()
-        self._session: Session | None = None
+        self._terminal: Terminal | None = None
         self._size: tuple[int, int] | None = None
         self._typing = 0
-        sessions.on_switch = self._follow
+        services.events.subscribe(TerminalSwitched, self._follow)
 
     def someone_can_type(self) -> bool:
         return self._typing > 0
@@ -48,7 +50,7 @@ class Viewers:
             if not os.path.exists(self._paths.runtime / "attach"):
                 log.warning("The runtime folder was deleted, and is made again: %s", self._paths.runtime)
                 await self.listen()
-            self._sessions.look_again()
+            self._events.publish(RuntimeLost())
 
     async def listen(self) -> None:
         if self._server:
@@ -78,35 +80,37 @@ class Viewers:
                 rows, columns, mode = (await reader.readline()).split()
                 self._size = min(max(int(rows), 10), 500), min(max(int(columns), 40), 1000)
                 may_type = mode == b"write"
-                self._typing += may_type
+                if may_type:
+                    self._typing += 1
                 self._writers.add(writer)
                 writer.write(self._open_screen())
                 while keys := await reader.read(1024):
-                    if may_type and self._session:
-                        self._session.terminal.pass_on(keys)
+                    if may_type and self._terminal:
+                        self._terminal.pass_on(keys)
         finally:
-            self._typing -= may_type
+            if may_type:
+                self._typing -= 1
             self._writers.discard(writer)
             writer.transport.abort()
-            if self._session and not self._writers:
-                self._session.terminal.show_to(None)
+            if self._terminal and not self._writers:
+                self._terminal.show_to(None)
 
-    def _follow(self) -> None:
-        if self._sessions.shown is self._session:
+    def _follow(self, event: TerminalSwitched) -> None:
+        if event.terminal is self._terminal:
             return
-        if self._session:
-            self._session.terminal.show_to(None)
-        self._session = self._sessions.shown
+        if self._terminal:
+            self._terminal.show_to(None)
+        self._terminal = event.terminal
         if self._writers:
             self._show(self._open_screen())
 
     def _open_screen(self) -> bytes:
-        if not self._session:
+        if not self._terminal:
             return _CLEAR + _NO_SESSION
-        self._session.terminal.show_to(self._show)
+        self._terminal.show_to(self._show)
         if self._size:
-            self._session.terminal.resize(*self._size)
-        return _CLEAR + self._session.terminal.recent
+            self._terminal.resize(*self._size)
+        return _CLEAR + self._terminal.recent
 
     def _show(self, output: bytes) -> None:
         for writer in list(self._writers):

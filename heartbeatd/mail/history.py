@@ -41,7 +41,7 @@ class Usage(msgspec.Struct, frozen=True, omit_defaults=True):
         return Usage(*(a - b for a, b in zip(*map(msgspec.structs.astuple, (self, other)), strict=True)))
 
 
-class Run(msgspec.Struct, frozen=True, omit_defaults=True):
+class RunRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     id: str  # Also the id of its Claude Code session.
     started: float
     model: str
@@ -63,8 +63,9 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     outcome: str
     message: Message
     reply: str = ""
-    runs: tuple[Run, ...] = ()
+    runs: tuple[RunRecord, ...] = ()
     gate_errors: str = ""  # What the gate of a beat or job wrote to stderr.
+    subject: str = ""  # The name of the job, or the id of the task.
 
     @property
     def usage(self) -> Usage:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import msgspec
 from msgspec.structs import replace
 
-from heartbeatd.mail.history import Record, Run, Usage
+from heartbeatd.mail.history import Record, RunRecord, Usage
 from heartbeatd.mail.inbox import Cursor
 from heartbeatd.mail.message import Message
 from heartbeatd.mail.outbox import Line
@@ -19,12 +19,15 @@ Place = tuple[int, int]  # A spool segment, and an offset in it.
 
 PEOPLE = "message"
 MAX_OPEN = 32
+_ASKED = "operator"
 _RUNS_KEPT = 20
 _DAYS_KEPT = 92
 _RELAPSE = 3600
 
 
 class Entry(msgspec.Struct, omit_defaults=True):
+    """One piece of open work: a message, or a beat, job or task, whose `message` has only its id, label and model."""
+
     message: Message  # A summary, if `place` has the whole.
     place: Place | None = None
     source: str = PEOPLE
@@ -33,13 +36,29 @@ class Entry(msgspec.Struct, omit_defaults=True):
     attempts: int = 0
     refunds: int = 0  # Of runs that the model had answered.
     idle_refunds: int = 0
-    runs: list[Run] = []
+    runs: list[RunRecord] = []
     not_before: float = 0
     delay: float = 0
     holds_place: bool = False  # Later messages wait out its back-off.
     caused_block: bool = False
     cancelling: bool = False
+    subject: str = ""  # The name of the job, or the id of the task.
+    asked: bool = False  # By a person, rather than by the schedule.
+    gate_output: str = ""
     gate_errors: str = ""
+
+    def __post_init__(self) -> None:
+        message = self.message
+        if self.source != PEOPLE and (message.extra or message.author or message.outside):  # As 0.1.0 stored it.
+            self.subject, self.asked, self.gate_output = message.extra, message.author == _ASKED, message.outside
+            self.message = replace(message, extra="", author="", outside="")
+
+    @property
+    def shown_message(self) -> Message:
+        """For its record. `history --json` promises a job's name in `extra`, and its gate's output in `outside`."""
+        if self.source == PEOPLE:
+            return self.message
+        return replace(self.message, extra=self.subject, author=_ASKED if self.asked else "", outside=self.gate_output)
 
     @property
     def id(self) -> str:
@@ -129,14 +148,14 @@ class Ledger(Versioned):
     def next_retry(self, now: float) -> float | None:
         return min(filter(None, (entry.wait(now) for entry in self.entries)), default=None)
 
-    def begin(self, id: str, run: Run, day: str) -> None:
+    def begin(self, id: str, run: RunRecord, day: str) -> None:
         """Count the attempt before it starts, so that one which kills the daemon is counted too."""
         entry = self.entry(id)
         entry.attempts += 1
         entry.runs = [*entry.runs[1 - _RUNS_KEPT :], run]
         self.spend(day, Usage(runs=1))
 
-    def finish(self, id: str, run: Run, day: str) -> None:
+    def finish(self, id: str, run: RunRecord, day: str) -> None:
         self.entry(id).runs[-1] = run
         self.spend(day, run.usage)
 
@@ -152,7 +171,15 @@ class Ledger(Versioned):
     def close(self, entry: Entry, now: float, outcome: str, reply: str, lines: Iterable[Line]) -> Record:
         self.entries = [other for other in self.entries if other.id != entry.id]
         record = Record(
-            entry.id, now, entry.source, outcome, entry.message, reply, tuple(entry.runs), entry.gate_errors
+            id=entry.id,
+            closed=now,
+            source=entry.source,
+            outcome=outcome,
+            message=entry.shown_message,
+            reply=reply,
+            runs=tuple(entry.runs),
+            gate_errors=entry.gate_errors,
+            subject=entry.subject,
         )
         self.unsent += lines
         self.unrecorded.append(record)

@@ -6,16 +6,18 @@ message) is written before it; what a change causes (outbox lines, history) is s
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from heartbeatd.base.events import EventStream
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.base.text import one_line
 from heartbeatd.mail import failed, outbox, threads
-from heartbeatd.mail.history import REMEMBER_IDS, History, Record
+from heartbeatd.mail.events import Closed, QueueChanged
+from heartbeatd.mail.history import REMEMBER_IDS, History
 from heartbeatd.mail.inbox import Batch
 from heartbeatd.mail.ledger import PEOPLE, Entry, Ledger, Place
 from heartbeatd.mail.message import Message
@@ -32,15 +34,16 @@ _FAILURES_TOLD_AT_ONCE = 5
 
 
 class Queue:
-    def __init__(self, paths: AgentPaths, io_dir: Path, notify: str | None = None) -> None:
+    def __init__(
+        self, paths: AgentPaths, io_dir: Path, notify: str | None = None, events: EventStream | None = None
+    ) -> None:
         self.paths = paths
         self.notify = notify
         self.inbox = io_dir / "inbox.jsonl"
         self.outbox = io_dir / "outbox.jsonl"
         self.spool = Spool(paths.spool)
         self.history = History(paths.history)
-        self.on_change: list[Callable[[], None]] = []
-        self.on_closed: list[Callable[[Record], None]] = []
+        self.events = events or EventStream()
         self.ledger = open_ledger(paths, self.outbox, notify)
         self._own_lines = threads.OwnLines(paths.threads, self.outbox)
         self._in_doubt = True  # Whether part of what is unsent may have been written already.
@@ -54,8 +57,7 @@ class Queue:
         yield draft
         records.save(self.paths.ledger, draft)
         self.ledger = draft
-        for listener in self.on_change:
-            listener()
+        self.events.publish(QueueChanged())
 
     def has_seen(self, id: str, now: float) -> bool:
         return self._seen_ids().get(id, 0) > now - REMEMBER_IDS
@@ -175,8 +177,7 @@ class Queue:
         for record in closed:
             if self._seen is not None:
                 self._seen[record.id] = record.closed
-            for listener in self.on_closed:
-                listener(record)
+            self.events.publish(Closed(record))
 
     def check_outbox(self) -> None:
         """Raise Unusable if the next line could not be appended because of what the outbox is."""

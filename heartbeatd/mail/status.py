@@ -20,7 +20,7 @@ State = Literal["stopped", "starting", "idle", "busy", "paused", "blocked"]
 _RESERVED = 16 * 1024
 
 
-class Work(msgspec.Struct, frozen=True):
+class RunStatus(msgspec.Struct, frozen=True):
     id: str
     source: str
     text: str
@@ -50,7 +50,7 @@ class Status(msgspec.Struct, kw_only=True):
     cause: str | None = None
     remedy: str | None = None
     paused: bool = False
-    current: Work | None = None
+    current: RunStatus | None = None
     approvals: list[Approval] = []
     questions: dict[str, str] = {}  # Of the first few blocked tasks, by id.
     today: Usage = Usage()

@@ -9,14 +9,17 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from heartbeatd.base.errors import HeartbeatError
+from heartbeatd.base.events import Event
 from heartbeatd.base.text import clip, printable
+from heartbeatd.claude.events import PermissionAsked
 from heartbeatd.claude.permissions import PermissionRequest, describe_input, rule_for
 from heartbeatd.claude.session import Session
 from heartbeatd.mail import outbox
 from heartbeatd.mail.ledger import PEOPLE, Entry
 from heartbeatd.mail.outbox import Line
 from heartbeatd.mail.status import Approval
-from heartbeatd.supervisor.services import Context
+from heartbeatd.supervisor.events import StatusChanged
+from heartbeatd.supervisor.services import Services
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +29,8 @@ _DENIALS_SHOWN = 5
 
 
 class _Waiting(NamedTuple):
+    """A request that a person has been asked about."""
+
     approval: Approval
     request: PermissionRequest
     timer: asyncio.TimerHandle
@@ -34,13 +39,16 @@ class _Waiting(NamedTuple):
 class Approvals:
     """The permission requests of one run."""
 
-    def __init__(self, context: Context, entry: Entry, session: Session) -> None:
-        self._context = context
+    def __init__(self, services: Services, entry: Entry, session: Session) -> None:
+        self._services = services
         self._entry = entry
         self._session = session
         self._waiting: dict[str, _Waiting] = {}
         self._unanswered: list[PermissionRequest] = []
-        session.on_permission = self._on_request
+
+    def on_event(self, event: Event) -> None:
+        if isinstance(event, PermissionAsked):
+            self._on_request(event.request)
 
     @property
     def waiting(self) -> list[Approval]:
@@ -64,7 +72,7 @@ class Approvals:
 
     def denied(self) -> list[str]:
         """Each call that was denied, by whatever means."""
-        by_rule = (f"{tool}: {describe_input(given)}" for tool, given in self._session.transcript.denied)
+        by_rule = (f"{call.tool}: {describe_input(call.input)}" for call in self._session.progress.denied)
         asked = (f"{request.tool}: {request.input}" for request in self._unanswered)
         return [clip(call, 300) for call in dict.fromkeys((*asked, *by_rule))][:_DENIALS_SHOWN]
 
@@ -72,8 +80,8 @@ class Approvals:
         """One notice for all that a rule would have allowed. In `dontAsk` mode only the transcript knows of it."""
         wanted = {(request.tool, request.input): request.rules for request in self._unanswered}
         if self._session.launch.claude.permission_mode == "dontAsk":
-            calls = self._session.transcript.denied
-            wanted |= {(tool, describe_input(given)): (rule_for(tool, given),) for tool, given in calls}
+            calls = self._session.progress.denied
+            wanted |= {(tool, describe_input(given)): (rule_for(tool, given),) for _, tool, given in calls}
         if not wanted or self._entry.source != PEOPLE:
             return []
         shown = list(wanted.items())[:_DENIALS_SHOWN]
@@ -81,25 +89,25 @@ class Approvals:
         rules = list(dict.fromkeys(clip(rule, 300) for _, some in shown for rule in some))
         denial = f"Permission was denied for:\n{calls_text}"
         advice = (
-            f"To allow this, extend the list under [claude] in {self._context.paths.settings},\n"
-            f"then run `systemctl --user reload heartbeat@{self._context.paths.name}`:\n"
+            f"To allow this, extend the list under [claude] in {self._services.paths.settings},\n"
+            f"then run `systemctl --user reload heartbeat@{self._services.paths.name}`:\n"
             f"  allow = {json.dumps(rules, ensure_ascii=False)}"
         )
-        message, notify = self._entry.message, self._context.settings.notify
+        message, notify = self._entry.message, self._services.settings.notify
         if notify == message.route or not (notify or message.is_from_a_chat):
             return [outbox.answer(message, "notice", denial + advice)]
         # Those in a chat cannot edit settings. They learn from the reply what could not be done.
         return [outbox.announce(notify, "notice", denial + advice, reply_to=message.id)]
 
     def _on_request(self, request: PermissionRequest) -> None:
-        if patience := self._context.settings.claude.approvals:
+        if patience := self._services.settings.claude.approvals:
             with suppress(OSError):  # If nobody can be asked, it is denied.
                 self._ask(request, patience)
                 return
         self._deny(request, "This agent runs unattended, and no permission rule allows this.")
 
     def _ask(self, request: PermissionRequest, patience: float) -> None:
-        id, name, message = os.urandom(3).hex(), self._context.paths.name, self._entry.message
+        id, name, message = os.urandom(3).hex(), self._services.paths.name, self._entry.message
         given = printable(request.input)
         if len(given) > _INPUT_SHOWN:
             given = f"{given[:_INPUT_SHOWN]}\n[{len(given) - _INPUT_SHOWN:,} more characters are NOT shown]"
@@ -107,8 +115,8 @@ class Approvals:
             f"{name} asks to use {request.tool} (request {id}):\n{given}\n\n"
             f"Answer within {patience}: `heartbeatctl approve {name} {id}` or `heartbeatctl deny {name} {id}`."
         )
-        lines = self._context.queue.notices_about(self._entry, text, approval=id)
-        with self._context.queue.change() as ledger:
+        lines = self._services.queue.notices_about(self._entry, text, approval=id)
+        with self._services.queue.change() as ledger:
             ledger.unsent += lines
         route = f"{lines[-1].channel}:{lines[-1].channel_id}"
         approval = Approval(id, message.id, route, request.tool, clip(given, 300), time.time() + patience)
@@ -127,5 +135,5 @@ class Approvals:
     def _stop_waiting(self, id: str) -> PermissionRequest:
         waiting = self._waiting.pop(id)
         waiting.timer.cancel()
-        self._context.changed()
+        self._services.events.publish(StatusChanged())
         return waiting.request

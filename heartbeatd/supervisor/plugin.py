@@ -1,78 +1,95 @@
-"""How features plug into the supervisor, which imports none of them."""
+"""How features plug into the supervisor, which imports none of them. docs/architecture.md has an example."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from heartbeatd.claude.ending import Ending
-from heartbeatd.claude.session import Session
+from heartbeatd.base.events import Event
+from heartbeatd.claude.launch import LaunchPlan
 from heartbeatd.mail.control import Handler
-from heartbeatd.mail.history import Run
+from heartbeatd.mail.history import RunRecord
 from heartbeatd.mail.ledger import Entry
 from heartbeatd.mail.message import Message
 from heartbeatd.mail.outbox import Line
+from heartbeatd.mail.status import Status
 from heartbeatd.supervisor.brief import Section
+from heartbeatd.supervisor.services import Services
 
-# Announces an event, given as "type:action", with its context.
-Emit = Callable[[str, dict[str, Any]], None]
+if TYPE_CHECKING:
+    from heartbeatd.supervisor.run import Run
 
 
 class Conclusion(NamedTuple):
+    """How an entry ends, and the lines that this puts in the outbox."""
+
     outcome: str
     reply: str = ""
     lines: Sequence[Line] = ()
 
 
 class Source(Protocol):
-    """Gives meaning to the entries that it queues, such as beats. A crash can repeat any call."""
+    """Gives meaning to the entries that a plug-in queues, such as beats. A crash can repeat any call."""
 
-    def skip(self, entry: Entry) -> Conclusion | None:
-        """Asked just before a run: how the entry ends, if it needs no run after all."""
+    def request(self, entry: Entry) -> str | Conclusion:
+        """What to ask of the model; or how the entry ends, if it needs no run after all."""
 
-    def request(self, entry: Entry) -> str: ...
-
-    def conclude(self, entry: Entry, reply: str, run: Run) -> Conclusion: ...
+    def conclude(self, entry: Entry, reply: str, record: RunRecord) -> Conclusion: ...
 
     def give_up(self, entry: Entry, why: str) -> Conclusion: ...
 
 
-class Companion:
-    """Accompanies every run. Each method does nothing unless it is overridden."""
+class RunPlugin:
+    """A plug-in's part in one run, gone with it. Each method does nothing unless it is overridden."""
+
+    async def sections(self) -> list[Section]:
+        """What it adds to the brief."""
+        return []
+
+    def on_event(self, event: Event) -> None:
+        """Gets all of the agent's events, from `RunStarted` until the run's outcome is stored."""
+
+    async def finish(self, record: RunRecord) -> RunRecord:
+        """Its last work after `RunEnded`, which comes before the reply. It may amend the run's record."""
+        return record
+
+    def revise(self, reply: str) -> str:
+        """The reply to a person, as it is to be sent. A full disk can repeat the call."""
+        return reply
+
+
+class Plugin:
+    """A feature of an agent, for as long as its daemon runs. Each method does nothing unless it is overridden."""
+
+    def __init__(self, services: Services) -> None:
+        self.services = services
 
     def answer_at_once(self, message: Message) -> str | None:
         """A reply that needs no model."""
         return None
 
-    def rules(self) -> list[str]:
-        """Permission rules that every session gets."""
-        return []
+    def prepare(self, entry: Entry | None, plan: LaunchPlan) -> LaunchPlan:
+        """Amend what a session is started with. With no entry, it is the session that is parked for the next one."""
+        return plan
 
-    async def sections(self, entry: Entry, message: Message) -> list[Section]:
-        return []
+    def begin(self, run: "Run") -> RunPlugin | None:
+        """Its part in this run, if it has one."""
+        return None
 
-    def gives_soul(self) -> bool:
-        """Whether its sections hold SOUL.md, so that a beat need not add it."""
-        return False
+    async def between_runs(self) -> None:
+        """Awaited whenever the supervisor is about to look for work, so it should be quick when there is none."""
 
-    def observe(self, entry: Entry, session: Session) -> bool:
-        """Called whenever the session has moved on. True ends it, and runs the entry again in a fresh one."""
-        return False
+    def sources(self) -> Mapping[str, Source]:
+        """The kinds of entry that it queues, by the name that they have in `Entry.source`."""
+        return {}
 
-    def session_ended(self, entry: Entry, session: Session, ending: Ending) -> None:
-        """The transcript is complete, and the outcome is not committed yet."""
-
-    async def finish_writing(self) -> None:
-        """Awaited after `session_ended`, so that what it has to say of a run comes before the reply."""
-
-    def revise(self, entry: Entry, reply: str) -> str:
-        """The reply to a person, as it is to be sent. A full disk or a crash can repeat the call."""
-        return reply
-
-    def commands(self) -> dict[str, Handler]:
+    def commands(self) -> Mapping[str, Handler]:
         """Control commands, by verb."""
         return {}
 
-    async def maintain(self) -> None:
-        """The first phase of the heartbeat cycle. A run may be under way."""
+    def describe(self, status: Status) -> None:
+        """Fill in its own fields of the agent's status."""
 
     async def run(self) -> None:
-        """A loop of its own, for as long as the daemon runs."""
+        """A loop of its own. It is cancelled when the daemon stops."""
+
+    async def close(self) -> None:
+        """Its last work, once the sessions have ended."""

@@ -9,7 +9,9 @@ from heartbeatd.mail.history import Usage
 from heartbeatd.mail.ledger import Block, Entry
 
 
-class Verdict(Enum):
+class Decision(Enum):
+    """What becomes of an entry after a run."""
+
     ANSWER = auto()
     REQUEUE = auto()  # The attempt is refunded.
     BLOCK = auto()  # So is this one.
@@ -31,65 +33,7 @@ _SHORTEST_PACE = 0.2
 _STALE_AFTER = 3600
 _CLOCK_SLACK = 60
 
-# For each cause of a block: the reason, and the remedy.
-BLOCKS = {
-    "login": (
-        "Claude Code's login failed",
-        "Sign in by running `claude`, or replace the token that [claude] env names (`claude setup-token` makes one)",
-    ),
-    "cloud_login": (
-        "The cloud provider's credentials failed",
-        "Sign in to AWS, Google Cloud or Azure again, and see that [claude] env or pass_env gives the session its keys",
-    ),
-    "account": (
-        "The account is on hold, or has to be verified",
-        "Sign in to the account at claude.ai or in the Console, and do what it asks, or write to Anthropic's support",
-    ),
-    "billing": ("The account has a billing problem", "Add credit to the account"),
-    "usage_limit": ("A usage or rate limit was reached", "Wait, or raise the limit"),
-    "outage": ("The API is failing or cannot be reached", "Wait, or check the network and any proxy"),
-    "model": ("The model is not available", "Correct [claude] model and reload the agent"),
-    "brief": (
-        "Messages are not reaching the model",
-        "Remove the deny rule that covers reading {runtime}, or unset CLAUDE_CODE_DISABLE_ATTACHMENTS",
-    ),
-    "dialog": (
-        "Claude Code is waiting at a start-up dialog",
-        "Answer it with `heartbeatctl attach {name} --write`, or find the cause with `heartbeatctl doctor {name}`",
-    ),
-    "startup": ("Claude Code does not start", "Run `heartbeatctl doctor {name}`"),
-    "binary": (
-        "The claude binary cannot be run",
-        "Install Claude Code or set [claude] command; or record your PATH with `heartbeatctl install`, and restart",
-    ),
-    "hooks": ("Claude Code's hooks are switched off", "Remove that setting: heartbeatd works through hooks"),
-    "secret": (
-        "A secret in [claude] env is missing",
-        "Put it in place; a variable needs a restart, and a file does not",
-    ),
-    "workspace": (
-        "The workspace is missing or cannot be read",
-        "Create it, give this user permission to enter and list it, or correct the workspace setting",
-    ),
-    "file_name": (
-        "Claude Code does not start beside a file that is named like one of its options",
-        "Rename or remove that file",
-    ),
-    "inbox": (
-        "The inbox cannot be read",
-        "Make it a regular file that the agent may read, or a link to one; or remove it, and a new one is made",
-    ),
-    "outbox": (
-        "The outbox cannot be written",
-        "Make it a regular file that the agent may write, or remove it. `lslocks` shows who holds a lock on it",
-    ),
-    "state_file": (
-        "One of the agent's own files is locked, or something else is in its place",
-        "Move away what is in its place. `lslocks` shows who holds a lock on it",
-    ),
-    "disk": ("The disk is full or cannot be written", "Free some space, or mend the permissions"),
-    "budget": ("The daily budget is spent", "Wait for the next day, or raise it under [limits] and reload the agent"),
-}
+REFUNDED = {Decision.REQUEUE, Decision.BLOCK, Decision.DEFER}
 OF_ONE_MODEL = {Cause.USAGE_LIMIT, Cause.OUTAGE, Cause.MODEL}
 # Only a request to the model shows that these have ended.
 PROBED = {"login", "cloud_login", "account", "billing", "usage_limit", "outage", "model", "brief"}
@@ -111,16 +55,16 @@ def outage_shown_by(probe: Ending) -> Ending | None:
     return None
 
 
-def judge(ending: Ending, probe: Ending | None, attempts: int, limits: Limits) -> Verdict:
+def judge(ending: Ending, probe: Ending | None, attempts: int, limits: Limits) -> Decision:
     if ending.cause is Cause.REPLIED:
-        return Verdict.ANSWER
+        return Decision.ANSWER
     if ending.cause in _NOBODYS_FAULT or (probe and probe.cause is Cause.INTERRUPTED):
-        return Verdict.REQUEUE
+        return Decision.REQUEUE
     if outage_shown_by(probe) if probe else ending.cause in (*_ENVIRONMENTS, Cause.DISK):
-        return Verdict.BLOCK
+        return Decision.BLOCK
     if ending.cause in _HOPELESS:
-        return Verdict.REFUSE
-    return Verdict.RETRY if attempts < limits.attempts else Verdict.GIVE_UP
+        return Decision.REFUSE
+    return Decision.RETRY if attempts < limits.attempts else Decision.GIVE_UP
 
 
 def may_refund(entry: Entry, did_work: bool) -> bool:

@@ -1,20 +1,20 @@
-"""What all the loops of one agent's daemon share."""
+"""What an agent's daemon offers to the supervisor and to plug-ins."""
 
 import asyncio
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
+from heartbeatd.base.errors import describe
+from heartbeatd.base.events import EventStream
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.config.agent import Settings
 from heartbeatd.mail.history import Usage
-from heartbeatd.mail.ledger import Block
+from heartbeatd.mail.ledger import Block, Entry
 from heartbeatd.mail.queue import Queue
-from heartbeatd.supervisor import policy
-from heartbeatd.supervisor.plugin import Companion, Emit, Source
 from heartbeatd.supervisor.troubles import Troubles
 from heartbeatd.system.processes import Children
 
@@ -22,20 +22,28 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
-@dataclass
-class Context:
-    paths: AgentPaths
-    settings: Settings
-    queue: Queue
-    children: Children
-    changed: Callable[[], None]  # Something that the status shows has changed.
-    emit: Emit = lambda event, context: None
-    sources: dict[str, Source] = field(default_factory=dict)
-    companions: list[Companion] = field(default_factory=list)
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # Held for a run, or for what must not overlap one.
+@dataclass(frozen=True)
+class Services:
+    """The same for a daemon's whole life. It holds nothing of any run."""
 
-    def __post_init__(self) -> None:
-        self.troubles = Troubles(self)
+    paths: AgentPaths
+    current_settings: Callable[[], Settings]
+    events: EventStream
+    queue: Queue
+    troubles: Troubles
+    children: Children
+    workspace_lock: asyncio.Lock  # Held for a run, or for work that must not overlap one.
+
+    @classmethod
+    def open(cls, paths: AgentPaths, current_settings: Callable[[], Settings], children: Children) -> Self:
+        """The caller holds the agent's lock."""
+        settings, events = current_settings(), EventStream()
+        queue = Queue(paths, settings.io_dir_of(paths), settings.notify, events)
+        return cls(paths, current_settings, events, queue, Troubles(queue, current_settings), children, asyncio.Lock())
+
+    @property
+    def settings(self) -> Settings:
+        return self.current_settings()
 
     @property
     def workspace(self) -> Path:
@@ -53,21 +61,18 @@ class Context:
     def blocked(self) -> Block | None:
         return self.troubles.block or self.queue.ledger.blocked
 
-    def describe_block(self, cause: str, detail: str, until: float = 0) -> Block:
-        reason, remedy = policy.BLOCKS[cause]
-        remedy = remedy.format(name=self.paths.name, runtime=self.paths.runtime)
-        return Block(cause, f"{reason}: {detail.rstrip('.')}" if detail else reason, remedy, time.time(), until)
+    def notify(self, text: str, about: Entry | None = None) -> None:
+        """A notice for the operator, or for the chat whose entry it is about."""
+        try:
+            with self.queue.change() as ledger:
+                if about:
+                    ledger.unsent += self.queue.notices_about(about, text)
+                else:
+                    self.queue.notice(ledger, text)
+        except OSError as error:
+            log.warning("Cannot store a notice: %s", describe(error))
 
-    def block_notice(self, block: Block) -> str:
-        return (
-            f"{self.paths.name} is blocked. {block.reason}.\n{block.remedy}. Messages wait, and it resumes by itself."
-        )
-
-    def report_block(self, block: Block) -> None:
-        log.error("Blocked. %s. %s.", block.reason, block.remedy, extra={"cause": block.cause})
-        self.emit("agent:blocked", {"cause": block.cause, "reason": block.reason, "remedy": block.remedy})
-
-    async def patiently(self, write: Callable[[], T]) -> T:
+    async def retry_until_written(self, write: Callable[[], T]) -> T:
         """Repeat a write until the disk takes it. Meanwhile the agent is blocked, and nothing is given up."""
 
         async def attempt() -> T:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,16 +13,19 @@ from heartbeatd.base.text import clip
 from heartbeatd.claude import launch as launching
 from heartbeatd.claude.arguments import refused_option
 from heartbeatd.claude.ending import Cause, Ending
+from heartbeatd.claude.events import PermissionAsked, Progress, Progressed
 from heartbeatd.claude.hooks import path_rule
-from heartbeatd.claude.launch import CannotLaunch, Launch
+from heartbeatd.claude.launch import CannotLaunch, Launch, LaunchPlan
 from heartbeatd.claude.session import Session
-from heartbeatd.claude.transcript import Transcript
 from heartbeatd.claude.turn import State
 from heartbeatd.mail.history import Usage
+from heartbeatd.mail.ledger import Entry
 from heartbeatd.store import durable
 from heartbeatd.store.watch import Bell
 from heartbeatd.supervisor import brief, policy
-from heartbeatd.supervisor.services import Context
+from heartbeatd.supervisor.events import TerminalSwitched
+from heartbeatd.supervisor.plugin import Plugin
+from heartbeatd.supervisor.services import Services
 
 log = logging.getLogger(__name__)
 
@@ -33,53 +36,44 @@ _EARLY_DEATHS = 10  # Of sessions that did start. Someone may be killing them.
 _ROOM_FOR_A_RUN = 256 * 1024
 _PROBE_TIMEOUT = 60
 
+StartSession = Callable[[Launch], Session]
+
 
 class Stopping(Exception):
     """The daemon was told to stop while it waited for a session."""
 
 
 class Sessions:
-    def __init__(self, context: Context, bell: Bell) -> None:
-        self._context = context
+    """At most two: the spare, which is starting or parked, and the one in use, by a run or a probe."""
+
+    def __init__(self, services: Services, plugins: Sequence[Plugin], start: StartSession, bell: Bell) -> None:
+        self.spare: Session | None = None
+        self.stopping = False
+        self._services = services
+        self._plugins = plugins
+        self._start = start
         self._bell = bell
+        self._in_use: Session | None = None
         self._ending: set[asyncio.Task[None]] = set()
         self._failed_starts = 0
-        self.spare: Session | None = None
-        self.active: Session | None = None
-        self.stopping = False
-        self.on_switch: Callable[[], None] = lambda: None
 
-    @property
-    def shown(self) -> Session | None:
-        """The one that `attach` shows."""
-        return self.active or self.spare
-
-    def plan(self, model: str = "") -> Launch:
-        context, claude = self._context, self._context.settings.claude
-        rules = [path_rule("Read", context.paths.attachments / "**")]
-        rules += [rule for companion in context.companions for rule in companion.rules()]
-        if context.settings.reply == "agent":
-            rules.append(path_rule("Edit", context.queue.outbox))
-        variables = {"HEARTBEAT_AGENT": context.paths.name, **context.settings.zone_variable}
-        tools = context.paths.runtime / "bin"
-        return launching.prepare(
-            claude,
-            context.workspace,
-            model or claude.model,
-            context.today,
-            variables,
-            tools,
-            rules,
-            context.paths.environment,
+    def launch_for(self, entry: Entry | None, model: str = "") -> Launch:
+        """With no entry, it is for whichever comes next, or for a probe."""
+        paths, settings = self._services.paths, self._services.settings
+        plan = LaunchPlan(
+            workspace=self._services.workspace,
+            model=(entry.message.model if entry else model) or settings.claude.model,
+            variables={"HEARTBEAT_AGENT": paths.name, **settings.zone_variable},
+            rules=(path_rule("Read", paths.attachments / "**"),),
         )
+        for plugin in self._plugins:
+            plan = plugin.prepare(entry, plan)
+        return launching.prepare(plan, settings.claude, self._services.today, paths.runtime / "bin", paths.environment)
 
     def fresh_for(self, session: Session) -> float:
-        if not session.hooks.is_intact:
+        if not session.is_intact:
             return 0
-        return policy.fresh_for(session.launched, time.time(), self._context.settings.zone)
-
-    def look_again(self) -> None:
-        self._bell.ring()
+        return policy.fresh_for(session.launched, time.time(), self._services.settings.zone)
 
     async def parked(self, launch: Launch) -> Session:
         """A parked session for this launch. One that is stuck at a dialog is kept, so that a person can answer it."""
@@ -95,20 +89,21 @@ class Sessions:
             await self._note_failed_start(session)
 
     def start_spare(self, launch: Launch) -> Session:
-        paths = self._context.paths
+        paths = self._services.paths
         try:
             durable.make_folder(paths.runtime / "bin")
             with suppress(FileExistsError):
                 (paths.runtime / "bin/heartbeatctl").symlink_to(program("heartbeatctl"))
-            self.spare = Session(launch, paths.name, paths.key, paths.runtime, self._context.children, self._changed)
+            self.spare = self._start(launch)
         except OSError as error:
             raise CannotLaunch("disk", describe(error)) from None
-        self.on_switch()
+        self.spare.events.subscribe(Progressed, self._bell.ring)
+        self._show_terminal()
         return self.spare
 
     def check_room(self) -> None:
         """A session can park in far less room than its run needs."""
-        trial = self._context.paths.runtime / "trial"
+        trial = self._services.paths.runtime / "trial"
         try:
             durable.make_folder(trial.parent)
             try:
@@ -121,19 +116,18 @@ class Sessions:
     def discard_spare(self) -> None:
         if session := self.spare:
             self.spare = None
-            self.on_switch()
+            self._show_terminal()
             self._in_background(self._discard(session))
 
     def activate(self, session: Session) -> None:
-        self.active, self.spare = session, None
+        self._in_use, self.spare = session, None
 
     async def finish(self, session: Session) -> Ending:
-        self.active = None
-        self.on_switch()
+        self._in_use = None
+        self._show_terminal()
         ending = await session.end()
-        self._in_background(
-            self._see_out(session, Usage() if session.launch.is_probe else usage_in(session.transcript))
-        )
+        counted = Usage() if session.launch.is_probe else usage_in(session.progress)
+        self._in_background(self._see_out(session, counted))
         self._failed_starts = self._failed_starts + 1 if ending.cause is Cause.UNUSED else 0
         return ending
 
@@ -145,13 +139,14 @@ class Sessions:
 
     async def probe(self, model: str = "") -> Ending:
         """Ask the model for one word, with no tools, the way that a message would be put to it."""
-        launch = self.plan(model).as_probe()
+        launch = self.launch_for(None, model).as_probe()
         self.discard_spare()
         session = await self.parked(launch)
         self.activate(session)
-        timeout = min(self._context.settings.limits.stall, _PROBE_TIMEOUT)
+        session.events.subscribe(PermissionAsked, lambda event: session.answer(event.request, False, "No."))
+        timeout = min(self._services.settings.limits.stall, _PROBE_TIMEOUT)
         try:
-            session.release(brief.PROBE, timeout, _PROBE_TIMEOUT)
+            session.release(brief.PROBE, {}, timeout, _PROBE_TIMEOUT)
             # The first reply is enough: it need not wait for the project's Stop hooks.
             while session.state in (State.RELEASED, State.WORKING) and not self.stopping:
                 await self._bell.wait()
@@ -165,8 +160,8 @@ class Sessions:
 
     async def close(self) -> None:
         self.discard_spare()
-        if self.active:
-            await self.finish(self.active)
+        if self._in_use:
+            await self.finish(self._in_use)
         await asyncio.gather(*self._ending)
 
     def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
@@ -179,16 +174,16 @@ class Sessions:
         await session.wait_until_gone()
         if session.launch.is_probe:
             session.remove_traces()
-        if (usage := usage_in(session.transcript)) != counted:
+        if (usage := usage_in(session.progress)) != counted:
             try:
-                with self._context.queue.change() as ledger:
-                    ledger.spend(self._context.today, usage - counted)
+                with self._services.queue.change() as ledger:
+                    ledger.spend(self._services.today, usage - counted)
             except OSError as error:
                 log.warning("Cannot count the tokens of a session: %s", describe(error))
 
-    def _changed(self) -> None:
-        self._bell.ring()
-        self._context.changed()
+    def _show_terminal(self) -> None:
+        shown = self._in_use or self.spare
+        self._services.events.publish(TerminalSwitched(shown.terminal if shown else None))
 
     async def _wait_for_start(self, session: Session) -> None:
         """No hook fires while a dialog is open, so the only sign of one is a start that does not finish."""
@@ -196,7 +191,7 @@ class Sessions:
         while session.state is State.STARTING:
             if self.stopping:
                 raise Stopping
-            if not session.hooks.is_intact:
+            if not session.is_intact:
                 session.interrupt()
             waited = time.monotonic() - began
             if waited >= _DIALOG_AFTER and (screen := session.terminal.text()):
@@ -207,7 +202,7 @@ class Sessions:
 
     async def _note_failed_start(self, session: Session) -> None:
         self.spare = None
-        self.on_switch()
+        self._show_terminal()
         screen = session.terminal.text()
         ending = await session.end()
         session.remove_traces()
@@ -219,12 +214,12 @@ class Sessions:
         was_healthy = time.time() - session.launched > _BLANK_START_AFTER
         self._failed_starts = 0 if was_healthy else self._failed_starts + 1
         why = f"{ending.text}; the screen says:\n{screen[-1000:]}" if screen else ending.text
-        self.check_starts(why, _EARLY_DEATHS if session.transcript.path else _FAILED_STARTS)
+        self.check_starts(why, _EARLY_DEATHS if session.progress.transcript else _FAILED_STARTS)
 
     async def _discard(self, session: Session) -> None:
         await session.end()
         session.remove_traces()
 
 
-def usage_in(transcript: Transcript) -> Usage:
-    return Usage(cost=transcript.cost, **transcript.tokens)
+def usage_in(progress: Progress) -> Usage:
+    return Usage(cost=progress.cost, **progress.tokens)

@@ -11,7 +11,7 @@ from statistics import median
 
 from benchmarks import Figure, from_proc, sandbox, seconds_of
 from benchmarks.stalls import note_watchdog
-from heartbeatd.mail.history import History, Record, Run, Usage
+from heartbeatd.mail.history import History, Record, RunRecord, Usage
 from heartbeatd.mail.message import Message
 from heartbeatd.mail.status import live_status
 from support.agent import Agent
@@ -72,7 +72,7 @@ def _over_python(agent, *command):
 
 
 def _add_history(agent, runs):
-    now, run = time.time(), Run("0" * 36, 0, "sonnet", 1, "replied", usage=Usage(input=100, output=10))
+    now, run = time.time(), RunRecord("0" * 36, 0, "sonnet", 1, "replied", usage=Usage(input=100, output=10))
     moments = (now - 30 * 86400 * (1 - number / runs) for number in range(runs))
     records = [Record(f"{at}", at, "message", "reply", Message(f"{at}", TEXT), TEXT, (run,)) for at in moments]
     History(agent.state / "history").append(records)

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from heartbeatd.claude.launch import CannotLaunch, prepare
+from heartbeatd.claude.launch import CannotLaunch, LaunchPlan, prepare
 from heartbeatd.config.agent import Claude
 
 USER, PROJECT, LOCAL = ".claude/settings.json", "work/.claude/settings.json", "work/.claude/settings.local.json"
@@ -21,7 +21,8 @@ def plan(home, monkeypatch):
         for name, content in files.items():
             (home / name).parent.mkdir(parents=True, exist_ok=True)
             (home / name).write_text(json.dumps(content))
-        return prepare(Claude(command="true", **claude), home / "work", "sonnet", "", {}, home, (), home / "a.env")
+        plan = LaunchPlan(home / "work", "sonnet", {})
+        return prepare(plan, Claude(command="true", **claude), "", home, home / "a.env")
 
     return plan
 

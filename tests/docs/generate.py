@@ -15,7 +15,7 @@ from heartbeatd.config.files import settings_of
 from heartbeatd.config.gateway import GatewaySettings
 from heartbeatd.config.values import Duration, Size
 from heartbeatd.gateway import __main__ as gateway
-from heartbeatd.supervisor.policy import BLOCKS
+from heartbeatd.supervisor.remedies import BLOCKS
 
 PROJECT = Path(__file__).parents[2]
 PART = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)

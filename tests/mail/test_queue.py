@@ -13,7 +13,7 @@ from heartbeatd.config.agent import Retention
 from heartbeatd.config.values import Size
 from heartbeatd.mail import outbox, retention
 from heartbeatd.mail.commands import queue_commands
-from heartbeatd.mail.history import Record, Run
+from heartbeatd.mail.history import Record, RunRecord
 from heartbeatd.mail.message import Message
 from heartbeatd.mail.queue import Queue
 from heartbeatd.store import durable, follow, records
@@ -59,7 +59,7 @@ def test_any_order_of_events_closes_each_message_once_and_keeps_threads_in_order
             answer(queue, entry)
         elif event == "fail" and (entry := queue.next(now)):
             with queue.change() as ledger:
-                ledger.begin(entry.id, Run("run", now, "model", result="crash"), "day")
+                ledger.begin(entry.id, RunRecord("run", now, "model", result="crash"), "day")
                 ledger.back_off(entry.id, now, 10, holds_place=number % 2 == 1)
         elif event == "cancel" and sent:
             try:

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from heartbeatd.claude.ending import Cause, Ending
 from heartbeatd.config.agent import Limits
 from heartbeatd.mail.ledger import Block
-from heartbeatd.supervisor import brief, policy
-from heartbeatd.supervisor.policy import Verdict
+from heartbeatd.supervisor import brief, policy, remedies
+from heartbeatd.supervisor.policy import Decision
 
 LIMITS = Limits()
 
@@ -17,11 +17,11 @@ LIMITS = Limits()
 def test_every_ending_has_a_verdict_and_every_block_has_a_remedy():
     for ending in map(Ending, Cause):
         for probe in (None, *map(Ending, Cause)):
-            verdict = policy.judge(ending, probe, LIMITS.attempts, LIMITS)
-            assert verdict is not Verdict.RETRY
-            assert (verdict is Verdict.ANSWER) == (ending.cause is Cause.REPLIED)
-            if verdict is Verdict.BLOCK:
-                assert (policy.outage_shown_by(probe) if probe else ending).cause in policy.BLOCKS
+            decision = policy.judge(ending, probe, LIMITS.attempts, LIMITS)
+            assert decision is not Decision.RETRY
+            assert (decision is Decision.ANSWER) == (ending.cause is Cause.REPLIED)
+            if decision is Decision.BLOCK:
+                assert (policy.outage_shown_by(probe) if probe else ending).cause in remedies.BLOCKS
 
 
 def test_back_off_doubles_up_to_a_cap():

@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.config.agent import load_settings
-from heartbeatd.mail.history import Run
-from heartbeatd.mail.queue import Queue
+from heartbeatd.mail.events import QueueChanged
+from heartbeatd.mail.history import RunRecord
 from heartbeatd.plugins.schedule import plugin
-from heartbeatd.plugins.schedule.plugin import Routine
+from heartbeatd.plugins.schedule.plugin import SchedulePlugin
 from heartbeatd.setup.workspace import initialise
 from heartbeatd.store import durable
 from heartbeatd.store.watch import Bell
-from heartbeatd.supervisor.services import Context
+from heartbeatd.supervisor.plugin import Conclusion
+from heartbeatd.supervisor.services import Services
 from heartbeatd.testing.sandbox import write_toml
 
 
@@ -67,30 +68,30 @@ class Simulation:
         self.routine.reconsider()
 
     async def _live(self, seconds, meanwhile):
-        self.queue = Queue(self.paths, self.paths.state)
-        context = Context(self.paths, self.settings, self.queue, children=None, changed=lambda: None)
-        self.routine = Routine(context)
+        services = Services.open(self.paths, lambda: self.settings, children=None)
+        self.queue, self.routine = services.queue, SchedulePlugin(services, lambda: asyncio.sleep(0))
         async with asyncio.TaskGroup() as group:
-            loops = [group.create_task(loop) for loop in (self.routine.run(), self._supervise(context))]
+            loops = [group.create_task(loop) for loop in (self.routine.run(), self._supervise())]
             await (meanwhile() if meanwhile else asyncio.sleep(seconds))
             for loop in loops:
                 loop.cancel()
 
-    async def _supervise(self, context):
-        queue, bell = context.queue, Bell()
-        queue.on_change.append(bell.ring)
+    async def _supervise(self):
+        queue, bell = self.queue, Bell()
+        queue.events.subscribe(QueueChanged, bell.ring)
         await asyncio.sleep(self.blocked_until - self.now)
         while True:
             queue.flush()
             if not (entry := queue.next(self.now)):
                 await bell.wait()
                 continue
-            source = context.sources[entry.source]
-            if not (conclusion := source.skip(entry)):
-                run, local = Run("run", self.now, "model", result="replied"), self.settings.local(self.now)
-                self.requests.append(source.request(entry))
+            source = self.routine.sources()[entry.source]
+            conclusion = request = source.request(entry)
+            if not isinstance(request, Conclusion):
+                run, local = RunRecord("run", self.now, "model", result="replied"), self.settings.local(self.now)
+                self.requests.append(request)
                 await asyncio.sleep(self.run_seconds)
-                self.runs.append(Ran(entry.source, entry.message.extra, local, entry.id))
+                self.runs.append(Ran(entry.source, entry.subject, local, entry.id))
                 entry.runs, conclusion = [run], source.conclude(entry, self.reply(entry), run)
             with queue.change() as ledger:
                 ledger.close(entry, self.now, *conclusion)

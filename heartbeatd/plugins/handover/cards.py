@@ -7,10 +7,10 @@ from functools import partial
 
 from heartbeatd.plugins.handover import health
 from heartbeatd.plugins.handover.health import Survey
+from heartbeatd.plugins.memory.contained import contained
 from heartbeatd.plugins.memory.files import Folder
-from heartbeatd.plugins.memory.notices import contained
 from heartbeatd.plugins.memory.worker import Worker
-from heartbeatd.supervisor.services import Context
+from heartbeatd.supervisor.services import Services
 
 _AT_ONCE = 0.2  # The longest that the loop waits for the files.
 _SHARED_FOR = 0.01  # So a batch of messages gets one card, and the loop turns before it waits again.
@@ -19,9 +19,9 @@ _SHARED_FOR = 0.01  # So a batch of messages gets one card, and the loop turns b
 class Cards:
     """Makes cards, with or without waiting for the files."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._worker = Worker(context.children)
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._worker = Worker(services.children)
         self._survey = Survey()
         self._surveying: futures.Future[None] | None = None
         self._shared = ""
@@ -47,9 +47,9 @@ class Cards:
         self._shared = ""
 
     def _start(self, survey: Survey) -> futures.Future[None]:
-        context = self._context
-        folder, today = Folder(context.workspace), date.fromisoformat(context.today)
-        return self._worker.start(partial(contained(survey.take), folder, context.settings.persona, today))
+        services = self._services
+        folder, today = Folder(services.workspace), date.fromisoformat(services.today)
+        return self._worker.start(partial(contained(survey.take), folder, services.settings.persona, today))
 
     def _card(self, percent: int, model: str, survey: Survey) -> str:
-        return health.card(health.examine(self._context.paths, self._context.settings, percent, model, survey))
+        return health.card(health.examine(self._services.paths, self._services.settings, percent, model, survey))

@@ -14,24 +14,34 @@ from pathlib import Path
 from typing import Any
 
 from heartbeatd.base.errors import HeartbeatError, describe
+from heartbeatd.base.events import Event
 from heartbeatd.base.paths import config_home
 from heartbeatd.base.text import clip, decode, mend, one_line
 from heartbeatd.claude.launch import command_environment, stamp
+from heartbeatd.mail.control import Handler
+from heartbeatd.mail.events import Accepted, Closed
+from heartbeatd.mail.history import TROUBLE
+from heartbeatd.mail.ledger import PEOPLE
 from heartbeatd.plugins.hooks.handlers import EVENT_NAME, HookEvent, listens
 from heartbeatd.store.watch import Bell
-from heartbeatd.supervisor.services import Context
+from heartbeatd.supervisor.events import Announced, Blocked
+from heartbeatd.supervisor.plugin import Plugin
+from heartbeatd.supervisor.services import Services
 
 log = logging.getLogger(__name__)
 
 _RUNNER = (sys.executable, "-P", "-m", "heartbeatd.plugins.hooks.runner")
 _MOST_WAITING = 2000
 _MOST_MESSAGES = 20
+_TIME_FOR_LAST_HOOKS = 5
 _LEFTOVERS = ("~", ".bak", ".orig", ".swp", ".disabled", ".dpkg-old")
 
 
-class EventHooks:
-    def __init__(self, context: Context) -> None:
-        self._context = context
+class HooksPlugin(Plugin):
+    """Passes the documented events to the programs and Python files in the `hooks` folder."""
+
+    def __init__(self, services: Services) -> None:
+        super().__init__(services)
         self._folder = config_home() / "hooks"
         self._events: deque[tuple[str, dict[str, Any]]] = deque()
         self._bell = Bell()
@@ -39,32 +49,37 @@ class EventHooks:
         self._workers: set[asyncio.Task[None]] = set()
         self._registered: dict[Path, tuple[object, list[str]]] = {}
         self._overflowed: set[Hashable] = set()
+        services.events.subscribe(Event, self._on_event)
 
-    def emit(self, name: str, context: dict[str, Any]) -> None:
-        self._events.append((name, context))
-        self._bell.ring()
-
-    def trigger(self, event: str, context: str) -> str:
-        if not EVENT_NAME.fullmatch(event):
-            raise HeartbeatError(f"cannot trigger {event}: an event is named type:action")
-        self.emit(event, json.loads(context))
-        return f"Triggered {event}."
+    def commands(self) -> dict[str, Handler]:
+        return {"trigger": self._trigger}
 
     async def run(self) -> None:
         while True:
             await self._bell.wait()
             self._hand_out()
 
-    async def close(self, patience: float) -> None:
+    async def close(self) -> None:
         """Let the handlers finish, for a while."""
         self._hand_out()
         with suppress(TimeoutError):
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(_TIME_FOR_LAST_HOOKS):
                 while self._workers:
                     await asyncio.wait(self._workers)
         for worker in self._workers:
             worker.cancel()
         await asyncio.gather(*self._workers, return_exceptions=True)
+
+    def _on_event(self, event: Event) -> None:
+        if announced := _documented(event):
+            self._events.append((announced.name, announced.context))
+            self._bell.ring()
+
+    def _trigger(self, event: str, context: str) -> str:
+        if not EVENT_NAME.fullmatch(event):
+            raise HeartbeatError(f"cannot trigger {event}: an event is named type:action")
+        self.services.events.publish(Announced(event, json.loads(context)))
+        return f"Triggered {event}."
 
     def _hand_out(self) -> None:
         events, self._events = self._events, deque()
@@ -74,7 +89,7 @@ class EventHooks:
         programs = {name: self._programs(*name.split(":")) for name in {name for name, _ in events}}
         for name, context in events:
             kind, _, action = name.partition(":")
-            event = HookEvent(kind, action, {"agent": self._context.paths.name, **context})
+            event = HookEvent(kind, action, {"agent": self.services.paths.name, **context})
             for path in modules:
                 self._submit(path, partial(self._pass_to_module, path, event))
             for path in programs[name]:
@@ -90,7 +105,7 @@ class EventHooks:
             for path in sorted(folder.iterdir()):
                 if path.name.startswith(".") or path.name.endswith(_LEFTOVERS) or not path.is_file():
                     continue
-                if path.resolve().is_relative_to(self._context.workspace.resolve()):
+                if path.resolve().is_relative_to(self.services.workspace.resolve()):
                     log.warning("Not running the hook %s: it is in the workspace, which the agent can write", path)
                 else:
                     found.append(path)
@@ -129,18 +144,18 @@ class EventHooks:
 
     async def _call(self, path: Path, argv: list[str | Path], event: HookEvent) -> None:
         def commit() -> None:
-            with self._context.queue.change() as ledger:
+            with self.services.queue.change() as ledger:
                 for text in messages:
-                    self._context.queue.notice(ledger, text)
+                    self.services.queue.notice(ledger, text)
 
         if messages := _messages_in(await self._output(path, argv, event)):
-            await self._context.patiently(commit)
+            await self.services.retry_until_written(commit)
 
     async def _output(self, path: Path, argv: list[str | Path], event: HookEvent) -> str:
-        settings, given = self._context.settings, json.dumps(dataclasses.asdict(event)).encode() + b"\n"
+        settings, given = self.services.settings, json.dumps(dataclasses.asdict(event)).encode() + b"\n"
         env, limit = command_environment(settings), settings.limits.hook
         try:
-            status, output, errors = await self._context.children.run(argv, env, self._folder, limit, given)
+            status, output, errors = await self.services.children.run(argv, env, self._folder, limit, given)
         except OSError as error:
             log.warning("Cannot run the hook %s: %s", path, describe(error))
             return ""
@@ -149,6 +164,20 @@ class EventHooks:
             how = f"did not finish within {limit!s}" if status is None else f"exited with status {status}"
             log.warning("The hook %s %s on %s:%s. %s", path, how, event.type, event.action, last_words)
         return decode(output)
+
+
+def _documented(event: Event) -> Announced | None:
+    """An event as the user's hooks know it, if they know it."""
+    match event:
+        case Announced():
+            return event
+        case Accepted(message):
+            return Announced("message:received", message.described())
+        case Closed(record) if record.source == PEOPLE:
+            return Announced("message:failed" if record.outcome in TROUBLE else "message:completed", record.described())
+        case Blocked(block):
+            return Announced("agent:blocked", {"cause": block.cause, "reason": block.reason, "remedy": block.remedy})
+    return None
 
 
 def _messages_in(output: str) -> list[str]:

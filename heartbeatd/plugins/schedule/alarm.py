@@ -12,7 +12,7 @@ class Alarm:
     def __init__(self) -> None:
         self._rung = asyncio.Event()
 
-    def ring(self) -> None:
+    def ring(self, *_: object) -> None:
         self._rung.set()
         self._rung = asyncio.Event()
 

@@ -3,12 +3,11 @@
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
-from msgspec.structs import replace
-
 from heartbeatd.base.text import one_line
+from heartbeatd.mail.events import QueueChanged
 from heartbeatd.mail.history import Record
 from heartbeatd.mail.ledger import Entry
 from heartbeatd.mail.message import Message
@@ -16,29 +15,29 @@ from heartbeatd.plugins.schedule.alarm import Alarm
 from heartbeatd.plugins.schedule.gate import ask
 from heartbeatd.plugins.schedule.scheduler import Occasion, Result
 from heartbeatd.plugins.schedule.state import Stored, Timetable
-from heartbeatd.supervisor.plugin import Conclusion
-from heartbeatd.supervisor.services import Context
+from heartbeatd.supervisor.plugin import Conclusion, Source
+from heartbeatd.supervisor.services import Services
 
 log = logging.getLogger(__name__)
 
-ASKED = "operator"
 _PRIORITIES = {"job": 1, "beat": 2, "task": 3}  # People are 0.
 
 
 def entry_for(occasion: Occasion, source: str, label: str, subject: str = "", model: str = "") -> Entry:
     """`subject` is the name of the job, or the id of the task."""
     id, key = (f"{occasion.id}-task", source) if source == "task" else (occasion.id, occasion.key)
-    message = Message(id, label, time.time(), author=ASKED * occasion.asked, model=model, extra=subject).summary()
-    return Entry(message, source=source, priority=_PRIORITIES[source], key=key)
+    message = Message(id, label, time.time(), model=model).summary()
+    return Entry(message, source=source, priority=_PRIORITIES[source], key=key, subject=subject, asked=occasion.asked)
 
 
 class Dispatcher:
-    def __init__(self, context: Context, timetable: Stored[Timetable]) -> None:
+    def __init__(self, services: Services, timetable: Stored[Timetable], sources: Mapping[str, Source]) -> None:
         self.alarm = Alarm()
-        self._context = context
+        self._services = services
         self._timetable = timetable
-        self._queue = context.queue
-        self._queue.on_change.append(self.alarm.ring)
+        self._queue = services.queue
+        self._sources = sources
+        services.events.subscribe(QueueChanged, self.alarm.ring)
 
     async def run(self, entry: Entry, gate: str = "", meanwhile: Callable[[], float] = lambda: math.inf) -> Result:
         """`meanwhile` is called at each change while the entry waits, and says when to call it again at the latest."""
@@ -54,7 +53,8 @@ class Dispatcher:
 
     async def _admit(self, entry: Entry, gate: str) -> str:
         """Queue the entry, or close it without a run. Returns the reason for a skip that is worth no record."""
-        conclusion = self._context.sources[entry.source].skip(entry)
+        request = self._sources[entry.source].request(entry)
+        conclusion = request if isinstance(request, Conclusion) else None
         if gate and not conclusion:
             conclusion = await self._ask_gate(entry, gate)
         if conclusion and conclusion.outcome == "skipped" and not entry.gate_errors:
@@ -64,22 +64,22 @@ class Dispatcher:
             with self._queue.change() as ledger:
                 ledger.close(entry, time.time(), *conclusion) if conclusion else ledger.add(entry)
 
-        await self._context.patiently(commit)
+        await self._services.retry_until_written(commit)
         return ""
 
     async def _ask_gate(self, entry: Entry, gate: str) -> Conclusion | None:
         """How the entry ends, unless the gate has work for it."""
-        answer = await ask(self._context, gate)
+        answer = await ask(self._services, gate)
         if answer.errors:
             entry.gate_errors = answer.errors
             log.warning("The gate of %s wrote to stderr: %s", entry.key, one_line(answer.errors, 500))
         if answer.failure:
-            give_up = self._context.sources[entry.source].give_up
-            return await self._context.patiently(partial(give_up, entry, answer.failure))
+            give_up = self._sources[entry.source].give_up
+            return await self._services.retry_until_written(partial(give_up, entry, answer.failure))
         if answer.has_work:
-            entry.message = replace(entry.message, outside=answer.output)
+            entry.gate_output = answer.output
             return None
-        await self._context.patiently(partial(self._forget_what_was_sent, entry.key))
+        await self._services.retry_until_written(partial(self._forget_what_was_sent, entry.key))
         warned = f". It wrote to stderr: {one_line(answer.errors, 500)}" if answer.errors else ""
         return Conclusion("skipped", f"the gate said that there is nothing to do{warned}")
 

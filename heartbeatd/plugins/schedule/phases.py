@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from heartbeatd.base.errors import HeartbeatError
@@ -17,15 +17,23 @@ from heartbeatd.plugins.schedule.sources import SUPPRESSED
 from heartbeatd.plugins.schedule.state import State
 from heartbeatd.plugins.schedule.verdict import ALERT, COULD_NOT_CHECK, OK
 from heartbeatd.store import durable
-from heartbeatd.supervisor.services import Context
+from heartbeatd.supervisor.services import Services
 
 log = logging.getLogger(__name__)
 _CHECKED = (OK, ALERT, SUPPRESSED, "skipped")
 
 
 class Cycle:
-    def __init__(self, context: Context, state: State, dispatcher: Dispatcher, pinger: Pinger) -> None:
-        self._context = context
+    def __init__(
+        self,
+        services: Services,
+        state: State,
+        dispatcher: Dispatcher,
+        pinger: Pinger,
+        maintain_memory: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._maintain_memory = maintain_memory
+        self._services = services
         self._state = state
         self._dispatcher = dispatcher
         self._pinger = pinger
@@ -37,8 +45,7 @@ class Cycle:
         self._phases, self._checked, began = {}, None, time.time()
         self._pinged = began, (False, self._asked)
         with self._phase("memory"):
-            for companion in self._context.companions:
-                await companion.maintain()
+            await self._maintain_memory()
         with self._phase("report"):
             self._write_report()
         with self._phase("dispatch"):
@@ -47,7 +54,7 @@ class Cycle:
         with self._phase("ping"):
             self._phases["ping"] = self._ping(result)
         with self._phase("notification"):
-            self._context.queue.flush()  # An alert is committed together with its run, so that no crash loses it.
+            self._services.queue.flush()  # An alert is committed together with its run, so that no crash loses it.
         with suppress(OSError), self._state.timetable.change() as timetable:
             timetable.phases = dict(self._phases)
         log.log(logging.DEBUG if result.outcome == "skipped" else logging.INFO, "The cycle ended: %s", result.outcome)
@@ -64,14 +71,14 @@ class Cycle:
             log.error("The cycle's %s phase failed: %s", name, error, exc_info=not is_ordinary)
 
     def _write_report(self) -> None:
-        context, state = self._context, self._state
-        known = daily_report.Facts(context.queue.ledger, state.timetable.value, state.tasks.value)
-        durable.replace(context.paths.report, daily_report.render(context.paths, context.settings, known).encode())
+        services, state = self._services, self._state
+        known = daily_report.Facts(services.queue.ledger, state.timetable.value, state.tasks.value)
+        durable.replace(services.paths.report, daily_report.render(services.paths, services.settings, known).encode())
 
     async def _dispatch(self, occasion: Occasion) -> None:
-        settings = self._context.settings
+        settings = self._services.settings
         with suppress(OSError):
-            add_checklist(self._context.paths, settings)
+            add_checklist(self._services.paths, settings)
         entry = entry_for(occasion, BEAT, "the checklist", model=settings.heartbeat.model)
         self._checked = await self._dispatcher.run(entry, settings.heartbeat.gate, self._ping_meanwhile)
         if task := self._state.tasks.value.next():
@@ -85,10 +92,10 @@ class Cycle:
 
     def _ping_meanwhile(self) -> float:
         """A block is reported at once and on every beat. A long task does not make the agent look dead."""
-        now, period = time.time(), self._context.settings.heartbeat.every or float("inf")
+        now, period = time.time(), self._services.settings.heartbeat.every or float("inf")
         last, seen = self._pinged
-        situation = bool(self._context.blocked), self._asked
-        if (situation != seen and self._context.blocked) or not last <= now < last + period:
+        situation = bool(self._services.blocked), self._asked
+        if (situation != seen and self._services.blocked) or not last <= now < last + period:
             self._ping(self._checked)
             last = now
         self._pinged = last, situation
@@ -96,10 +103,10 @@ class Cycle:
 
     def _ping(self, checked: Result | None) -> str:
         """The service learns a cause at most, never what was said."""
-        if not self._context.settings.heartbeat.ping_url:
+        if not self._services.settings.heartbeat.ping_url:
             return "off"
-        block = self._context.blocked
-        if not block and (not checked or self._context.queue.ledger.paused):
+        block = self._services.blocked
+        if not block and (not checked or self._services.queue.ledger.paused):
             return "withheld"
         trouble = f"blocked: {block.cause}" if block else ""
         trouble = trouble or ("" if checked and checked.outcome in _CHECKED else "could not check")

@@ -9,7 +9,7 @@ from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.text import decode, one_line
 from heartbeatd.claude.launch import inherited
 from heartbeatd.store.watch import Bell
-from heartbeatd.supervisor.services import Context
+from heartbeatd.supervisor.services import Services
 
 log = logging.getLogger(__name__)
 
@@ -41,8 +41,8 @@ def address(url: str, trouble: str) -> str:
 class Pinger:
     """A newer ping replaces one that is still waiting or being retried."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, services: Services) -> None:
+        self._services = services
         self._bell = Bell()
         self._trouble = ""
         self._tries_left = 0
@@ -61,13 +61,13 @@ class Pinger:
             retry = bool(error and self._tries_left)
 
     async def _request(self) -> str:
-        settings = self._context.settings
+        settings = self._services.settings
         if not settings.heartbeat.ping_url:
             return ""
         try:
-            url = address(settings.heartbeat.ping_url.reveal(self._context.paths.environment), self._trouble)
+            url = address(settings.heartbeat.ping_url.reveal(self._services.paths.environment), self._trouble)
             argv, env = [sys.executable, "-ISc", _REQUEST], inherited(settings.claude)
-            done = await self._context.children.run(argv, env, Path("/"), _TIMEOUT, url.encode())
+            done = await self._services.children.run(argv, env, Path("/"), _TIMEOUT, url.encode())
         except (HeartbeatError, OSError) as error:
             return str(error)
         except ValueError:

@@ -2,13 +2,18 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 
+from heartbeatd.base.events import Event
 from heartbeatd.base.text import clip
+from heartbeatd.claude.launch import LaunchPlan
 from heartbeatd.mail.control import Handler
+from heartbeatd.mail.events import Closed
 from heartbeatd.mail.history import Record
 from heartbeatd.mail.ledger import Entry
-from heartbeatd.mail.message import SUMMARY, Message
+from heartbeatd.mail.message import SUMMARY
+from heartbeatd.mail.status import Status
 from heartbeatd.plugins.schedule.commands import cycle_commands
 from heartbeatd.plugins.schedule.dispatch import Dispatcher, entry_for
 from heartbeatd.plugins.schedule.phases import Cycle
@@ -16,31 +21,33 @@ from heartbeatd.plugins.schedule.ping import Pinger
 from heartbeatd.plugins.schedule.schedule import BEAT
 from heartbeatd.plugins.schedule.scheduler import Occasion, Result, Scheduler
 from heartbeatd.plugins.schedule.sources import Beats, Jobs, TaskRuns
-from heartbeatd.plugins.schedule.state import State
+from heartbeatd.plugins.schedule.state import Saved, State
+from heartbeatd.plugins.schedule.tasks import Tasks
 from heartbeatd.plugins.schedule.verdict import ALERT, COULD_NOT_CHECK, OK
 from heartbeatd.store.watch import Bell, on_clock_jump
 from heartbeatd.supervisor.brief import Section
-from heartbeatd.supervisor.plugin import Companion
-from heartbeatd.supervisor.services import Context
+from heartbeatd.supervisor.events import Announced, SettingsChanged, StateLost
+from heartbeatd.supervisor.plugin import Plugin, RunPlugin, Source
+from heartbeatd.supervisor.run import Run
+from heartbeatd.supervisor.services import Services
 
 _EVENTS = {OK: "ok", ALERT: "alert", COULD_NOT_CHECK: "failed"}
 
 
-class Routine(Companion):
-    def __init__(self, context: Context) -> None:
-        self.state = state = State(context.queue)
-        self._context = context
-        self._beats = Beats(context, state)
-        self._jobs = Jobs(context, state)
-        self._pinger = Pinger(context)
-        self._dispatcher = Dispatcher(context, state.timetable)
-        self._cycle = Cycle(context, state, self._dispatcher, self._pinger)
-        self._scheduler = Scheduler(context, state.timetable, self._perform)
+class SchedulePlugin(Plugin):
+    """Queues the beat, jobs and tasks when they are due, and says what their runs mean."""
+
+    def __init__(self, services: Services, maintain_memory: Callable[[], Awaitable[None]]) -> None:
+        super().__init__(services)
+        self.state = state = State(services.queue)
+        self._beats = Beats(services, state)
+        self._jobs = Jobs(services, state)
+        self._pinger = Pinger(services)
+        self._dispatcher = Dispatcher(services, state.timetable, self.sources())
+        self._cycle = Cycle(services, state, self._dispatcher, self._pinger, maintain_memory)
+        self._scheduler = Scheduler(services, state.timetable, self._perform)
         self._tasks_changed = Bell()
-        context.sources |= {BEAT: self._beats, "job": self._jobs, "task": TaskRuns(context, state)}
-        context.queue.on_closed.append(self._announce)
-        state.timetable.on_change += [self.reconsider, context.changed]
-        state.tasks.on_change += [self._tasks_changed.ring, context.changed]
+        services.events.subscribe(Event, self._on_event)
         with suppress(OSError):  # So that the first status has the next beat. The loop tries again, and reports it.
             self._scheduler.follow_settings()
 
@@ -49,25 +56,26 @@ class Routine(Companion):
         self._scheduler.alarm.ring()
         self._dispatcher.alarm.ring()
 
-    def rules(self) -> list[str]:
-        name = self._context.paths.name
-        return [f"Bash(heartbeatctl task {verb} {name} *)" for verb in ("add", "list")]
+    def prepare(self, entry: Entry | None, plan: LaunchPlan) -> LaunchPlan:
+        name = self.services.paths.name
+        return plan.allowing(*(f"Bash(heartbeatctl task {verb} {name} *)" for verb in ("add", "list")))
 
-    async def sections(self, entry: Entry, message: Message) -> list[Section]:
-        name = self._context.paths.name
-        hint = (
-            f"To leave work for a later run: `heartbeatctl task add {name} 'TITLE'`, on one line. "
-            "Keep the single quotes, and write an apostrophe inside them as `'\\''`. "
-            f"To see what is waiting: `heartbeatctl task list {name}`"
-        )
-        return [Section("Tasks", hint)] if self._context.settings.heartbeat.every else []
+    def begin(self, run: Run) -> RunPlugin | None:
+        return _TaskHint(self.services.paths.name) if self.services.settings.heartbeat.every else None
+
+    def sources(self) -> Mapping[str, Source]:
+        return {BEAT: self._beats, "job": self._jobs, "task": TaskRuns(self.services, self.state)}
+
+    def describe(self, status: Status) -> None:
+        self.state.timetable.value.describe(status)
+        status.questions = self.state.tasks.value.questions()
 
     def commands(self) -> dict[str, Handler]:
-        return cycle_commands(self.state, lambda: self._context.settings)
+        return cycle_commands(self.state, lambda: self.services.settings)
 
     async def run(self) -> None:
         on_clock_jump(self.reconsider)
-        await self._context.patiently(self._beats.take_over_last_alert)
+        await self.services.retry_until_written(self._beats.take_over_last_alert)
         async with asyncio.TaskGroup() as group:
             for loop in (self._scheduler.run(), self._pinger.run(), self._announce_tasks()):
                 group.create_task(loop)
@@ -80,19 +88,45 @@ class Routine(Companion):
         entry = entry_for(occasion, "job", f"{job.name}: {job.prompt}", job.name, job.model)
         return await self._dispatcher.run(entry, job.gate)
 
+    def _on_event(self, event: Event) -> None:
+        match event:
+            case Closed(record):
+                self._announce(record)
+            case Saved(kind) if kind is Tasks:
+                self._tasks_changed.ring()
+            case Saved() | SettingsChanged():
+                self.reconsider()
+            case StateLost():
+                self.state.store_again()
+
     def _announce(self, record: Record) -> None:
         if record.source in (BEAT, "job") and record.outcome in _EVENTS:
-            kind, more = ("heartbeat", {}) if record.source == BEAT else ("job", {"name": record.message.extra})
+            kind, more = ("heartbeat", {}) if record.source == BEAT else ("job", {"name": record.subject})
             context = {"id": record.id, "content": clip(record.reply, SUMMARY), **more}
-            self._context.emit(f"{kind}:{_EVENTS[record.outcome]}", context)
+            self.services.events.publish(Announced(f"{kind}:{_EVENTS[record.outcome]}", context))
 
     async def _announce_tasks(self) -> None:
         def announce() -> None:
             with self.state.tasks.change() as tasks:
                 events, tasks.unannounced = tasks.unannounced, []
             for event in events:
-                self._context.emit(*event)
+                self.services.events.publish(Announced(*event))
 
         while True:
-            await self._context.patiently(announce)
+            await self.services.retry_until_written(announce)
             await self._tasks_changed.wait()
+
+
+class _TaskHint(RunPlugin):
+    """Tells a run how to leave work for a later one."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    async def sections(self) -> list[Section]:
+        hint = (
+            f"To leave work for a later run: `heartbeatctl task add {self._name} 'TITLE'`, on one line. "
+            "Keep the single quotes, and write an apostrophe inside them as `'\\''`. "
+            f"To see what is waiting: `heartbeatctl task list {self._name}`"
+        )
+        return [Section("Tasks", hint)]

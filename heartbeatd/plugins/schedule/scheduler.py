@@ -15,7 +15,7 @@ from heartbeatd.mail.message import Message, new_id
 from heartbeatd.plugins.schedule.alarm import Alarm
 from heartbeatd.plugins.schedule.schedule import BEAT, MOST_COUNTED, Once, Schedule, next_slot, schedules, slots_until
 from heartbeatd.plugins.schedule.state import Progress, Stored, Timetable
-from heartbeatd.supervisor.services import Context
+from heartbeatd.supervisor.services import Services
 
 log = logging.getLogger(__name__)
 
@@ -37,10 +37,10 @@ class Result(NamedTuple):
 
 class Scheduler:
     def __init__(
-        self, context: Context, timetable: Stored[Timetable], perform: Callable[[Occasion], Awaitable[Result]]
+        self, services: Services, timetable: Stored[Timetable], perform: Callable[[Occasion], Awaitable[Result]]
     ) -> None:
         self.alarm = Alarm()
-        self._context = context
+        self._services = services
         self._timetable = timetable
         self._perform = perform
         self._under_way: set[str] = set()
@@ -48,7 +48,7 @@ class Scheduler:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             while True:
-                await self._context.patiently(self.follow_settings)
+                await self._services.retry_until_written(self.follow_settings)
                 now, wake = time.time(), math.inf
                 for key, progress in self._timetable.value.progress.items():
                     if key in self._under_way:
@@ -61,7 +61,7 @@ class Scheduler:
                 await self.alarm.wait(wake)
 
     def follow_settings(self) -> None:
-        wanted, now = schedules(self._context.settings), time.time()
+        wanted, now = schedules(self._services.settings), time.time()
         with self._timetable.change() as timetable:
             timetable.progress = {key: timetable.progress.get(key, Progress()) for key in wanted}
             for removed in timetable.alerts.keys() - wanted.keys():
@@ -77,13 +77,13 @@ class Scheduler:
 
     async def _serve(self, occasion: Occasion) -> None:
         result = await self._perform(occasion)
-        await self._context.patiently(partial(self._settle, occasion, result))
+        await self._services.retry_until_written(partial(self._settle, occasion, result))
         self._under_way.remove(occasion.key)
         self.alarm.ring()
 
     def _settle(self, occasion: Occasion, result: Result) -> None:
         """One run stands for every slot that came while it waited, so nothing piles up behind a block."""
-        if not (wanted := schedules(self._context.settings).get(occasion.key)):
+        if not (wanted := schedules(self._services.settings).get(occasion.key)):
             return
         with self._timetable.change() as timetable:
             progress = timetable.progress.setdefault(occasion.key, Progress())
@@ -103,7 +103,7 @@ class Scheduler:
                     self._record_missed(occasion, slots - 1)
 
     def _record_missed(self, occasion: Occasion, slots: int) -> None:
-        queue, now, id = self._context.queue, time.time(), f"{occasion.id}-missed"
+        queue, now, id = self._services.queue, time.time(), f"{occasion.id}-missed"
         source, _, name = occasion.key.partition(":")
         text = f"{name or source}: {count(slots, 'slot')}{' or more' * (slots + 1 == MOST_COUNTED)} missed"
         if not queue.has_seen(id, now) and all(record.id != id for record in queue.ledger.unrecorded):

@@ -5,13 +5,14 @@ after a crash the same slot leads to the same run, which is then found rather th
 """
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Generic, TypeVar
 
 import msgspec
 
+from heartbeatd.base.events import Event
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.base.text import one_line
 from heartbeatd.mail.queue import Queue
@@ -76,11 +77,17 @@ def load_tasks(paths: AgentPaths) -> Tasks:
     return records.load(paths.tasks, Tasks) or Tasks()
 
 
+class Saved(Event, frozen=True):
+    """The timetable or the tasks have changed."""
+
+    kind: type
+
+
 class Stored(Generic[T]):
     """A state file in the hands of whoever holds the agent's lock."""
 
     def __init__(self, path: Path, kind: type[T], queue: Queue) -> None:
-        self.on_change: list[Callable[[], None]] = []
+        self._events = queue.events
         self._path = path
         try:
             self.value = records.load(path, kind) or kind()
@@ -100,8 +107,7 @@ class Stored(Generic[T]):
         if draft != self.value:
             records.save(self._path, draft)
             self.value = draft
-            for listener in self.on_change:
-                listener()
+            self._events.publish(Saved(type(draft)))
 
 
 class State:

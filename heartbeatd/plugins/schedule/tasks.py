@@ -71,7 +71,7 @@ class Tasks(Versioned):
     def route_for(self, running: Entry) -> str:
         """For a task that is added during that run: the chat that the work began in, if it began in one."""
         if running.source == "task":
-            parent = self.get(running.message.extra)
+            parent = self.get(running.subject)
             return parent.route if parent else ""
         return running.message.route if running.message.may_be_from_a_chat else ""
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from heartbeatd.config.agent import load_settings
-from heartbeatd.mail.history import Run
+from heartbeatd.mail.history import RunRecord
 from heartbeatd.mail.ledger import Entry
 from heartbeatd.mail.message import Message
 from heartbeatd.testing.sandbox import write_toml
@@ -89,7 +89,7 @@ def test_an_all_clear_that_a_crash_cut_off_is_sent_by_the_same_run_again(start):
 
     def conclude(id):
         entry = Entry(Message(id, "the checklist"), source="beat", key="beat")
-        return len(run.routine._context.sources["beat"].conclude(entry, OK, Run("run", 0, "model")).lines)
+        return len(run.routine._context.sources["beat"].conclude(entry, OK, RunRecord("run", 0, "model")).lines)
 
     assert [conclude("cut off"), conclude("cut off"), conclude("next")] == [1, 1, 0]
 

@@ -7,13 +7,13 @@ import pytest
 
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.config.agent import load_settings
-from heartbeatd.mail.history import Run
+from heartbeatd.mail.events import QueueChanged
+from heartbeatd.mail.history import RunRecord
 from heartbeatd.mail.message import new_id
-from heartbeatd.mail.queue import Queue
-from heartbeatd.plugins.schedule.plugin import Routine
+from heartbeatd.plugins.schedule.plugin import SchedulePlugin
 from heartbeatd.plugins.schedule.scheduler import Occasion
 from heartbeatd.setup.workspace import initialise
-from heartbeatd.supervisor.services import Context
+from heartbeatd.supervisor.services import Services
 from heartbeatd.system.processes import Children
 from heartbeatd.testing.sandbox import write_toml
 
@@ -38,17 +38,19 @@ def beat(home):
 
     async def run(gate):
         write_toml(paths.settings, {"heartbeat": {"gate": gate}})
-        queue, changed = Queue(paths, paths.state), asyncio.Event()
-        context = Context(paths, load_settings(paths), queue, Children(new_id()), changed=lambda: None)
-        cycle = asyncio.create_task(Routine(context)._perform(Occasion("beat", new_id(), 0, asked=True)))
-        queue.on_change.append(changed.set)
+        services = Services.open(paths, lambda: load_settings(paths), Children(new_id()))
+        queue, changed, plugin = services.queue, asyncio.Event(), SchedulePlugin(services, lambda: asyncio.sleep(0))
+        cycle = asyncio.create_task(plugin._perform(Occasion("beat", new_id(), 0, asked=True)))
+        queue.events.subscribe(QueueChanged, lambda _: changed.set())
         cycle.add_done_callback(lambda _: changed.set())
         while not cycle.done():
             await changed.wait()
             changed.clear()
             for entry in queue.ledger.entries:
                 with queue.change() as ledger:
-                    ledger.close(entry, 1, *context.sources["beat"].conclude(entry, "Full", Run("run", 0, "model")))
+                    ledger.close(
+                        entry, 1, *plugin.sources()["beat"].conclude(entry, "Full", RunRecord("run", 0, "model"))
+                    )
             queue.flush()
         return cycle.result().outcome
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from heartbeatd import Agent
-from heartbeatd.mail.history import Run
+from heartbeatd.mail.history import RunRecord
 from heartbeatd.mail.ledger import Entry
 from heartbeatd.mail.message import Message
 from heartbeatd.mail.queue import Queue
@@ -25,7 +25,7 @@ def add_during(run, entry):
     queue = Queue(run.paths, run.paths.state)
     with queue.change() as ledger:
         ledger.entries = [entry]
-        ledger.begin(entry.id, Run("run", run.now, "model"), "2027-01-04")
+        ledger.begin(entry.id, RunRecord("run", run.now, "model"), "2027-01-04")
     id = Agent("coder").memory.add_task("Sweep")
     with queue.change() as ledger:
         ledger.entries = []

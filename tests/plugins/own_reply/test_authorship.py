@@ -3,7 +3,7 @@
 import pytest
 
 from heartbeatd.mail.outbox import Sent
-from heartbeatd.supervisor.own_reply import own_lines
+from heartbeatd.plugins.own_reply.authorship import own_lines
 
 OURS, THEIRS = Sent("", "1", 'It\'s "done", café'), Sent("", "1", "Backup finished")
 APPEND = """echo '{"action":"send","channelId":"1","content":"It'\\''s \\"done\\", café"}' >> /state/outbox.jsonl"""

@@ -11,9 +11,10 @@ from heartbeatd.claude.launch import home_of
 from heartbeatd.claude.session import id_prefix
 from heartbeatd.mail import retention
 from heartbeatd.mail.clock import CautiousClock
-from heartbeatd.mail.history import Record
+from heartbeatd.mail.events import Closed
 from heartbeatd.store import records
-from heartbeatd.supervisor.services import Context
+from heartbeatd.supervisor.plugin import Plugin
+from heartbeatd.supervisor.services import Services
 
 log = logging.getLogger(__name__)
 
@@ -22,19 +23,21 @@ _PRUNE_AFTER_ENTRIES = 10
 _LIBC = ctypes.CDLL(None)
 
 
-class Tidier:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._clock = CautiousClock(context.paths.state, context.paths.ledger)
+class RetentionPlugin(Plugin):
+    """Rotates after each entry that closes, and prunes after every tenth, or an hour."""
+
+    def __init__(self, services: Services) -> None:
+        super().__init__(services)
+        self._clock = CautiousClock(services.paths.state, services.paths.ledger)
         self._due = True
         self._pruned = float("-inf")
         self._closed_since = 0
-        context.queue.on_closed.append(self._on_closed)
+        services.events.subscribe(Closed, self._on_closed)
 
-    async def tidy(self) -> None:
+    async def between_runs(self) -> None:
         if not self._due:
             return
-        self._due, queue = False, self._context.queue
+        self._due, queue = False, self.services.queue
         try:
             self._rotate()
             # A sender who answers each reply at once leaves the inbox unread just now, so look again once it is read.
@@ -48,22 +51,22 @@ class Tidier:
         except (OSError, HeartbeatError) as error:
             log.warning("Cannot rotate or prune files: %s", error)
 
-    def _on_closed(self, _: Record) -> None:
+    def _on_closed(self, _: Closed) -> None:
         self._due = True
         self._closed_since += 1
 
     def _rotate(self) -> None:
-        queue, limits = self._context.queue, self._context.settings.retention
+        queue, limits = self.services.queue, self.services.settings.retention
         if limits.rotate_io_dir or queue.inbox.parent == queue.paths.state:
             retention.rotate_inbox(queue, limits, time.time())
             retention.rotate_outbox(queue, limits)
 
     def _prune(self, now: float) -> None:
-        settings = self._context.settings
+        settings = self.services.settings
         limits = settings.retention
-        retention.prune(self._context.queue, limits, now)
+        retention.prune(self.services.queue, limits, now)
         home = home_of(settings.claude)
-        home.prune(id_prefix(self._context.paths.key), now - limits.transcripts, limits.transcripts_size)
+        home.prune(id_prefix(self.services.paths.key), now - limits.transcripts, limits.transcripts_size)
         home.remove_stale_watch_tests(time.time())
 
 

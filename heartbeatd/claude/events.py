@@ -1,0 +1,54 @@
+"""What a session tells of. Outside this package, nobody looks at its hooks or its transcript."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from heartbeatd.base.events import Event
+from heartbeatd.claude.permissions import PermissionRequest
+
+
+class ToolCall(NamedTuple):
+    """One call of a tool by the model."""
+
+    id: str
+    tool: str
+    input: dict[str, Any]
+
+
+class Progress(NamedTuple):
+    """What a session has done so far."""
+
+    model_answered: bool = False
+    is_mid_turn: bool = False  # The model's last answer called a tool, so another answer will follow.
+    tool: str | None = None  # The one that runs now.
+    tools: Mapping[str, int] = {}  # How often each was called.
+    recent_calls: tuple[ToolCall, ...] = ()
+    denied: tuple[ToolCall, ...] = ()
+    last_text: str = ""
+    context_used: int = 0  # In per cent.
+    tokens: Mapping[str, int] = {}
+    cost: float = 0
+    transcript: Path | None = None
+
+
+class Progressed(Event, frozen=True):
+    """The session's state or its `Progress` has changed. Changes that come together are told once."""
+
+
+class ToolStarted(Event, frozen=True):
+    """The model has called a tool, which may yet be denied."""
+
+    call: ToolCall
+
+
+class PermissionAsked(Event, frozen=True):
+    """A tool call waits until the session is given an answer."""
+
+    request: PermissionRequest
+
+
+class Compacted(Event, frozen=True):
+    """Claude Code has replaced the conversation with a summary of it."""
+
+    summary: str

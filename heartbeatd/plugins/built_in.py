@@ -1,0 +1,25 @@
+"""The plug-ins of every agent. Their order is that of their sections in a brief."""
+
+from heartbeatd.plugins.handover.plugin import HandoverPlugin
+from heartbeatd.plugins.hooks.plugin import HooksPlugin
+from heartbeatd.plugins.own_reply.plugin import OwnReplyPlugin
+from heartbeatd.plugins.persona.plugin import PersonaPlugin
+from heartbeatd.plugins.retention.plugin import RetentionPlugin
+from heartbeatd.plugins.schedule.plugin import SchedulePlugin
+from heartbeatd.plugins.threads.plugin import ThreadsPlugin
+from heartbeatd.supervisor.plugin import Plugin
+from heartbeatd.supervisor.services import Services
+
+
+def built_in(services: Services) -> list[Plugin]:
+    handover = HandoverPlugin(services)
+    persona = PersonaPlugin(services, handover)
+    return [
+        persona,
+        handover,
+        SchedulePlugin(services, maintain_memory=persona.maintain),
+        ThreadsPlugin(services),
+        OwnReplyPlugin(services),
+        RetentionPlugin(services),
+        HooksPlugin(services),
+    ]

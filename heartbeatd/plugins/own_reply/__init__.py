@@ -1,0 +1,1 @@
+"""`reply = "agent"`: the agent appends its reply to the outbox itself."""

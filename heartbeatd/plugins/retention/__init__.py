@@ -1,0 +1,1 @@
+"""Rotating and pruning an agent's files."""

@@ -1,0 +1,1 @@
+"""Conversations: what a message in a thread knows of those before it."""
