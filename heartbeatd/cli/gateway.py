@@ -4,12 +4,12 @@ from pathlib import Path
 
 from heartbeatd.base.errors import HeartbeatError, UsageError, the_one
 from heartbeatd.base.paths import agent_names, shipped
+from heartbeatd.base.routes import Route
 from heartbeatd.base.text import one_line
 from heartbeatd.cli import common
 from heartbeatd.cli.common import say, warn
 from heartbeatd.client.agent import as_json
 from heartbeatd.config.gateway import load_gateway_settings
-from heartbeatd.config.values import Route
 from heartbeatd.gateway import extra
 from heartbeatd.gateway.health import is_running
 from heartbeatd.gateway.outbound import deliveries

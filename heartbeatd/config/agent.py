@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from heartbeatd.base.paths import AgentPaths, default_files, expand
+from heartbeatd.base.routes import Route
 from heartbeatd.base.text import DAY
 from heartbeatd.config.cycle import Cycle, Job
 from heartbeatd.config.files import Section, about, load_layers
 from heartbeatd.config.persona import Persona
-from heartbeatd.config.values import Duration, Period, Route, Secret, Size, Switchable, Zone, day_in
+from heartbeatd.config.values import Duration, Period, Secret, Size, Switchable, Zone, day_in
 
 _MB = 1024 * 1024
 PermissionMode = Literal["acceptEdits", "auto", "bypassPermissions", "default", "dontAsk", "manual", "plan"]

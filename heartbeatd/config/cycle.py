@@ -4,10 +4,11 @@ import re
 from datetime import datetime
 from typing import Annotated, Self
 
+from heartbeatd.base.routes import Route
 from heartbeatd.base.text import DAY
 from heartbeatd.config.cron import Cron
 from heartbeatd.config.files import Section, about
-from heartbeatd.config.values import Hours, Period, Route, Secret, Switchable
+from heartbeatd.config.values import Hours, Period, Secret, Switchable
 
 _GATE = "A shell command that is run first. Exit 0 runs the model with its output, 1 skips, any other is a failure."
 

@@ -9,9 +9,10 @@ from urllib.parse import urlsplit
 
 from heartbeatd.base.errors import SettingsError, UsageError
 from heartbeatd.base.paths import AgentPaths, gateway_settings
+from heartbeatd.base.routes import Route
 from heartbeatd.base.text import DAY
 from heartbeatd.config.files import Section, about, load_layers
-from heartbeatd.config.values import Period, Route, Secret, Size
+from heartbeatd.config.values import Period, Secret, Size
 
 _MB = 1024 * 1024
 CHANNELS = ("discord", "slack", "telegram", "webhook", "apprise")

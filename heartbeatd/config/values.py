@@ -74,16 +74,6 @@ class Size(int):
         return f"{self / 1024**power:.4g}{('B', 'KB', 'MB', 'GB')[power]}"
 
 
-class Route(str):
-    """`channel:channelId`."""
-
-    @classmethod
-    def parse(cls, value: object) -> Self:
-        if not re.fullmatch(r"[^:\s]+:\S+", text := str(value).strip()):
-            raise ValueError(f'{value!r} is not a route. Write it as channel:channelId, like "discord:123456789"')
-        return cls(text)
-
-
 class Zone(str):
     @classmethod
     def parse(cls, value: object) -> Self:

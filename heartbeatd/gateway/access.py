@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 import msgspec
 
 from heartbeatd.base.paths import AgentPaths, agent_names, default_files
+from heartbeatd.base.routes import Route
 from heartbeatd.base.text import decode
 from heartbeatd.config.agent import Settings
 from heartbeatd.config.gateway import CHANNELS, GatewaySettings
-from heartbeatd.config.values import Route
 from heartbeatd.gateway.moves import Moves
 from heartbeatd.gateway.paths import Places
 from heartbeatd.store import records

@@ -138,7 +138,7 @@ class Outcomes:
             self._queue.fail(ledger, entry, "cancelled", "Cancelled while it ran. Part of its work may be done.")
         elif decision is Decision.RETRY:
             # After a crash the work is half done, and later messages may build on it.
-            delay = policy.back_off(self._services.settings.limits, entry.attempts)
+            delay = policy.retry_delay(self._services.settings.limits, entry.attempts)
             ledger.back_off(entry.id, time.time(), delay, holds_place=ending.cause is Cause.CRASH)
         elif decision is Decision.REFUSE:
             self._give_up(ledger, entry, "refused", f"Refused: {ending.text}")

@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta, tzinfo
 from enum import Enum, auto
 
+from heartbeatd.base.back_off import back_off
 from heartbeatd.claude.ending import Cause, Ending
 from heartbeatd.config.agent import Limits
 from heartbeatd.mail.history import Usage
@@ -72,12 +73,12 @@ def may_refund(entry: Entry, did_work: bool) -> bool:
     return entry.refunds < _MOST_REFUNDS if did_work else entry.idle_refunds < _MOST_IDLE_REFUNDS
 
 
-def back_off(limits: Limits, failures: int) -> float:
-    return float(limits.retry_delay * min(2 ** min(max(failures - 1, 0), 16), _LONGEST_BACK_OFF))
+def retry_delay(limits: Limits, failures: int) -> float:
+    return back_off(limits.retry_delay, failures - 1, _LONGEST_BACK_OFF * limits.retry_delay)
 
 
 def pace(limits: Limits, failures: int = 1) -> float:
-    return max(back_off(limits, failures), _SHORTEST_PACE)
+    return max(retry_delay(limits, failures), _SHORTEST_PACE)
 
 
 def next_check(block: Block, limits: Limits, failures: int, now: float) -> float:

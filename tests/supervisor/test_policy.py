@@ -25,7 +25,7 @@ def test_every_ending_has_a_verdict_and_every_block_has_a_remedy():
 
 
 def test_back_off_doubles_up_to_a_cap():
-    assert [policy.back_off(LIMITS, failures) for failures in (1, 2, 3, 6, 10**6)] == [10, 20, 40, 300, 300]
+    assert [policy.retry_delay(LIMITS, failures) for failures in (1, 2, 3, 6, 10**6)] == [10, 20, 40, 300, 300]
 
 
 def test_a_reset_time_is_awaited_but_not_for_long():

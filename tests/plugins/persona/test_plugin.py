@@ -11,9 +11,10 @@ import pytest
 
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.config.agent import load_settings
-from heartbeatd.mail.queue import Queue
-from heartbeatd.plugins.persona.plugin import companions
-from heartbeatd.supervisor.services import Context
+from heartbeatd.plugins.handover.plugin import HandoverPlugin
+from heartbeatd.plugins.persona.plugin import PersonaPlugin
+from heartbeatd.supervisor.events import Announced
+from heartbeatd.supervisor.services import Services
 from heartbeatd.testing import Call, Fail, Say, steps
 from support.agent import held_until
 
@@ -208,19 +209,19 @@ def test_the_commands_that_the_brief_teaches_are_allowed_and_keep_their_text(age
 def test_the_cycle_tidies_only_between_runs_and_announces_it(home, workspace):
     async def cycle():
         paths = AgentPaths("coder")
-        context = Context(paths, load_settings(paths), Queue(paths, paths.state), None, lambda: None)
+        services = Services.open(paths, lambda: load_settings(paths), None)
         events = asyncio.Queue()
-        context.emit = lambda *event: events.put_nowait(event)
-        persona, _ = companions(context)
+        services.events.subscribe(Announced, events.put_nowait)
+        persona = PersonaPlugin(services, HandoverPlugin(services))
         loop = asyncio.create_task(persona.run())
-        async with context.turn:
+        async with services.workspace_lock:
             await persona.maintain()
             await asyncio.sleep(0)
             assert old.exists()
-        assert await events.get() == ("memory:synced", {"pruned": 0, "archived": 1})
+        assert await events.get() == Announced("memory:synced", {"pruned": 0, "archived": 1})
         await persona.maintain()
-        assert await events.get() == ("memory:synced", {"pruned": 0, "archived": 0})
-        assert len(context.queue.ledger.unsent) == 1
+        assert await events.get() == Announced("memory:synced", {"pruned": 0, "archived": 0})
+        assert len(services.queue.ledger.unsent) == 1
         loop.cancel()
 
     old = workspace.log(91, "- old")

@@ -89,7 +89,7 @@ def test_an_all_clear_that_a_crash_cut_off_is_sent_by_the_same_run_again(start):
 
     def conclude(id):
         entry = Entry(Message(id, "the checklist"), source="beat", key="beat")
-        return len(run.routine._context.sources["beat"].conclude(entry, OK, RunRecord("run", 0, "model")).lines)
+        return len(run.routine.sources()["beat"].conclude(entry, OK, RunRecord("run", 0, "model")).lines)
 
     assert [conclude("cut off"), conclude("cut off"), conclude("next")] == [1, 1, 0]
 

@@ -46,7 +46,7 @@ def test_every_outcome_goes_to_the_chat(run, reply):
 
 def test_the_give_up_of_its_run_goes_to_the_chat(run):
     entry = Entry(Message("t", "Sweep", extra=add_during(run, Entry(FROM_A_CHAT))), source="task")
-    tasks = run.live("2027-01-04 09:00:01").routine._context.sources["task"]
+    tasks = run.live("2027-01-04 09:00:01").routine.sources()["task"]
     (line,) = tasks.give_up(entry, "Gave up after 3 attempts: it crashed").lines
     assert (line.kind, f"{line.channel}:{line.channel_id}") == ("alert", CHAT) and "it crashed" in line.content
 
