@@ -7,7 +7,7 @@ from heartbeatd.plugins.schedule.state import load_tasks, load_timetable
 
 
 def add_arguments(parser: ArgumentParser, verb: str) -> None:
-    parser.epilog = "It is made afresh. Each cycle also saves it as daily_report.md in the agent's state folder."
+    parser.epilog = "It is made afresh. Each cycle also saves it as report.md in the agent's state folder."
     common.add_name(parser)
     common.add_json(parser)
 
