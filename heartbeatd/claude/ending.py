@@ -9,6 +9,8 @@ from heartbeatd.claude.turn import State
 
 
 class Cause(StrEnum):
+    """Why a session ended. It is stored as a run's `result`."""
+
     REPLIED = auto()
     UNUSED = auto()
     INTERRUPTED = auto()
@@ -37,6 +39,8 @@ class Cause(StrEnum):
 
 @dataclass(frozen=True)
 class Ending:
+    """How a session ended."""
+
     cause: Cause
     text: str = ""  # The reply, or what went wrong.
     resets_at: float = 0

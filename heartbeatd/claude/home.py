@@ -22,6 +22,8 @@ _WRITE_LANDS_WITHIN = 0.5  # A starting session takes up to about 0.1 s from its
 
 
 class ClaudeHome:
+    """Where Claude Code keeps its files, in a given environment."""
+
     def __init__(self, env: Mapping[str, str]) -> None:
         home, custom = Path(env.get("HOME") or Path.home()), env.get("CLAUDE_CONFIG_DIR")
         self.folder = Path(custom) if custom else home / ".claude"

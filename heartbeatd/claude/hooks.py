@@ -53,6 +53,8 @@ Listener = Callable[[str, Payload | Unreadable | None, str], None]
 
 
 class Hooks:
+    """One session's folder: its settings, its brief, and the FIFOs of its hooks."""
+
     def __init__(self, folder: Path, launch: Launch, listener: Listener) -> None:
         self.folder = folder
         self.brief = folder / "brief" / "brief.md"
@@ -147,6 +149,8 @@ class Hooks:
             'if test -e "$d/advice" && mv "$d/advice" "$d/advice.$$" 2>/dev/null; then printf \'{"hookSpecificOutput":'
             '{"hookEventName":"NAME","additionalContext":%s}}\' "$(cat "$d/advice.$$")"; fi'
         )
+        # Any hook on a tool call costs about 12 ms, also an asynchronous or an HTTP one. The one before a call tells a
+        # long build from a stall, and the one after it carries advice.
         after_tool = ("PostToolUse", "PostToolUseFailure")
         # These must not fail: status 2 from a Stop hook would send the agent back to work.
         plain = ("PreToolUse", "Stop", "StopFailure", "Notification", "PostCompact")

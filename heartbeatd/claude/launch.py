@@ -38,6 +38,8 @@ _HOOKS_OFF_BY_VARIABLE = ("CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE")
 
 
 class CannotLaunch(HeartbeatError):
+    """No session can start. `cause` names the block that this brings."""
+
     def __init__(self, cause: str, detail: str) -> None:
         super().__init__(detail)
         self.cause = cause

@@ -12,6 +12,8 @@ _EDITORS = ("Edit", "Write", "NotebookEdit", "MultiEdit")
 
 @dataclass(frozen=True)
 class PermissionRequest:
+    """A tool call that needs a person's leave, with the rules that would allow it."""
+
     ticket: str
     tool: str
     input: str

@@ -22,7 +22,7 @@ from heartbeatd.claude.launch import CannotLaunch, Launch, names_in
 from heartbeatd.claude.permissions import PermissionRequest, request_from
 from heartbeatd.claude.terminal import Terminal
 from heartbeatd.claude.transcript import Transcript
-from heartbeatd.claude.turn import Clocks, Event, State
+from heartbeatd.claude.turn import Clocks, State, Trigger
 from heartbeatd.system.processes import Children
 
 log = logging.getLogger(__name__)
@@ -126,7 +126,7 @@ class Session:
         self.terminal.wake()
         self._hooks.release(brief, files)
         self._clocks = Clocks(stall, deadline, time.monotonic())
-        self._apply(Event.RELEASE)
+        self._apply(Trigger.RELEASE)
         self._await_their_hooks("SessionStart")
 
     def answer(self, request: PermissionRequest, allow: bool, why_not: str = "") -> None:
@@ -140,10 +140,10 @@ class Session:
     def accept_reply(self) -> None:
         """Take a reply as final without waiting for the turn to settle."""
         if self.state in (State.SETTLING, State.BACKGROUND):
-            self._apply(Event.IDLE)
+            self._apply(Trigger.IDLE)
 
     def interrupt(self) -> None:
-        self._apply(Event.INTERRUPT)
+        self._apply(Trigger.INTERRUPT)
 
     async def end(self) -> Ending:
         """End the process tree. Claude Code completes its transcript as it exits, so only then is all known.
@@ -171,8 +171,8 @@ class Session:
         for path in self.launch.home.traces(self.id):
             remove_trace(path)
 
-    def _apply(self, event: Event) -> None:
-        before, self.state = self.state, turn.advance(self.state, event)
+    def _apply(self, trigger: Trigger) -> None:
+        before, self.state = self.state, turn.advance(self.state, trigger)
         if self.state is not before:
             self._idle_since = None
             self._look_later()
@@ -194,18 +194,18 @@ class Session:
             self._hooks.drain()
             self._transcript.read()
             if self._child.exited.result() and self._clocks and "Stop" in self._clocks.tools:
-                self._apply(Event.WORK)  # The project's Stop hook had yet to accept the reply.
-            self._end_by(Event.EXIT)
+                self._apply(Trigger.WORK)  # The project's Stop hook had yet to accept the reply.
+            self._end_by(Trigger.EXIT)
 
     def _await_their_hooks(self, event: str) -> None:
         """Like a tool call, a project's hook is no stall while it is within its own timeout."""
         if self._clocks and (timeout := self.launch.hook_timeout(event)):
             self._clocks.tool_started(event, timeout, time.monotonic())
 
-    def _end_by(self, event: Event) -> None:
+    def _end_by(self, trigger: Trigger) -> None:
         if self._transcript.times_sent_back >= self._stops:
-            self._apply(Event.WORK)  # The last reply was a draft.
-        self._apply(event)
+            self._apply(Trigger.WORK)  # The last reply was a draft.
+        self._apply(trigger)
 
     def _on_hook(self, name: str, payload: Payload | Unreadable | None, ticket: str) -> None:
         if self.ended:
@@ -242,27 +242,27 @@ class Session:
                 self._transcript.path = Path(payload.transcript_path or os.devnull)
                 if self.state is State.STARTING:
                     self.terminal.doze()
-                self._apply(Event.START)
+                self._apply(Trigger.START)
             case "Guard":
-                self._apply(Event.GUARD)
+                self._apply(Trigger.GUARD)
             case "UserPromptSubmit":
                 self._prompts += 1
                 self._tool_ended("SessionStart")
-                self._apply(Event.PROMPT)
+                self._apply(Trigger.PROMPT)
             case "PreToolUse":
                 self._reply = None
-                self._apply(Event.WORK)
+                self._apply(Trigger.WORK)
             case "Stop":
                 self._stops += 1
                 self._reply = payload.last_assistant_message or ""
                 self._has_tasks |= bool(payload.background_tasks)
-                self._apply(Event.STOP_WITH_TASKS if payload.background_tasks else Event.STOP)
+                self._apply(Trigger.STOP_WITH_TASKS if payload.background_tasks else Trigger.STOP)
                 self._look_later()
             case "StopFailure":
                 self._api_error = str(payload.error), payload.last_assistant_message or ""
-                self._apply(Event.API_ERROR)
+                self._apply(Trigger.API_ERROR)
             case "Notification" if payload.notification_type == "idle_prompt" and self.state is not State.BACKGROUND:
-                self._apply(Event.IDLE)
+                self._apply(Trigger.IDLE)
             case "PostCompact":
                 self.events.publish(Compacted(payload.compact_summary))
 
@@ -321,7 +321,7 @@ class Session:
             self._reply = None
             self.interrupt()
         elif self._idle_since and now - self._idle_since >= patience:
-            self._apply(Event.IDLE)
+            self._apply(Trigger.IDLE)
         elif due := self._clocks.due(now):
             self._end_by(due)
 

@@ -18,6 +18,8 @@ _NAP = 120  # A parked session draws about 45 bytes a second, and the kernel hol
 
 
 class Terminal:
+    """Keeps the end of a session's output, and passes it on to a viewer."""
+
     def __init__(self) -> None:
         # We keep the child's end open too, so that reading never fails, however the child goes.
         self._ours, self.childs = os.openpty()

@@ -20,6 +20,8 @@ _TOKEN_KINDS = {
 
 
 class _Block(msgspec.Struct):
+    """A text, a tool call or a tool's result."""
+
     type: str = ""
     id: str = ""
     name: str = ""
@@ -30,17 +32,23 @@ class _Block(msgspec.Struct):
 
 
 class _Message(msgspec.Struct):
+    """What the model or the user said."""
+
     id: str = ""
     content: str | list[_Block] = ""
     usage: dict[str, Any] = {}
 
 
 class _Attachment(msgspec.Struct):
+    """Something that Claude Code added to the conversation, such as the brief."""
+
     type: str = ""
     filename: str = ""
 
 
 class _Line(msgspec.Struct, rename="camel"):
+    """The fields that we use, from any kind of line."""
+
     type: str = ""
     subtype: str = ""
     content: Any = None
@@ -57,6 +65,8 @@ class _Line(msgspec.Struct, rename="camel"):
 
 
 class Transcript:
+    """Reads a session's transcript as it grows."""
+
     def __init__(self, brief: Path, on_tool_result: Callable[[str], None]) -> None:
         self.path: Path | None = None
         self.brief_arrived = False
@@ -106,13 +116,15 @@ class Transcript:
         if line.type == "assistant":
             self._take_answer(line, blocks)
         elif line.type == "user":
-            self.times_sent_back += (line.hook_feedback or {}).get("event") == "Stop"
+            if line.hook_feedback and line.hook_feedback.get("event") == "Stop":
+                self.times_sent_back += 1
             for block in blocks:
                 self._take_result(line, block)
         elif line.type == "attachment":
             self.brief_arrived |= (line.attachment.type, line.attachment.filename) == ("file", self._brief)
         elif line.type == "system":
-            self.turns_ended += line.subtype == "turn_duration"
+            if line.subtype == "turn_duration":
+                self.turns_ended += 1
             if line.prevent_continuation and isinstance(line.content, str):
                 self.refusal = line.content.partition("Original prompt:")[0].strip()
         elif line.type == "cost-state":

@@ -5,6 +5,8 @@ from enum import StrEnum, auto
 
 
 class State(StrEnum):
+    """Where a session stands. Those in the second group are endings."""
+
     STARTING = auto()
     PARKED = auto()
     RELEASED = auto()  # The brief is written, and the prompt is on its way.
@@ -22,7 +24,9 @@ class State(StrEnum):
     INTERRUPTED = auto()
 
 
-class Event(StrEnum):
+class Trigger(StrEnum):
+    """What can move a session to another state."""
+
     START = auto()
     RELEASE = auto()
     PROMPT = auto()
@@ -38,32 +42,32 @@ class Event(StrEnum):
     INTERRUPT = auto()
 
 
-S, E = State, Event
-_UNRELEASED = {E.GUARD: S.UNUSED, E.PROMPT: S.UNUSED, E.EXIT: S.UNUSED, E.INTERRUPT: S.UNUSED}
-_ANSWERS = {E.STOP: S.SETTLING, E.STOP_WITH_TASKS: S.BACKGROUND, E.API_ERROR: S.API_ERROR, E.INTERRUPT: S.INTERRUPTED}
-_CUT_SHORT = {E.STALL: S.STALLED, E.DEADLINE: S.OVERDUE}
-_REPLY_STANDS = {E.STALL: S.REPLIED, E.DEADLINE: S.REPLIED}
+S, T = State, Trigger
+_UNRELEASED = {T.GUARD: S.UNUSED, T.PROMPT: S.UNUSED, T.EXIT: S.UNUSED, T.INTERRUPT: S.UNUSED}
+_ANSWERS = {T.STOP: S.SETTLING, T.STOP_WITH_TASKS: S.BACKGROUND, T.API_ERROR: S.API_ERROR, T.INTERRUPT: S.INTERRUPTED}
+_CUT_SHORT = {T.STALL: S.STALLED, T.DEADLINE: S.OVERDUE}
+_REPLY_STANDS = {T.STALL: S.REPLIED, T.DEADLINE: S.REPLIED}
 
-# An event that a state does not list leaves it as it is. A state with no row is an ending.
-TRANSITIONS: dict[State, dict[Event, State]] = {
-    S.STARTING: {**_UNRELEASED, E.START: S.PARKED},
-    S.PARKED: {**_UNRELEASED, E.RELEASE: S.RELEASED},
-    S.RELEASED: {**_ANSWERS, **_CUT_SHORT, E.PROMPT: S.WORKING, E.WORK: S.WORKING, E.GUARD: S.UNUSED, E.EXIT: S.UNUSED},
-    S.WORKING: {**_ANSWERS, **_CUT_SHORT, E.IDLE: S.SILENT, E.EXIT: S.CRASHED},
-    S.BACKGROUND: {**_ANSWERS, **_REPLY_STANDS, E.PROMPT: S.WORKING, E.IDLE: S.REPLIED, E.EXIT: S.CRASHED},
+# A trigger that a state does not list leaves it as it is. A state with no row is an ending.
+TRANSITIONS: dict[State, dict[Trigger, State]] = {
+    S.STARTING: {**_UNRELEASED, T.START: S.PARKED},
+    S.PARKED: {**_UNRELEASED, T.RELEASE: S.RELEASED},
+    S.RELEASED: {**_ANSWERS, **_CUT_SHORT, T.PROMPT: S.WORKING, T.WORK: S.WORKING, T.GUARD: S.UNUSED, T.EXIT: S.UNUSED},
+    S.WORKING: {**_ANSWERS, **_CUT_SHORT, T.IDLE: S.SILENT, T.EXIT: S.CRASHED},
+    S.BACKGROUND: {**_ANSWERS, **_REPLY_STANDS, T.PROMPT: S.WORKING, T.IDLE: S.REPLIED, T.EXIT: S.CRASHED},
     S.SETTLING: {
         **_ANSWERS,
         **_REPLY_STANDS,
-        E.PROMPT: S.WORKING,
-        E.WORK: S.WORKING,
-        E.IDLE: S.REPLIED,
-        E.EXIT: S.REPLIED,
+        T.PROMPT: S.WORKING,
+        T.WORK: S.WORKING,
+        T.IDLE: S.REPLIED,
+        T.EXIT: S.REPLIED,
     },
 }
 
 
-def advance(state: State, event: Event) -> State:
-    return TRANSITIONS.get(state, {}).get(event, state)
+def advance(state: State, trigger: Trigger) -> State:
+    return TRANSITIONS.get(state, {}).get(trigger, state)
 
 
 def has_ended(state: State) -> bool:
@@ -104,9 +108,9 @@ class Clocks:
             self.tools = {id: timeout + waited for id, timeout in self.tools.items()}
             self.progress(now)
 
-    def due(self, now: float) -> Event | None:
+    def due(self, now: float) -> Trigger | None:
         if self._asking:
             return None
         if now >= self.released + self.deadline:
-            return Event.DEADLINE
-        return Event.STALL if now >= max(self.released, self.progressed, *self.tools.values()) + self.stall else None
+            return Trigger.DEADLINE
+        return Trigger.STALL if now >= max(self.released, self.progressed, *self.tools.values()) + self.stall else None

@@ -126,7 +126,7 @@ class Supervisor:
         return None
 
     def _start_next_early(self) -> None:
-        """In a backlog, the next session starts while this one works."""
+        """In a backlog, the next session starts while this one works. On two cores, a second would gain nothing."""
         if self._queue.ledger.backlog and self._services.settings.claude.warm:
             with suppress(CannotLaunch):
                 self.sessions.start_spare(self.sessions.launch_for(None))

@@ -3,18 +3,18 @@ from functools import reduce
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from heartbeatd.claude.turn import TRANSITIONS, Clocks, Event, State, advance, has_ended
+from heartbeatd.claude.turn import TRANSITIONS, Clocks, State, Trigger, advance, has_ended
 
 
 @settings(max_examples=500)
-@given(st.booleans(), st.lists(st.sampled_from(Event), max_size=8))
+@given(st.booleans(), st.lists(st.sampled_from(Trigger), max_size=8))
 def test_any_order_of_events_keeps_the_invariants(released, events):
-    events = [Event.START, Event.RELEASE] * released + events
+    events = [Trigger.START, Trigger.RELEASE] * released + events
     states = reduce(lambda seen, event: [*seen, advance(seen[-1], event)], events, [State.STARTING])
     assert len({state for state in states if has_ended(state)}) <= 1
     if states[-1] is State.REPLIED:
         last = states.index(State.REPLIED)
-        assert State.RELEASED in states and {Event.STOP, Event.STOP_WITH_TASKS} & set(events[:last])
+        assert State.RELEASED in states and {Trigger.STOP, Trigger.STOP_WITH_TASKS} & set(events[:last])
     if states[-1] is State.UNUSED:
         assert State.WORKING not in states, "an attempt is refunded only if the model never saw the message"
     if State.RELEASED not in states:
@@ -23,15 +23,15 @@ def test_any_order_of_events_keeps_the_invariants(released, events):
 
 def test_no_state_can_wait_for_ever():
     for state in TRANSITIONS:
-        enders = [Event.EXIT, Event.INTERRUPT]
-        enders += [Event.STALL, Event.DEADLINE] * (state not in (State.STARTING, State.PARKED))
+        enders = [Trigger.EXIT, Trigger.INTERRUPT]
+        enders += [Trigger.STALL, Trigger.DEADLINE] * (state not in (State.STARTING, State.PARKED))
         assert all(has_ended(advance(state, event)) for event in enders)
 
 
 def test_an_eight_minute_build_outlasts_a_five_minute_stall_limit():
     clocks = Clocks(stall=300, deadline=7200, released=0)
     clocks.tool_started("build", timeout=600, now=0)
-    assert (clocks.due(480), clocks.due(900)) == (None, Event.STALL)
+    assert (clocks.due(480), clocks.due(900)) == (None, Trigger.STALL)
 
 
 def test_waiting_for_a_person_counts_toward_neither_limit():
@@ -39,4 +39,4 @@ def test_waiting_for_a_person_counts_toward_neither_limit():
     clocks.question_asked(200)
     assert clocks.due(9000) is None
     clocks.question_answered(9000)
-    assert (clocks.due(9199), clocks.due(9200)) == (None, Event.DEADLINE)
+    assert (clocks.due(9199), clocks.due(9200)) == (None, Trigger.DEADLINE)

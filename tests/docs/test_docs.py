@@ -12,6 +12,7 @@ import pytest
 from heartbeatd.config.agent import Settings
 from heartbeatd.config.files import load_layers
 from heartbeatd.config.gateway import GatewaySettings
+from heartbeatd.testing import Call, Say, steps
 from support.agent import Agent
 
 generate = runpy.run_path(str(Path(__file__).with_name("generate.py")))
@@ -51,6 +52,17 @@ def test_the_python_examples_run(sandbox, agent):
     for text in examples(PROJECT / "docs/reference/python.md", "python"):
         subprocess.run([sys.executable, "-c", text], env=sandbox.env, cwd=sandbox.home, check=True, timeout=90)
     assert agent.texts() == ["echo: hello"]
+
+
+def test_the_example_plugin_adds_a_section_and_hears_a_runs_events(sandbox, agent, model):
+    (example,) = examples(PROJECT / "docs/architecture.md", "python")
+    (file := sandbox.root / "load.py").write_text(example)
+    model.script = steps(Call("Bash", {"command": "ls"}), Call("Read", {"file_path": "HEARTBEAT.md"}), Say("done"))
+    agent.configure()
+    sandbox.spawn(agent.name, [sys.executable, file])
+    assert agent.ask("look")["content"] == "done"
+    assert re.search(r"# This host\s+(\d+\s+)*Its load is \d", model.turns[0].text)
+    assert agent.texts("notice") == ["look used Bash, Read."]
 
 
 def test_the_readmes_commands_run_an_agent(rig):
