@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from heartbeatd.base.text import decode
 from heartbeatd.claude.home import ClaudeHome
-from heartbeatd.store.regular import read_regular
+from heartbeatd.store.files import read_regular
 
 Json = dict[str, Any]
 

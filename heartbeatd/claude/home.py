@@ -13,7 +13,7 @@ from typing import Any
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.text import decode
 from heartbeatd.store import durable
-from heartbeatd.store.regular import read_regular
+from heartbeatd.store.files import read_regular
 
 _PER_SESSION = ("projects/*", "session-env", "file-history", "debug", "todos", "tasks")
 _LOCK_IS_STALE = 10

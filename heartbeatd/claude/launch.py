@@ -14,7 +14,7 @@ from heartbeatd.claude.configuration import Configuration
 from heartbeatd.claude.home import ClaudeHome
 from heartbeatd.claude.timeouts import Timeouts
 from heartbeatd.config.agent import Claude, Settings
-from heartbeatd.store.regular import read_regular
+from heartbeatd.store.files import read_regular
 
 _PASSED_ON = (
     *("HOME", "PATH", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "LC_*", "TZ", "XDG_*", "CLAUDE_CONFIG_DIR"),

@@ -51,11 +51,11 @@ class Agent:
     def client(self) -> Client:
         return Client.existing(self.name)
 
-    def send(self, content: str, **fields: Any) -> "Sent":
+    def send(self, content: str, **fields: Any) -> "SentMessage":
         """Append a message durably. The fields are those of an inbox object, such as `id`, `thread` and `model`."""
         id = self.client.send(content, **fields)
         self.announce("message", "received", Message(id, content).described() | fields | {"id": id})
-        return Sent(self, id)
+        return SentMessage(self, id)
 
     def status(self) -> Status:
         return self.client.status()
@@ -68,7 +68,7 @@ class Agent:
         self.hooks.trigger(type, action, {"agent": self.name, **context})
 
 
-class Sent:
+class SentMessage:
     def __init__(self, agent: Agent, id: str) -> None:
         self.id = id
         self._agent = agent

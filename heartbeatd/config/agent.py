@@ -12,7 +12,7 @@ from heartbeatd.base.text import DAY
 from heartbeatd.config.cycle import Cycle, Job
 from heartbeatd.config.files import Section, about, load_layers
 from heartbeatd.config.persona import Persona
-from heartbeatd.config.values import Duration, Period, Secret, Size, Switchable, Zone, day_in
+from heartbeatd.config.values import Duration, DurationOrOff, Period, Secret, Size, Zone, day_in
 
 _MB = 1024 * 1024
 PermissionMode = Literal["acceptEdits", "auto", "bypassPermissions", "default", "dontAsk", "manual", "plan"]
@@ -28,8 +28,8 @@ class Claude(Section, frozen=True):
     allow: Annotated[tuple[str, ...], about("Permission rules to allow, such as `Bash(pytest *)`.")] = ()
     deny: Annotated[tuple[str, ...], about("Permission rules to deny. They hold in every mode.")] = ()
     approvals: Annotated[
-        Switchable, about("How long a permission request waits for `approve` or `deny`. `off` denies at once.")
-    ] = Switchable(0)
+        DurationOrOff, about("How long a permission request waits for `approve` or `deny`. `off` denies at once.")
+    ] = DurationOrOff(0)
     args: Annotated[tuple[str, ...], about("More arguments for `claude`.")] = ()
     pass_env: Annotated[tuple[str, ...], about("More variables to pass on from the daemon; `*` is a wildcard.")] = ()
     env: Annotated[dict[str, Secret], about("Variables for the session, read at each launch. They win over ours.")] = {}

@@ -16,7 +16,7 @@ _ALIASES = {
 _ANY_TIME = datetime(2000, 1, 1)
 
 
-class _Dial(NamedTuple):
+class _CyclicField(NamedTuple):
     """A field whose values go round."""
 
     values: range
@@ -28,9 +28,11 @@ class _Dial(NamedTuple):
         return int(text) if text.isdecimal() and int(text) in self.values else None
 
 
-_HOURS = _Dial(range(24))
-_MONTHS = _Dial(range(1, 13), ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"))
-_WEEKDAYS = _Dial(range(7), ("sun", "mon", "tue", "wed", "thu", "fri", "sat"))
+_HOURS = _CyclicField(range(24))
+_MONTHS = _CyclicField(
+    range(1, 13), ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+)
+_WEEKDAYS = _CyclicField(range(7), ("sun", "mon", "tue", "wed", "thu", "fri", "sat"))
 
 
 class Cron(str):
@@ -68,7 +70,7 @@ class Cron(str):
         return f'"{self}" has six fields, so the first is seconds. {CronSim(self.for_cronsim, _ANY_TIME).explain()}'
 
 
-def _unwound(term: str, dial: _Dial) -> str:
+def _unwound(term: str, dial: _CyclicField) -> str:
     """Any other term stays as it is, for cronsim to judge."""
     if not (found := re.fullmatch(r"(\w+)-(\w+)(?:/(0*[1-9]\d*))?", term, re.ASCII)):
         return term

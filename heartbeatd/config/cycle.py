@@ -8,7 +8,7 @@ from heartbeatd.base.routes import Route
 from heartbeatd.base.text import DAY
 from heartbeatd.config.cron import Cron
 from heartbeatd.config.files import Section, about
-from heartbeatd.config.values import Hours, Period, Secret, Switchable
+from heartbeatd.config.values import DurationOrOff, Hours, Period, Secret
 
 _GATE = "A shell command that is run first. Exit 0 runs the model with its output, 1 skips, any other is a failure."
 
@@ -34,7 +34,7 @@ class PingUrl(Secret):
 
 
 class Cycle(Section, frozen=True):
-    every: Annotated[Switchable, about("How often the cycle runs. `off` disables it.")] = Switchable(1800)
+    every: Annotated[DurationOrOff, about("How often the cycle runs. `off` disables it.")] = DurationOrOff(1800)
     active_hours: Annotated[Hours, about("When the checklist and tasks may run, or `always`.")] = Hours.parse(
         "08:00-22:00"
     )

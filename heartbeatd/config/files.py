@@ -11,7 +11,7 @@ import msgspec
 
 from heartbeatd.base.errors import SettingsError, suggest
 from heartbeatd.base.text import decode
-from heartbeatd.store.regular import read_regular
+from heartbeatd.store.files import read_regular
 
 T = TypeVar("T")
 Table = dict[str, Any]

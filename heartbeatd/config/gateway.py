@@ -132,7 +132,7 @@ class Inbound(Section, frozen=True):
     per_minute: Annotated[int, about("Events a minute that may start a run.", ge=1)] = 600
 
 
-class Delivering(Section, frozen=True):
+class DeliverySettings(Section, frozen=True):
     retry_delay: Annotated[
         Period, about("The first back-off; it doubles, up to 300 times. Also paces reconnecting.")
     ] = Period(1)
@@ -152,7 +152,7 @@ class GatewaySettings(Section, frozen=True):
     apprise: Annotated[dict[str, Secret], about("The routes `apprise:NAME`, each an Apprise URL.")] = {}
     inbound: Annotated[dict[str, Inbound], about("The hooks at `POST /hooks/NAME`.")] = {}
     routes: Annotated[dict[str, tuple[Route, ...]], about("For each agent, more routes that it may write to.")] = {}
-    delivery: Annotated[Delivering, about("Retries and files.")] = Delivering()
+    delivery: Annotated[DeliverySettings, about("Retries and files.")] = DeliverySettings()
 
     def __post_init__(self) -> None:
         if self.http and self.http.token is None and not self.http.no_token and not self.inbound:
@@ -182,7 +182,7 @@ class GatewaySettings(Section, frozen=True):
 
     def objection_to(self, route: str) -> str:
         """Why nothing delivers to this route, or ""."""
-        channel, _, address = route.partition(":")
+        channel, address = Route(route).channel, Route(route).address
         if channel not in CHANNELS:
             return f"there is no channel {channel!r}; the channels are {', '.join(CHANNELS)}"
         if channel == "webhook":

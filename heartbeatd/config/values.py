@@ -9,7 +9,7 @@ from typing import Self
 from heartbeatd.base.errors import HeartbeatError, describe
 from heartbeatd.base.paths import expand
 from heartbeatd.base.text import DAY, decode, span
-from heartbeatd.store.regular import read_regular
+from heartbeatd.store.files import read_regular
 
 _SECONDS = {
     **dict.fromkeys(("ms",), 0.001),
@@ -48,7 +48,7 @@ class Period(Duration):
         return period
 
 
-class Switchable(Duration):
+class DurationOrOff(Duration):
     """A duration, or zero for "off"."""
 
     @classmethod

@@ -12,7 +12,7 @@ from heartbeatd.mail.message import Message
 from heartbeatd.store import durable, records
 
 
-class _Kept(records.Versioned):
+class _FailedMessage(records.Versioned):
     message: Message
 
 
@@ -22,11 +22,11 @@ def file_name(label: str) -> str:
 
 
 def keep(folder: Path, message: Message, cancelled: bool) -> None:
-    records.save(_files(folder, message.id)[cancelled], _Kept(message=message))
+    records.save(_files(folder, message.id)[cancelled], _FailedMessage(message=message))
 
 
 def load(folder: Path, id: str) -> Message | None:
-    return next((kept.message for path in _files(folder, id) if (kept := records.load(path, _Kept))), None)
+    return next((kept.message for path in _files(folder, id) if (kept := records.load(path, _FailedMessage))), None)
 
 
 def dismiss(folder: Path, id: str) -> bool:

@@ -28,7 +28,7 @@ class Frame(NamedTuple):
     oversized: bool = False  # If so, `text` holds only its two ends.
 
 
-class _Json(Enum):
+class _JsonState(Enum):
     COMPLETE = auto()
     UNFINISHED = auto()
     BROKEN = auto()
@@ -47,7 +47,7 @@ def _frame(file: BinaryIO, line: bytes, quiet: float) -> Frame | None:
     if len(line) == MAX_LINE:
         return _skip(file, line, quiet, in_object=False)
     text = _text(line)
-    if text.startswith("{") and _judge(line) is _Json.UNFINISHED:
+    if text.startswith("{") and _judge(line) is _JsonState.UNFINISHED:
         return _gather(file, line, quiet)
     if not line.endswith(b"\n") and quiet < (QUIET_IF_UNFINISHED if _ends_mid_character(line) else QUIET):
         return None
@@ -61,7 +61,7 @@ def _gather(file: BinaryIO, first: bytes, quiet: float) -> Frame | None:
     ends = [len(data)]
 
     def decided(end: int) -> bool:
-        return _judge(bytes(data[:end])) is not _Json.UNFINISHED
+        return _judge(bytes(data[:end])) is not _JsonState.UNFINISHED
 
     # Judging only at each doubling, then bisecting, keeps a long object from costing its length squared.
     while len(data) < MAX_LINE and (line := file.readline(MAX_LINE - len(data))):
@@ -73,7 +73,7 @@ def _gather(file: BinaryIO, first: bytes, quiet: float) -> Frame | None:
         whole = bytes(data[: ends[bisect_left(ends, True, key=decided)]])
         if not whole.endswith(b"\n") and quiet < QUIET:
             return None
-        if _judge(whole) is _Json.COMPLETE:
+        if _judge(whole) is _JsonState.COMPLETE:
             return Frame(_text(whole), file.seek(start + len(whole)))
     elif len(data) == MAX_LINE:
         return _skip(file, bytes(data), quiet, in_object=True)
@@ -101,7 +101,7 @@ def _skip(file: BinaryIO, start: bytes, quiet: float, in_object: bool) -> Frame 
     return Frame(f"{_text(start[:_REMAINS])} … {_text(last)}", file.tell(), oversized=True)
 
 
-def _judge(data: bytes) -> _Json:
+def _judge(data: bytes) -> _JsonState:
     # Only the structure matters here, and msgspec would call a lone surrogate or half a number malformed.
     text = re.sub(r"\\u[dD]", r"\\u0", _decoded(data))
     if re.search(r"(\d[.eE]|[-+])\Z", text[-2:]):
@@ -109,10 +109,10 @@ def _judge(data: bytes) -> _Json:
     try:
         msgspec.json.decode(text, type=msgspec.Raw)
     except msgspec.DecodeError as error:
-        return _Json.UNFINISHED if "truncated" in str(error) else _Json.BROKEN
+        return _JsonState.UNFINISHED if "truncated" in str(error) else _JsonState.BROKEN
     except RecursionError:
-        return _Json.BROKEN
-    return _Json.COMPLETE
+        return _JsonState.BROKEN
+    return _JsonState.COMPLETE
 
 
 def _text(data: bytes) -> str:

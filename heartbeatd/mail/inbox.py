@@ -95,7 +95,7 @@ class Inbox:
             if status.st_size > cursor.retired[name]:
                 with open_to_read(path) as file:
                     if taken := self._take(file, cursor.retired[name], self._quiet(name, status)):
-                        return Batch(replace(cursor, retired=cursor.retired | {name: taken[-1].end}), _filled(taken))
+                        return Batch(replace(cursor, retired=cursor.retired | {name: taken[-1].end}), _not_blank(taken))
         return None
 
     def _read_live(self, cursor: Cursor) -> Batch | None:
@@ -165,7 +165,7 @@ class Inbox:
         batch = Batch(replace(cursor, offset=taken[-1].end, mark=follow.mark(file.fileno(), taken[-1].end)))
         if not self._continues(file, cursor) or os.fstat(file.fileno()).st_size < taken[-1].end:
             return self._begin_rewrite(cursor, cursor.inode)
-        for frame in _filled(taken):
+        for frame in _not_blank(taken):
             line = digest(frame)
             if self._credits is not None:
                 self._present.append(line)
@@ -211,7 +211,7 @@ def _joined(file: BinaryIO, start: int, end: int) -> Frame | None:
     return None
 
 
-def _filled(taken: list[Frame]) -> list[Frame]:
+def _not_blank(taken: list[Frame]) -> list[Frame]:
     return [frame for frame in taken if frame.text]
 
 

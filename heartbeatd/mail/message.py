@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from heartbeatd.base.routes import Route
 from heartbeatd.base.text import clip, mend
 
 MAX_CONTENT = 8 * 1024 * 1024
@@ -44,8 +45,13 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True, rename={"channel_
     extra: str = ""  # The fields that we do not know, as JSON.
 
     @property
-    def route(self) -> str:
-        return f"{self.channel}:{self.channel_id or self.channel or 'inbox'}"
+    def address(self) -> str:
+        """The `channelId` of a line for its sender."""
+        return self.channel_id or self.channel or "inbox"
+
+    @property
+    def route(self) -> Route:
+        return Route.of(self.channel, self.address)
 
     @property
     def is_from_a_chat(self) -> bool:

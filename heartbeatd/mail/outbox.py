@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from heartbeatd.base.paths import AgentPaths
+from heartbeatd.base.routes import Route
 from heartbeatd.base.text import decode, mend
 from heartbeatd.mail.message import Message, new_id
 from heartbeatd.store import follow, records
@@ -37,6 +38,10 @@ class Line(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, rename
     job: str = ""  # The job, or `heartbeat`, that the line is about.
     state: str = ""  # What that job found.
 
+    @property
+    def route(self) -> Route:
+        return Route.of(self.channel, self.channel_id)
+
 
 class Reader(records.Versioned):
     """What a program keeps in `readers/NAME.json` to make rotation wait for it."""
@@ -44,7 +49,7 @@ class Reader(records.Versioned):
     position: follow.Position
 
 
-class Sent(NamedTuple):
+class ForeignLine(NamedTuple):
     channel: str
     channel_id: str
     content: str
@@ -52,15 +57,14 @@ class Sent(NamedTuple):
 
 def answer(message: Message, kind: Kind, content: str, **more: Any) -> Line:
     """A line for the sender of a message."""
-    channel_id = message.channel_id or message.channel or "inbox"
-    address: dict[str, Any] = {"reply_to": message.id, "channel": message.channel, "channel_id": channel_id}
-    return _line(kind, content, retry_of=message.retry_of, **address, **more)
+    more |= {"reply_to": message.id, "retry_of": message.retry_of}
+    return _line(kind, content, channel=message.channel, channel_id=message.address, **more)
 
 
 def announce(route: str | None, kind: Kind, content: str, **more: Any) -> Line:
     """A line for a route, or for the outbox alone."""
-    channel, _, channel_id = (route or "").partition(":")
-    return _line(kind, content, channel=channel, channel_id=channel_id, **more)
+    to = Route(route or ":")
+    return _line(kind, content, channel=to.channel, channel_id=to.address, **more)
 
 
 def _line(kind: Kind, content: str, action: Literal["send", "done"] = "send", **more: Any) -> Line:
@@ -75,20 +79,20 @@ def already_in(path: Path, lines: list[Line]) -> set[str]:
     return {line.id for line in lines} & {line.id for line in records.read_lines(path, Line)}
 
 
-def sent_by_others(path: Path, offset: int) -> list[Sent]:
+def foreign_lines(path: Path, offset: int) -> list[ForeignLine]:
     """Each `send` line after `offset` that the daemon did not write."""
     with suppress(OSError), open_to_read(path) as file:
         file.seek(offset if offset <= records.size_of(path) else 0)
-        return [sent for raw in file if (sent := sent_by_another(raw))]
+        return [sent for raw in file if (sent := as_foreign_line(raw))]
     return []
 
 
-def sent_by_another(raw: bytes) -> Sent | None:
+def as_foreign_line(raw: bytes) -> ForeignLine | None:
     line = parse(raw)
     if not line or line.get("action") != "send" or records.decode_line(raw, Line):
         return None
     given = line.get("channel"), line.get("channelId") or line.get("channel_id"), line.get("content")
-    return Sent(*(mend(str(each)).strip() if isinstance(each, str | int) else "" for each in given))
+    return ForeignLine(*(mend(str(each)).strip() if isinstance(each, str | int) else "" for each in given))
 
 
 def parse(raw: bytes) -> dict[str, Any] | None:

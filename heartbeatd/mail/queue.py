@@ -45,7 +45,7 @@ class Queue:
         self.history = History(paths.history)
         self.events = events or EventStream()
         self.ledger = open_ledger(paths, self.outbox, notify)
-        self._own_lines = threads.OwnLines(paths.threads, self.outbox)
+        self._foreign_lines = threads.ForeignLineFollower(paths.threads, self.outbox)
         self._in_doubt = True  # Whether part of what is unsent may have been written already.
         self._seen: dict[str, float] | None = None
         self._oldest_segment = 0
@@ -68,7 +68,7 @@ class Queue:
     def accept(self, ledger: Ledger, messages: list[Message], batch: Batch | None = None) -> None:
         """Add messages to the backlog, and move the inbox's cursor past the batch that they came in."""
         if any(message.thread for message in messages):  # It may answer a line from outside any run.
-            self._own_lines.note(time.time())
+            self._foreign_lines.note(time.time())
         if messages:
             ledger.end = self.spool.write(ledger.end, messages)
             ledger.backlog += len(messages)
@@ -156,7 +156,7 @@ class Queue:
         if not lines and not closed:
             return
         # First, so that only what stands before the closing lines is dated before them.
-        self._own_lines.note(min((record.closed for record in closed), default=time.time()))
+        self._foreign_lines.note(min((record.closed for record in closed), default=time.time()))
         in_doubt, self._in_doubt = self._in_doubt, True
         if lines:  # Even when nothing is fresh: what a crashed writer left may lack its newline and its fsync.
             with using("outbox"):

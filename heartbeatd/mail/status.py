@@ -93,7 +93,7 @@ class StatusFile:
         return not is_still_at(self._path, self._fd) and live_status(self._path) is not None
 
     def publish(self, status: Status) -> None:
-        data = msgspec.json.encode(status)
+        data = records.encoder.encode(status)
         if data != self._shown:
             self._length = max(self._length, len(data))
             os.pwrite(self._fd, data.ljust(self._length), 0)

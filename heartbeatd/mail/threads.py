@@ -11,11 +11,12 @@ from typing import Any
 
 import msgspec
 
+from heartbeatd.base.routes import Route
 from heartbeatd.base.text import decode, head, tail
 from heartbeatd.mail.failed import file_name
 from heartbeatd.mail.history import Record
 from heartbeatd.mail.message import Message
-from heartbeatd.mail.outbox import Line, Reader, sent_by_another
+from heartbeatd.mail.outbox import Line, Reader, as_foreign_line
 from heartbeatd.store import follow, records
 
 RECAP_BYTES = 6000
@@ -51,10 +52,10 @@ def note_line(folder: Path, line: Line, closed: Iterable[Record]) -> None:
     is_threadless = line.kind == "reply" and asked and asked.channel and asked.channel_id and not asked.thread
     if (line.kind == "alert" or line.state == "resolved" or is_threadless) and line.channel_id and line.content:
         said = _Exchange(line.id, time.time(), _UNASKED + _shortened(line.content))
-        _add(_file(folder, "route", f"{line.channel}:{line.channel_id}"), said)
+        _add(_file(folder, "route", line.route), said)
 
 
-class OwnLines:
+class ForeignLineFollower:
     """Follows the outbox for the `send` lines that the agent appended itself."""
 
     def __init__(self, folder: Path, outbox: Path) -> None:
@@ -126,11 +127,11 @@ def _route(channel: str, id: str) -> str:
 
 def _sent_in(raw: bytes) -> tuple[str, str] | None:
     """The route and the text of a `send` line that the daemon did not write, read as the gateway reads it."""
-    if not (sent := sent_by_another(raw)):
+    if not (sent := as_foreign_line(raw)):
         return None
     channel, id, content = sent
-    if not channel and id.partition(":")[0] in _CHATS:
-        channel = id.partition(":")[0]
+    if not channel and Route(id).channel in _CHATS:
+        channel = Route(id).channel
     channel = channel.lower() if channel.lower() in _CHATS else channel
     is_for_a_chat = id not in ("", "inbox", channel)  # Those stand for all senders who gave no channelId.
     return (_route(channel, id.removeprefix(f"{channel}:")), content) if is_for_a_chat and content else None

@@ -27,6 +27,15 @@ def open_to_read(path: Path, buffering: int = -1) -> BinaryIO:
     return open(path, "rb", buffering=buffering, opener=open_regular)
 
 
+def read_regular(path: Path) -> bytes:
+    """The whole of a file that someone else provides. A link to /dev/null is empty."""
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK | os.O_NOCTTY)) as file:
+        status = os.fstat(file.fileno())
+        if not stat.S_ISREG(status.st_mode) and not os.path.samestat(status, os.stat(os.devnull)):
+            raise OSError(errno.EINVAL, "Not a regular file", str(path))
+        return file.read()
+
+
 def require_regular(path: Path | str, status: os.stat_result) -> None:
     if not stat.S_ISREG(status.st_mode):
         kind = {stat.S_IFIFO: "a FIFO", stat.S_IFDIR: "a folder"}.get(stat.S_IFMT(status.st_mode), "a device or socket")

@@ -13,6 +13,7 @@ from typing import TypeVar
 import msgspec
 
 from heartbeatd.base.errors import HeartbeatError, SettingsError
+from heartbeatd.base.routes import Route
 from heartbeatd.store import durable
 from heartbeatd.store.files import open_to_read
 
@@ -30,6 +31,16 @@ class Versioned(msgspec.Struct, kw_only=True):
 
 class _Version(msgspec.Struct):
     format: int
+
+
+def _as_text(value: object) -> str:
+    """msgspec takes no subclass of str. Only a route is let through: a secret is one too."""
+    if not isinstance(value, Route):
+        raise TypeError(f"cannot store a {type(value).__name__}")
+    return str(value)
+
+
+encoder = msgspec.json.Encoder(enc_hook=_as_text)
 
 
 def load(path: Path, kind: type[T]) -> T | None:
@@ -55,7 +66,7 @@ def save(path: Path, state: Versioned) -> None:
 
 
 def copy(state: T) -> T:
-    return msgspec.json.decode(msgspec.json.encode(state), type=type(state))
+    return msgspec.json.decode(encoder.encode(state), type=type(state))
 
 
 def set_aside(path: Path, folder: Path) -> Path:
@@ -67,7 +78,7 @@ def set_aside(path: Path, folder: Path) -> Path:
 
 def encode_lines(records: Iterable[object]) -> bytes:
     # Many readers split on these three as well as on the newline, so they are escaped.
-    lines = msgspec.json.Encoder().encode_lines(records)
+    lines = encoder.encode_lines(records)
     return (
         lines.replace(b"\xe2\x80\xa8", b"\\u2028").replace(b"\xe2\x80\xa9", b"\\u2029").replace(b"\xc2\x85", b"\\u0085")
     )

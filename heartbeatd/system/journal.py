@@ -27,10 +27,10 @@ def error_prefix(program: str) -> str:
 def start_logging(program: str, agent: str = "") -> None:
     if goes_to_journal():
         handler: logging.Handler = _Journal({"SYSLOG_IDENTIFIER": program, "HEARTBEAT_AGENT": agent})
-        handler.setFormatter(_Harmless())
+        handler.setFormatter(_PrintableFormatter())
     else:
         handler = logging.StreamHandler()
-        handler.setFormatter(_Harmless("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S"))
+        handler.setFormatter(_PrintableFormatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S"))
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
     set_level("info")
 
@@ -39,7 +39,7 @@ def set_level(level: str) -> None:
     logging.getLogger("heartbeatd").setLevel(level.upper())
 
 
-class _Harmless(logging.Formatter):
+class _PrintableFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         # Indented, a line break in someone's id cannot pass for a new entry.
         return printable(clip(super().format(record), 16_000)).replace("\n", "\n    ")

@@ -14,7 +14,7 @@ from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.paths import program, shipped
 from heartbeatd.base.text import decode
 from heartbeatd.store import durable
-from heartbeatd.store.regular import read_regular
+from heartbeatd.store.files import read_regular
 
 TARGET = "heartbeat.target"
 AGENT_UNIT = "heartbeat@.service"

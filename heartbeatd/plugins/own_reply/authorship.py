@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from heartbeatd.mail.outbox import Sent
+from heartbeatd.mail.outbox import ForeignLine
 from heartbeatd.store.files import open_to_read
 
 Call = tuple[str, dict[str, Any]]
@@ -25,7 +25,7 @@ _SCRIPT_BYTES = 64 * 1024
 _WORDS_COMPARED = 30
 
 
-def own_lines(lines: list[Sent], calls: list[Call], route: str, workspace: Path) -> list[str]:
+def own_lines(lines: list[ForeignLine], calls: list[Call], route: str, workspace: Path) -> list[str]:
     """Their texts. A line is the run's if a call spelt it out; failing that, if a call may have written the outbox."""
     writing = [given for tool, given in calls if not _only_reads(tool, given)]
     spelt = _words(" ".join(str(value) for given in writing for value in given.values()))

@@ -65,5 +65,5 @@ class _OwnReply(RunPlugin):
         calls = [(call.tool, call.input) for call in self._calls if call.id not in denied]
         if not calls:
             return record
-        lines = outbox.sent_by_others(self._outbox, self._outbox_length)
+        lines = outbox.foreign_lines(self._outbox, self._outbox_length)
         return replace(record, sent=tuple(own_lines(lines, calls, self._run.message.route, self._run.launch.workspace)))

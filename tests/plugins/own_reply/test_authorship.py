@@ -2,10 +2,10 @@
 
 import pytest
 
-from heartbeatd.mail.outbox import Sent
+from heartbeatd.mail.outbox import ForeignLine
 from heartbeatd.plugins.own_reply.authorship import own_lines
 
-OURS, THEIRS = Sent("", "1", 'It\'s "done", café'), Sent("", "1", "Backup finished")
+OURS, THEIRS = ForeignLine("", "1", 'It\'s "done", café'), ForeignLine("", "1", "Backup finished")
 APPEND = """echo '{"action":"send","channelId":"1","content":"It'\\''s \\"done\\", café"}' >> /state/outbox.jsonl"""
 
 
@@ -34,5 +34,5 @@ def test_a_line_from_the_agents_own_script_is_the_runs(tmp_path):
 
 @pytest.mark.parametrize("command", ["cd /io && tail outbox.jsonl", "sleep 2; cd /io\ncat outbox.jsonl"])
 def test_a_run_that_only_looks_at_the_outbox_owns_none_of_its_lines(tmp_path, command):
-    anothers = Sent("slack", "C1", "The backup is done.")
+    anothers = ForeignLine("slack", "C1", "The backup is done.")
     assert own_lines([anothers], [("Bash", {"command": command})], "slack:C1", tmp_path) == []
