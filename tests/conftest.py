@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 from heartbeatd.testing import Sandbox, ScriptedModel
 from support import rig as rigs
 from support.agent import Agent
+from support.fake_agent import FakeAgent
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -14,7 +15,11 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="obey the markers `light` and `sampled`")
+    parser.addoption(
+        "--quick",
+        action="store_true",
+        help="fewer cases, and the shorter form of long tests",
+    )
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -23,11 +28,20 @@ def pytest_collection_modifyitems(config, items):
         if "installed" in item.fixturenames:  # One worker gets them all, so that the wheel is built once.
             item.add_marker(pytest.mark.xdist_group("installed"))
     if config.getoption("quick"):
-        tables = {}
-        for item in (item for item in items if item.get_closest_marker("sampled")):
-            tables.setdefault(item.function, []).append(item)
-        config.hook.pytest_deselected(items=(left_out := [item for cases in tables.values() for item in cases[1:-1]]))
+        left_out = []
+        for marker, cut in {"sampled": slice(1, -1), "first_case": slice(1, None)}.items():
+            tables = {}
+            for item in (item for item in items if item.get_closest_marker(marker)):
+                tables.setdefault(item.function, []).append(item)
+            left_out += [item for cases in tables.values() for item in cases[cut]]
+        config.hook.pytest_deselected(items=left_out)
         items[:] = [item for item in items if item not in left_out]
+
+
+@pytest.fixture
+def quick(request):
+    """Whether a long test should take its shorter form."""
+    return request.config.getoption("quick")
 
 
 @pytest.fixture
@@ -64,6 +78,14 @@ def home(tmp_path, monkeypatch):
         monkeypatch.setenv(name, str(value))
     (tmp_path / "home").mkdir(exist_ok=True)
     return tmp_path / "home"
+
+
+@pytest.fixture
+def fake(home, monkeypatch):
+    """An agent in this process, with fake sessions. Not started yet."""
+    agent = FakeAgent(monkeypatch)
+    yield agent
+    agent.kill()
 
 
 @pytest.fixture(scope="session")

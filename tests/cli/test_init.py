@@ -39,7 +39,7 @@ def test_claude_code_accepts_every_preset(sandbox, agent):
 
 
 @pytest.mark.light
-def test_the_coder_preset_allows_local_git_work_and_no_more(sandbox, agent):
+def test_the_coder_preset_allows_local_git_work_and_no_more(sandbox, agent, quick):
     def git(*arguments):
         return subprocess.check_output(["git", *arguments], cwd=agent.workspace, env=sandbox.env, text=True)
 
@@ -53,6 +53,8 @@ def test_the_coder_preset_allows_local_git_work_and_no_more(sandbox, agent):
         *("push", "pull", "fetch", "remote add origin .", "config core.pager cat", "-c core.pager=cat commit"),
         *("clean -fd", "reset --hard", "reset HEAD~1 --hard", "stash clear"),
     )
+    if quick:  # Claude Code judges each command of a chain.
+        ordinary = (" && git ".join(ordinary),)
     agent.ctl("init", "--preset", "coder")
     (sandbox.home / ".gitconfig").write_text("[user]\nname = coder\nemail = coder@example.com\n")
     (agent.workspace / "a").write_text("a\n")

@@ -26,33 +26,32 @@ def mend_file(path):
 
 
 @pytest.mark.parametrize("link", [os.symlink, os.link])
-@pytest.mark.light
-def test_an_inbox_that_becomes_a_link_is_still_heard(agent, link):
-    agent.start()
-    (elsewhere := agent.sandbox.root / "elsewhere.jsonl").touch()
-    link(elsewhere, agent.state / "new")
-    (agent.state / "new").replace(agent.state / "inbox.jsonl")
-    agent.ask("through the link")
+def test_an_inbox_that_becomes_a_link_is_still_heard(fake, tmp_path, link):
+    fake.start()
+    (elsewhere := tmp_path / "elsewhere.jsonl").touch()
+    link(elsewhere, fake.state / "new")
+    (fake.state / "new").replace(fake.state / "inbox.jsonl")
+    fake.ask("through the link")
     with elsewhere.open("a") as inbox:
         inbox.write('{"id":"direct","content":"direct"}\n')
-    assert agent.closing("direct")["content"] == "echo: direct"
+    assert fake.closing("direct")["content"] == "echo: direct"
 
 
 @pytest.mark.parametrize("how", BREAKS)
-@pytest.mark.light
-def test_an_inbox_that_is_no_file_is_told_before_it_is_mended(agent, how):
-    agent.start(notify="slack:C1")
-    break_file(agent.state / "inbox.jsonl", how)
-    (notice,) = agent.wait_for(lambda: agent.lines("notice"))
+def test_an_inbox_that_is_no_file_is_told_before_it_is_mended(fake, how):
+    fake.start(notify="slack:C1")
+    break_file(fake.state / "inbox.jsonl", how)
+    (notice,) = fake.wait_for(lambda: fake.lines("notice"))
     assert notice["channelId"] == "C1" and "inbox.jsonl" in notice["content"] and "regular file" in notice["content"]
-    assert agent.until("blocked")["cause"] == "inbox"
-    mend_file(agent.state / "inbox.jsonl")
-    agent.until("idle")
-    assert agent.ask("hi")["content"] == "echo: hi"
+    assert fake.until("blocked").cause == "inbox"
+    mend_file(fake.state / "inbox.jsonl")
+    fake.until("idle")
+    assert fake.ask("hi")["content"] == "echo: hi"
 
 
 @pytest.mark.parametrize("how", BREAKS)
 @pytest.mark.light
+@pytest.mark.first_case
 def test_an_outbox_that_is_no_file_blocks_and_loses_nothing(agent, how):
     agent.start()
     break_file(agent.state / "outbox.jsonl", how)
@@ -101,6 +100,7 @@ def test_commands_act_once_though_a_mailbox_is_broken(agent, model, broken):
 
 
 @pytest.mark.parametrize("broken", ["inbox.jsonl", "outbox.jsonl"])
+@pytest.mark.first_case
 def test_a_stopped_agent_takes_commands_though_a_mailbox_is_broken(agent, broken):
     agent.configure().ctl("pause")
     agent.start().send("hi")
@@ -140,14 +140,6 @@ def test_a_deleted_runtime_folder_costs_no_attempt_and_is_not_called_a_full_disk
     gate.set()
     assert [run["result"] for run in agent.record("hi")["runs"]] == ["folder_deleted", "replied"]
     assert "disk" not in agent.log and not agent.lines("notice")
-
-
-@pytest.mark.light
-def test_a_run_that_always_earns_a_refund_is_given_up_in_the_end(agent, model):
-    model.script = steps(Call("Bash", {"command": f"rm -rf {agent.sandbox.root}/run/heartbeat; sleep 600"}))
-    line = agent.start(claude={"allow": ["Bash"]}, limits={"attempts": 1}).ask("hi")
-    assert line["reason"] == "gave_up" and "folder_deleted" in line["content"]
-    assert len(agent.record("hi")["runs"]) == 6
 
 
 @pytest.mark.light

@@ -14,13 +14,6 @@ def start_with(agent, patch):
     agent.wait_for(lambda: agent.log.count(" is ready") > before)
 
 
-def test_a_parked_session_is_renewed_when_it_goes_stale_for_no_request(agent, model):
-    start_with(agent.configure(), "from heartbeatd.supervisor import policy; policy._STALE_AFTER = 4")
-    first, _ = agent.parked()
-    agent.wait_for(lambda: not first.is_running())
-    assert agent.parked()[0] != first and model.requests == []
-
-
 @pytest.mark.light
 def test_one_start_with_the_clock_a_year_ahead_deletes_nothing(agent):
     agent.start().ask("before")

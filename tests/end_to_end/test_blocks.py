@@ -41,6 +41,7 @@ def test_api_trouble_blocks_tells_once_and_ends_by_itself(either, model, cause):
 
 @pytest.mark.parametrize("cause", ["usage_limit", "outage"])
 @pytest.mark.light
+@pytest.mark.first_case
 def test_trouble_with_one_model_holds_up_only_the_message_that_wants_it(agent, model, cause):
     model.script = lambda request: TROUBLES[cause] if "opus" in request.body["model"] else echo(request)
     agent.start(claude={"env": NO_RETRIES, "models": ["opus"]}, limits=ONE_ATTEMPT).send("dear", model="opus")
@@ -49,14 +50,6 @@ def test_trouble_with_one_model_holds_up_only_the_message_that_wants_it(agent, m
     model.script = echo
     assert agent.closing("dear")["content"] == "echo: dear"
     assert [line["reply_to"] for line in agent.lines("notice")] == ["dear"]
-
-
-@pytest.mark.light
-def test_a_block_that_returns_before_any_reply_is_told_once(agent, model):
-    model.script = lambda request: TROUBLES["login"] if request.has_tools else Say("OK")
-    agent.start(claude={"env": NO_RETRIES}, limits=ONE_ATTEMPT).send("one"), agent.send("two")
-    agent.closed(2)
-    assert agent.log.count("No longer blocked") == 2 and len(agent.lines("notice")) == 1
 
 
 @pytest.mark.light
@@ -85,6 +78,7 @@ def test_a_replaced_token_file_unblocks_and_a_restart_tells_no_second_time(agent
     assert "made-up" not in agent.log
 
 
+@pytest.mark.first_case
 def test_a_subscription_limit_waits_for_its_reset_and_runs_the_message_once(either, model):
     def script(request):
         limit = {"status": "rejected", "reset": str(resets_at), "representative-claim": "five_hour"}
@@ -102,6 +96,7 @@ def test_a_subscription_limit_waits_for_its_reset_and_runs_the_message_once(eith
 
 
 @pytest.mark.parametrize(("state", "words"), [('{"hasCompletedOnboarding":true}', "trust"), ('{"broken', "JSON")])
+@pytest.mark.first_case
 def test_a_dialog_blocks_with_its_text_until_it_is_mended(agent, model, state, words):
     agent.configure(limits={"retry_delay": "2s"})
     file = agent.sandbox.home / ".claude.json"
@@ -166,17 +161,3 @@ def test_a_disk_that_takes_no_more_blocks_and_the_reply_survives(agent, model):
     assert agent.closing("hi")["content"].split() == ["long"] * 8000
     assert len(model.turns) == 1
     agent.until("idle")
-
-
-@pytest.mark.parametrize("limit", [{"runs_per_day": 2}, {"tokens_per_day": 200}])
-@pytest.mark.light
-def test_a_budget_blocks_with_one_notice_until_the_next_day(agent, model, limit):
-    agent.start(limits=limit, timezone="Etc/GMT+12")
-    for text in "abcd":
-        agent.send(text)
-    assert agent.until("blocked")["cause"] == "budget"
-    agent.stop()
-    assert agent.start().until("blocked")["queued"] == 2
-    agent.reload(limits=limit, timezone="Etc/GMT-14")  # There it is always a later day.
-    assert len(agent.closed(4)) == len(model.requests) == 4
-    assert len(agent.lines("notice")) == 1

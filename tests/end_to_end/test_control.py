@@ -31,6 +31,7 @@ def test_a_pause_survives_a_restart_and_can_be_lifted_while_stopped(agent, model
     assert agent.start().closing("m1")["content"] == "echo: hi"
 
 
+@pytest.mark.first_case
 def test_cancel_ends_a_running_and_a_queued_message_and_retry_sends_one_again(either, model):
     model.script = steps(Call("Bash", {"command": "touch began; sleep 600"}))
     either.start(claude={"allow": ["Bash"]})
@@ -85,6 +86,7 @@ def test_a_request_waits_for_a_person_and_the_wait_is_no_stall(either, model, ve
     assert (either.sandbox.root / "out").exists() == (verb == "approve")
 
 
+@pytest.mark.first_case
 def test_silence_denies(either, model):
     model.script = steps(TOUCH, Say("done"))
     either.start(claude={"approvals": "1s"}).send("go")
@@ -104,6 +106,7 @@ def test_deny_rules_hold_in_every_permission_mode(agent, model, mode):
     assert [(agent.workspace / name).exists() for name in ("allowed", "made")] == [True, False]
 
 
+@pytest.mark.first_case
 def test_a_message_may_choose_only_a_listed_model(either, model):
     either.start(claude={"models": ["haiku"]})
     either.ctl("send", "--wait", "--model", "haiku", "cheap")
@@ -111,14 +114,6 @@ def test_a_message_may_choose_only_a_listed_model(either, model):
     assert ["haiku" in request.body["model"] for request in model.turns] == [True, False]
     refused = either.ask("dear", model="opus")
     assert refused["reason"] == "refused" and "haiku" in refused["content"]
-
-
-def test_a_thread_gets_a_recap_of_itself_alone(agent, model):
-    agent.start()
-    for text, thread in [("apples", "a"), ("pears", "b"), ("plums", None), ("and more?", "a")]:
-        agent.ask(text, thread=thread)
-    assert [fruit in model.turns[-1].text for fruit in ("echo: apples", "pears", "plums")] == [True, False, False]
-    assert "apples" not in model.turns[2].text
 
 
 def test_two_agents_hand_work_over_until_the_hop_limit(sandbox, model):

@@ -12,7 +12,9 @@ from support import faulty
 
 
 @pytest.mark.parametrize("fault", ["kill", "full"])
-def test_a_fault_at_each_durable_step_in_turn(sandbox, agent, fault):
+def test_a_fault_at_each_durable_step_in_turn(sandbox, agent, quick, fault):
+    """The shorter form leaves the steps between to tests/supervisor/test_crashes.py."""
+
     def start():
         starts = agent.log.count(" is ready")
         agent.process = sandbox.spawn("coder", [sys.executable, faulty.__file__, plan, "coder"])
@@ -35,7 +37,7 @@ def test_a_fault_at_each_durable_step_in_turn(sandbox, agent, fault):
     agent.configure(claude={"warm": False, "mode": "print"}, limits={"retry_delay": "0s"})
     start()
     sent = []
-    for step in itertools.count(1):
+    for step in itertools.count(1, 3 if quick else 1):
         plan.write_text(f"{fault} {step}")
         sent.append(agent.send(f"m{step}", thread="t"))
         agent.wait_for(lambda: is_settled(sent[-1]))

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from heartbeatd.testing import Call, Fail, Say, echo, find_claude, steps
+from heartbeatd.testing import Call, echo, find_claude, steps
 from support.agent import held_until
 from support.hooks import report
 
@@ -58,12 +58,6 @@ def test_a_slow_exit_is_waited_for_after_the_reply_has_left(agent):
     assert agent.ask("hi")["content"] == "echo: hi"
     may_exit.touch()
     agent.wait_for(exited.exists)
-
-
-def test_a_probes_tokens_are_counted(agent, model):
-    model.script = lambda request: Fail(500) if request.has_tools else Say("OK", input_tokens=7000)
-    agent.start(claude={"env": {"CLAUDE_CODE_MAX_RETRIES": "0"}}, limits={"attempts": 1}).ask("hi")
-    agent.wait_for(lambda: agent.status()["today"]["input"] == 7000)
 
 
 def test_the_tokens_of_a_run_whose_daemon_was_killed_are_counted(agent, model):

@@ -8,7 +8,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from heartbeatd.testing import Call, Fail, Say, steps
-from support.agent import held_until
 
 pytestmark = pytest.mark.light
 
@@ -45,6 +44,7 @@ def beat(agent):
     return json.loads(agent.ctl("beat", "--wait", "--json", check=False).stdout)["outcome"]
 
 
+@pytest.mark.first_case
 def test_a_silent_beat_an_alert_and_a_suppressed_repeat(either, model):
     with_checklist(either, notify="discord:7", heartbeat={"model": "haiku", "active_hours": "03:00-03:01"})
     (either.workspace / "SOUL.md").write_text("You are terse.")
@@ -120,21 +120,6 @@ def test_neither_a_slow_ping_nor_a_failed_phase_holds_up_the_cycle(agent, model,
     assert "report phase failed" in agent.ctl("report").stdout
 
 
-def test_people_go_first_and_beats_do_not_pile_up(agent, model):
-    gate = threading.Event()
-    model.script = held_until(gate, Say("HEARTBEAT_OK"))
-    with_checklist(agent).send("long")
-    agent.wait_for(lambda: model.turns)
-    for _ in range(3):
-        agent.ctl("beat")
-    agent.send("later")
-    agent.wait_for(lambda: agent.status()["queued"] == 2)
-    gate.set()
-    agent.wait_for(lambda: agent.status()["last_beat"])
-    agent.ask("last")
-    assert [request.message for request in model.turns] == ["long", "later", "", "last"]
-
-
 @pytest.mark.parametrize(
     ("gate", "outcome"),
     [
@@ -144,6 +129,7 @@ def test_people_go_first_and_beats_do_not_pile_up(agent, model):
         ("sleep 60", "could_not_check"),
     ],
 )
+@pytest.mark.sampled
 def test_a_gate_decides_for_the_checklist_and_for_a_job(agent, model, gate, outcome):
     model.script = steps(Say("Something is up"))
     job = {"name": "mail", "every": "1d", "prompt": "Read it", "gate": gate}
@@ -183,6 +169,7 @@ def test_a_job_has_its_own_route_and_model_and_is_silent_on_the_token(agent, mod
     assert "Did you mean quiet" in agent.ctl("job run", "quite", check=False).stderr
 
 
+@pytest.mark.first_case
 def test_a_task_is_dispatched_asks_its_question_and_is_done_after_the_answer(either, model):
     def script(request):
         return Say("TASK_DONE: painted" if "I answered: Blue" in request.text else "TASK_BLOCKED: Which colour?")

@@ -43,25 +43,6 @@ def test_a_killed_run_is_retried_and_told_so(either, model, victim):
     assert "sleep" not in names_in(either.sandbox.home)
 
 
-@pytest.mark.light
-def test_a_message_that_kills_the_daemon_is_given_up_and_the_next_runs(agent, model):
-    def script(request):
-        if request.message == "poison":
-            agent.process.kill()
-            return Say("too late", delay=60)
-        return echo(request)
-
-    model.script = script
-    agent.configure(limits={"attempts": 2})
-    agent.send("poison"), agent.send("next")
-    for _ in range(2):
-        agent.start().process.wait(60)
-    failure, reply = agent.start().closed(2)
-    assert (failure["reply_to"], failure["kind"], failure["reason"]) == ("poison", "failure", "gave_up")
-    assert reply["content"] == "echo: next"
-    assert agent.status()["failed"] == 1
-
-
 def test_a_session_that_must_be_killed_after_its_reply_is_not_run_again(agent, model):
     project_hook(agent.configure(), "SessionEnd", "trap '' TERM HUP; sleep 600", timeout=600)
     assert agent.start().ask("hi")["content"] == "echo: hi"

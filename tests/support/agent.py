@@ -1,13 +1,18 @@
-"""One agent in a sandbox, driven only as a user can drive it."""
+"""One agent in a sandbox, which once set up is driven only as a user can drive it."""
 
 import json
+import os
 import signal
 from contextlib import suppress
+from unittest import mock
 
 import psutil
 
+from heartbeatd.base.paths import AgentPaths
+from heartbeatd.config.agent import load_settings
 from heartbeatd.mail.history import History
 from heartbeatd.mail.status import live_status
+from heartbeatd.setup import workspace
 from heartbeatd.testing import Say
 
 CLOSING = ("reply", "failure")
@@ -29,8 +34,15 @@ class Agent:
         claude, limits = {**self.claude, **(claude or {})}, {"retry_delay": "200ms", **(limits or {})}
         self.sandbox.configure(self.name, claude=claude, limits=limits, **settings)
         if not self.state.exists():
-            self.ctl("init")
+            self._initialise()
         return self
+
+    def _initialise(self):
+        """What `heartbeatctl init` does, in the sandbox's environment but without the cost of a process."""
+        with mock.patch.dict(os.environ, self.sandbox.env, clear=True):
+            paths = AgentPaths(self.name)
+            workspace.initialise(paths)
+            workspace.trust(paths, load_settings(paths))
 
     def start(self, *options, env=None, **settings):
         if settings or not self.state.exists():
@@ -108,7 +120,8 @@ class Agent:
         found = []
         for child in psutil.Process(self.process.pid).children():
             with suppress(psutil.Error):
-                found += [child] * ("--session-id" in child.cmdline())
+                if "--session-id" in child.cmdline():
+                    found.append(child)
         return found
 
     def parked(self):

@@ -33,10 +33,13 @@ def missed(simulation):
 
 
 @pytest.mark.parametrize("zone", ["Europe/Berlin", "America/New_York", "Australia/Lord_Howe"])
-def test_a_year_with_random_restarts(simulate, zone):
+def test_a_year_with_random_restarts(simulate, quick, zone):
+    # The shorter form still has a change of the clocks in each zone: forward in the north, back in the south.
+    first, last = ("2027-02-20", "2027-05-01") if quick else ("2027-01-01", "2028-01-01")
+    nights, weeks, rolls = (70, 10, 33) if quick else (365, 52, 175)
     jobs = {"night": {"cron": "30 2 * * *"}, "weekly": {"cron": "@weekly"}, "rolling": {"every": "50h"}}
-    year = simulate("2027-01-01 12:00", CHECKLIST, zone, "8h", once={"at": "2027-06-01T09:00:00"}, **jobs)
-    chance, end, cycles = random.Random(zone), year.moment("2028-01-01 12:00"), []
+    year = simulate(f"{first} 12:00", CHECKLIST, zone, "8h", once={"at": "2027-04-01T09:00:00"}, **jobs)
+    chance, end, cycles = random.Random(zone), year.moment(f"{last} 12:00"), []
     while year.now < end - 20 * DAY:
         year.live(year.now + chance.uniform(0, 10 * DAY))
         year.routine.commands()["add a task"](id=f"t{len(cycles)}", title="A task")
@@ -44,16 +47,17 @@ def test_a_year_with_random_restarts(simulate, zone):
         # Every other life is cut off in the middle of a run.
         year.live(max(year.now, timetable.progress["job:night"].next) + chance.choice([30, 3000]))
         year.now += chance.choice([1, 60, HOUR, 3 * DAY]) * chance.random()
+    year.now += 2 * DAY  # So that some night is missed, whatever the dice did.
     year.live(end)
 
     ran = Counter(run.name for run in year.runs if run.source == "job")
-    assert ran + missed(year) - Counter(beat=10**6) == {"night": 365, "weekly": 52, "rolling": 175, "once": 1}
-    assert 300 < ran["night"] < 365
+    assert ran + missed(year) - Counter(beat=10**6) == {"night": nights, "weekly": weeks, "rolling": rolls, "once": 1}
+    assert 300 / 365 < ran["night"] / nights < 1
     assert len({run.id for run in year.runs}) == len(year.runs)
     unasked = [run for run in year.runs if run.source != "job"]
     assert all(8 <= run.local.hour < 22 for run in unasked)
     assert sum(run.source == "task" for run in unasked) == len(cycles)
-    assert len({run.local.date() for run in unasked}) > 300
+    assert len({run.local.date() for run in unasked}) / nights > 300 / 365
 
 
 def test_a_new_agent_asks_for_no_run_in_a_day_yet_a_night_job_runs_on_default_settings(home, monkeypatch):

@@ -1,0 +1,34 @@
+"""The order of runs, what a run is told of earlier ones, and the session that is parked for the next."""
+
+from support.fake_agent import HOUR
+from support.fake_session import reply, taking
+
+
+def test_people_go_first_and_beats_do_not_pile_up(fake):
+    fake.script = taking(60, lambda session: reply("HEARTBEAT_OK"))
+    (fake.configure().workspace / "HEARTBEAT.md").write_text("- Check the disk")
+    fake.start().send("long")
+    fake.wait_for(lambda: fake.turns)
+    for _ in range(3):
+        fake.command("beat")
+    fake.send("later")
+    fake.wait_for(lambda: fake.status().queued == 2)
+    fake.wait_for(lambda: fake.status().last_beat)
+    fake.ask("last")
+    assert [turn.message for turn in fake.turns] == ["long", "later", "", "last"]
+
+
+def test_a_thread_gets_a_recap_of_itself_alone(fake):
+    fake.start()
+    for text, thread in [("apples", "a"), ("pears", "b"), ("plums", None), ("and more?", "a")]:
+        fake.ask(text, thread=thread)
+    assert [fruit in fake.turns[-1].brief for fruit in ("echo: apples", "pears", "plums")] == [True, False, False]
+    assert "apples" not in fake.turns[2].brief
+
+
+def test_a_parked_session_is_renewed_when_it_goes_stale_for_no_request(fake):
+    fake.start().wait(HOUR - 10)
+    (first,) = fake.sessions
+    fake.wait(20)
+    assert first.is_gone and fake.sessions[1].is_parked
+    assert fake.turns == fake.probes == []

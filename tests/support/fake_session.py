@@ -1,0 +1,135 @@
+"""A session with no process behind it, for tests of what the supervisor decides.
+
+A script stands in for Claude Code and the model. It gets the session, and returns an `Ending`, or a coroutine for one.
+"""
+
+import asyncio
+import inspect
+import time
+import uuid
+from types import SimpleNamespace
+
+from heartbeatd.base.events import EventStream
+from heartbeatd.claude import turn
+from heartbeatd.claude.ending import Cause, Ending
+from heartbeatd.claude.events import PermissionAsked, Progress, Progressed
+from heartbeatd.claude.permissions import PermissionRequest
+from heartbeatd.claude.turn import State
+
+TURN_SECONDS = 1
+TOKENS = {"input": 100, "output": 10}
+
+
+class FakeSession:
+    """What the supervisor uses of `Session`. It parks at once, and calls its script a second into its turn."""
+
+    is_intact = True
+    advice_is_pending = False
+    terminal = SimpleNamespace(text=lambda: "")
+
+    def __init__(self, paths, launch, script):
+        self.id = str(uuid.uuid4())
+        self.launch = launch
+        self.launched = time.time()
+        self.brief_folder = paths.runtime / self.id
+        self.state = State.PARKED
+        self.events = EventStream()
+        self.progress = Progress()
+        self.brief = ""
+        self.is_gone = False
+        self._script = script
+        self._ending = Ending(Cause.UNUSED)
+        self._turn = None
+
+    @property
+    def ended(self):
+        return turn.has_ended(self.state)
+
+    @property
+    def is_parked(self):
+        return self.state is State.PARKED
+
+    def release(self, brief, files, stall, deadline):
+        self.brief, self.state = brief, State.WORKING
+        self._ending = Ending(Cause.INTERRUPTED)
+        self._turn = asyncio.create_task(self._take_turn())
+
+    def answer(self, request, allow, why_not=""):
+        self._answer.set_result(allow)
+
+    def accept_reply(self):
+        """Its replies are final at once."""
+
+    def interrupt(self):
+        if self._turn:
+            self._turn.cancel()
+        if not self.ended:
+            self._end_in(State.INTERRUPTED)
+
+    async def end(self):
+        self.interrupt()
+        self.is_gone = True
+        return self._ending
+
+    async def wait_until_gone(self):
+        """It has no process to wait for."""
+
+    def remove_traces(self):
+        """It leaves none."""
+
+    # For scripts.
+
+    @property
+    def message(self):
+        """The text of the message in its brief. It is empty for a probe, a beat or a job."""
+        return self.brief.rpartition("</message")[0].rpartition("<message")[2].partition("\n")[2].strip()
+
+    def spend(self, **tokens):
+        self.progress = self.progress._replace(model_answered=True, tokens=tokens)
+
+    async def ask(self, command):
+        """Ask leave to run a command, and say whether it was given."""
+        self._answer = asyncio.get_running_loop().create_future()
+        self.events.publish(PermissionAsked(PermissionRequest("ticket", "Bash", command, (f"Bash({command})",))))
+        return await self._answer
+
+    async def _take_turn(self):
+        await asyncio.sleep(TURN_SECONDS)
+        ending = self._script(self)
+        self._ending = await ending if inspect.isawaitable(ending) else ending
+        if self._ending.cause is Cause.REPLIED and not self.progress.tokens:
+            self.spend(**TOKENS)
+        self._end_in(State.REPLIED if self._ending.cause is Cause.REPLIED else State.API_ERROR)
+
+    def _end_in(self, state):
+        self.state = state
+        self.events.publish(Progressed())
+
+
+def reply(text):
+    return Ending(Cause.REPLIED, text)
+
+
+def echo(session):
+    return reply(f"echo: {session.message}")
+
+
+def always(cause, text="it went wrong"):
+    """A script in which every turn ends so, a probe's too."""
+    return lambda session: Ending(cause, text)
+
+
+def but_for_probes(script):
+    return lambda session: reply("OK") if session.launch.is_probe else script(session)
+
+
+def taking(seconds, script=echo):
+    async def slow(session):
+        await asyncio.sleep(seconds)
+        return script(session)
+
+    return slow
+
+
+async def asks_to_touch(session):
+    return reply("allowed" if await session.ask("touch made") else "denied")
