@@ -7,10 +7,14 @@ from heartbeatd.base.text import printable
 
 
 class HeartbeatError(Exception):
+    """Something that the user can mend. It is shown without a traceback."""
+
     exit_status = 1
 
 
 class UsageError(HeartbeatError):
+    """A command was given wrongly."""
+
     exit_status = 2
 
 
@@ -39,9 +43,8 @@ def the_one(prefix: str, ids: Collection[str]) -> str | None:
         return prefix
     found = sorted({id for id in ids if id.startswith(prefix)}) if prefix else []
     if len(found) > 1:
-        raise HeartbeatError(
-            f"cannot tell which is meant by {prefix}: it starts {', '.join(found[:5])}. Give more of it"
-        )
+        some = ", ".join(found[:5])
+        raise HeartbeatError(f"cannot tell which is meant by {prefix}: it starts {some}. Give more of it")
     return found[0] if found else None
 
 

@@ -61,6 +61,8 @@ def expand(path: str) -> Path:
 
 
 class AgentPaths:
+    """The files and folders of one agent."""
+
     def __init__(self, name: str) -> None:
         if not _NAME.fullmatch(name):
             raise UsageError(

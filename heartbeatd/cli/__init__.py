@@ -113,7 +113,8 @@ def _run(argv: list[str]) -> int | None:
     # argparse settles an optional TEXT too early when an option comes between it and NAME.
     if getattr(arguments, "text", "") is None and len(words := [word for word in left if word != "--"]) == 1:
         is_text = "--" in left or words[0] == "-" or " " in words[0] or not words[0].startswith("-")
-        arguments.text, left = words[0], [] if is_text else left
+        if is_text:
+            arguments.text, left = words[0], []
     if left:
         hint = " Quote text."
         if left[0].startswith("--"):

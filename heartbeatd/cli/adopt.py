@@ -1,3 +1,5 @@
+"""`heartbeatctl adopt`: taking over a claude-heartbeat folder."""
+
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 

@@ -1,3 +1,5 @@
+"""`heartbeatctl attach`: the live session's screen, in this terminal."""
+
 import os
 import re
 import select
@@ -31,9 +33,8 @@ def run(arguments: Namespace) -> None:
     client = Client.existing(arguments.name)
     status = live_status(client.paths.status)
     if not status or not status.runtime:
-        raise HeartbeatError(
-            f"cannot attach to {client.name}: it is stopped. Run `systemctl --user start {client.paths.unit}`"
-        )
+        start = f"systemctl --user start {client.paths.unit}"
+        raise HeartbeatError(f"cannot attach to {client.name}: it is stopped. Run `{start}`")
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise HeartbeatError(f"cannot attach to {client.name}: this is not a terminal. Over ssh, use `ssh -t`")
     with socket.socket(socket.AF_UNIX) as connection:

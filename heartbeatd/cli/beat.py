@@ -1,3 +1,5 @@
+"""`heartbeatctl beat`: running the cycle at once."""
+
 import time
 from argparse import ArgumentParser, Namespace
 
@@ -30,17 +32,15 @@ def follow(client: Client, key: str, asked: float, arguments: Namespace) -> int:
     if not arguments.wait:
         if why := _obstacle(client):
             common.warn(why)
-        common.print_json({"outcome": "queued"}) if arguments.json else common.say("Queued.")
+        common.print_result(arguments.json, {"outcome": "queued"}, "Queued.")
         return 0
     while (progress := load_timetable(client.paths).progress.get(key, Progress(served=asked))).served < asked:
         if why := _obstacle(client):
             raise HeartbeatError(why)
         time.sleep(0.05)
-    if arguments.json:
-        common.print_json({"outcome": progress.outcome, "content": progress.text})
-    else:
-        common.say(f"{progress.outcome}: {progress.text}")
-    return int(progress.outcome in TROUBLE)
+    outcome, text = progress.outcome, progress.text
+    common.print_result(arguments.json, {"outcome": outcome, "content": text}, f"{outcome}: {text}")
+    return 1 if outcome in TROUBLE else 0
 
 
 def _obstacle(client: Client) -> str:

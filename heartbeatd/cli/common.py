@@ -6,11 +6,13 @@ import sys
 import time
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import msgspec
 
 from heartbeatd.base.paths import agent_names
 from heartbeatd.base.text import one_line, printable
-from heartbeatd.client.agent import Client, as_json
+from heartbeatd.client.agent import Client
 from heartbeatd.config.values import Duration
 
 if TYPE_CHECKING:
@@ -27,9 +29,10 @@ _COLOURED_COLUMNS = ("STATE", "OUTCOME")
 
 
 def add_name(parser: ArgumentParser, optional: bool = False) -> None:
-    parser.add_argument(
-        "name", metavar="NAME", nargs="?" if optional else None, help="the agent" + "; default: all" * optional
-    )
+    if optional:
+        parser.add_argument("name", metavar="NAME", nargs="?", help="the agent; default: all")
+    else:
+        parser.add_argument("name", metavar="NAME", help="the agent")
 
 
 def add_actions(parser: ArgumentParser, **summaries: str) -> dict[str, ArgumentParser]:
@@ -62,6 +65,23 @@ def say(text: str) -> None:
 
 def warn(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
+
+
+def as_json(value: object) -> Any:
+    """Plain data with every field, since a program should not have to know our defaults."""
+    if isinstance(value, msgspec.Struct):
+        return {field.encode_name: as_json(getattr(value, field.name)) for field in msgspec.structs.fields(value)}
+    if isinstance(value, dict):
+        return {key: as_json(item) for key, item in value.items()}
+    return [as_json(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def print_result(wants_json: bool, value: object, text: str) -> None:
+    """The value for a program, or the text for a person."""
+    if wants_json:
+        print_json(value)
+    else:
+        say(text)
 
 
 def print_json(value: object) -> None:
@@ -104,21 +124,20 @@ def rich_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> "Tabl
     for title in header:
         table.add_column(title, no_wrap=True, overflow="ellipsis", ratio=1 if title == header[-1] else None)
     for row in rows:
-        styles = (
-            _COLOURS.get(str(cell), "") * (title in _COLOURED_COLUMNS) for title, cell in zip(header, row, strict=True)
-        )
-        table.add_row(*(Text(one_line(str(cell)), style) for cell, style in zip(row, styles, strict=True)))
+        cells = dict(zip(header, map(str, row), strict=True))
+        colours = {title: _COLOURS.get(cells[title], "") for title in _COLOURED_COLUMNS if title in cells}
+        table.add_row(*(Text(one_line(text), colours.get(title, "")) for title, text in cells.items()))
     return table
 
 
-def print_fields(fields: Sequence[tuple[str, object]]) -> None:
-    say(format_fields(fields))
-
-
-def format_fields(fields: Sequence[tuple[str, object]]) -> str:
+def format_fields(*fields: tuple[str, object]) -> str:
     shown = [(label, str(value)) for label, value in fields if value]
     width = max(len(label) for label, _ in shown) + 2
     return "\n".join(f"{label + ':':<{width}}" + value.replace("\n", "\n" + " " * width) for label, value in shown)
+
+
+def print_fields(*fields: tuple[str, object]) -> None:
+    say(format_fields(*fields))
 
 
 def when(moment: float | None) -> str:

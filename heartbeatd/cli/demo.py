@@ -1,3 +1,5 @@
+"""`heartbeatctl demo`: a tour with the real Claude Code and a scripted model."""
+
 import shlex
 import tempfile
 from argparse import ArgumentParser, Namespace

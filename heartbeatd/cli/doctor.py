@@ -1,3 +1,5 @@
+"""`heartbeatctl doctor`: running the checks, and printing what they found."""
+
 from argparse import ArgumentParser, Namespace
 
 from heartbeatd.cli import common
@@ -31,4 +33,4 @@ def run(arguments: Namespace) -> int:
                 if each.fix:
                     text += f"\nfix: {each.fix}"
                 common.say(f"  {each.level:<8}" + text.replace("\n", f"\n{'':<10}"))
-    return int(any(each.level == "problem" for some in findings.values() for each in some))
+    return 1 if any(each.level == "problem" for some in findings.values() for each in some) else 0

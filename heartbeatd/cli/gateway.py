@@ -1,3 +1,5 @@
+"""`heartbeatctl gateway`: setting up and inspecting the gateway."""
+
 import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -7,8 +9,7 @@ from heartbeatd.base.paths import agent_names, shipped
 from heartbeatd.base.routes import Route
 from heartbeatd.base.text import one_line
 from heartbeatd.cli import common
-from heartbeatd.cli.common import say, warn
-from heartbeatd.client.agent import as_json
+from heartbeatd.cli.common import as_json, say, warn
 from heartbeatd.config.gateway import load_gateway_settings
 from heartbeatd.gateway import extra
 from heartbeatd.gateway.health import is_running
@@ -53,7 +54,7 @@ def _init(arguments: Namespace) -> None:
         durable.create(token, f"{os.urandom(32).hex()}\n".encode())
         durable.create(places.settings, _template(token).encode())
         say("Created the gateway's settings. To add a service, take the # from its lines.")
-        common.print_fields([("Settings", places.settings), ("HTTP token", token)])
+        common.print_fields(("Settings", places.settings), ("HTTP token", token))
     load_gateway_settings()
     if not arguments.start:
         return say("Start it with: heartbeatctl gateway init --start")
@@ -91,10 +92,8 @@ def _status(arguments: Namespace) -> None:
     if arguments.json:
         return common.print_json(as_json(now) | {"notes": now.notes})
     common.print_fields(
-        [
-            ("Gateway", f"running, process {now.pid}, v{now.version}" if now.running else "stopped"),
-            ("Deliveries", f"{now.queued:,} waiting, {now.set_aside_count:,} set aside"),
-        ]
+        ("Gateway", f"running, process {now.pid}, v{now.version}" if now.running else "stopped"),
+        ("Deliveries", f"{now.queued:,} waiting, {now.set_aside_count:,} set aside"),
     )
     set_aside, now.set_aside, now.set_aside_count = now.set_aside, [], 0
     for note in now.notes:

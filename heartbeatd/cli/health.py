@@ -1,7 +1,9 @@
+"""`heartbeatctl health`: the health card."""
+
 from argparse import ArgumentParser, Namespace
 
-from heartbeatd.cli.common import add_json, add_name, print_json, say
-from heartbeatd.client.agent import Client, as_json
+from heartbeatd.cli.common import add_json, add_name, as_json, print_json, say
+from heartbeatd.client.agent import Client
 from heartbeatd.mail.status import live_status
 from heartbeatd.plugins.handover import health
 from heartbeatd.plugins.memory import state
@@ -16,9 +18,9 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
 def run(arguments: Namespace) -> None:
     client = Client.existing(arguments.name)
     live = live_status(client.paths.status)
-    context = (
-        live.context if live and live.context is not None else health.last_context(client.ledger(), client.history)
-    )
+    context = live.context if live else None
+    if context is None:
+        context = health.last_context(client.ledger(), client.history)
     found = health.examine(client.paths, client.settings, context, (live and live.model) or "")
     if arguments.json:
         crossings = state.peek(state.context_file(client.paths), state.ContextState).crossings

@@ -1,3 +1,5 @@
+"""`heartbeatctl history`: the closed entries, filtered."""
+
 import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable

@@ -1,3 +1,5 @@
+"""`heartbeatctl init`: making an agent, and starting its unit."""
+
 import json
 import sys
 from argparse import ArgumentParser, Namespace
@@ -42,7 +44,7 @@ def run(arguments: Namespace) -> None:
             warn(f"The preset is: allow = {json.dumps(allow)}")
     settings = load_settings(paths)
     inbox = settings.io_dir_of(paths) / "inbox.jsonl"
-    print_fields([("Settings", paths.settings), ("Workspace", settings.workspace_of(paths)), ("Inbox", inbox)])
+    print_fields(("Settings", paths.settings), ("Workspace", settings.workspace_of(paths)), ("Inbox", inbox))
     if arguments.persona:
         _write_persona(paths, settings)
     say(f"Marked the workspace trusted in {workspace.trust(paths, settings)}.")
@@ -57,9 +59,8 @@ def _write_persona(paths: AgentPaths, settings: Settings) -> None:
     from heartbeatd.plugins.memory.files import Folder
 
     written = Folder(settings.workspace_of(paths)).write_templates()
-    say(
-        f"Wrote {', '.join(written)} in the workspace: edit them." if written else "Kept the persona files as they are."
-    )
+    names = ", ".join(written)
+    say(f"Wrote {names} in the workspace: edit them." if written else "Kept the persona files as they are.")
     if settings.persona.enabled is False:
         warn("They are not used while [persona] enabled is false.")
 

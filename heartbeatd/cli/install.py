@@ -1,3 +1,5 @@
+"""`heartbeatctl install`: putting the user units in place; and `uninstall`."""
+
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 
@@ -12,7 +14,7 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    _install() if arguments.verb == "install" else _uninstall()
+    {"install": _install, "uninstall": _uninstall}[arguments.verb]()
 
 
 def _install() -> None:
@@ -26,9 +28,8 @@ def _install() -> None:
 
 
 def _uninstall() -> None:
-    reachable = _tell_manager(
-        units.systemctl, "stop", "heartbeat@*.service", "heartbeat-*.service", "heartbeat.targe[t]"
-    )
+    patterns = "heartbeat@*.service", "heartbeat-*.service", "heartbeat.targe[t]"  # A pattern may match nothing.
+    reachable = _tell_manager(units.systemctl, "stop", *patterns)
     for path in units.uninstall():
         say(f"Removed {path}")
     if reachable:

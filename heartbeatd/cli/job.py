@@ -1,3 +1,5 @@
+"""`heartbeatctl job`: listing jobs, and running one at once."""
+
 import math
 import time
 from argparse import ArgumentParser, Namespace

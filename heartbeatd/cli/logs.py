@@ -1,3 +1,5 @@
+"""`heartbeatctl logs`: an agent's journal."""
+
 import os
 from argparse import ArgumentParser, Namespace
 
@@ -14,18 +16,14 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    argv = [
-        "journalctl",
-        "--user",
-        "--no-pager",
-        "--unit",
-        AgentPaths(arguments.name).unit,
-        f"--lines={arguments.lines}",
-    ]
-    argv += ["--follow"] * arguments.follow + ["--output=json"] * arguments.json
+    unit = AgentPaths(arguments.name).unit
+    argv = ["journalctl", "--user", "--no-pager", "--unit", unit, f"--lines={arguments.lines}"]
+    if arguments.follow:
+        argv.append("--follow")
+    if arguments.json:
+        argv.append("--output=json")
     try:
         os.execvp(argv[0], argv)
     except FileNotFoundError:
-        raise HeartbeatError(
-            "cannot show the log: journalctl is missing. Without systemd, heartbeatd logs to stderr"
-        ) from None
+        why = "journalctl is missing. Without systemd, heartbeatd logs to stderr"
+        raise HeartbeatError(f"cannot show the log: {why}") from None

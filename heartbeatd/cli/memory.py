@@ -1,12 +1,15 @@
+"""`heartbeatctl memory`: searching, adding to and tidying an agent's memory."""
+
 import os
 import sys
 from argparse import ArgumentParser, Namespace
 
 from heartbeatd.base.errors import HeartbeatError, UsageError
 from heartbeatd.base.text import decode, one_line
-from heartbeatd.cli.common import add_json, add_name, print_json, say, warn
+from heartbeatd.cli.common import add_json, add_name, print_json, print_result, say, warn
 from heartbeatd.client.agent import Client
 from heartbeatd.plugins.memory.files import Folder
+from heartbeatd.plugins.memory.recall import Memory
 
 
 def add_arguments(parser: ArgumentParser, verb: str) -> None:
@@ -35,15 +38,14 @@ def run(arguments: Namespace) -> None:
 
 
 def _search(client: Client, arguments: Namespace) -> None:
-    from heartbeatd.plugins.memory.recall import Memory
-
     limit = arguments.limit if arguments.limit > 0 else sys.maxsize
     results = Memory(client.paths, client.settings).search(_text(arguments.words), limit)
     if arguments.json:
         print_json(results.hits)
     elif results.hits:
         for hit in results.hits:
-            labels = (hit.id, hit.date, f"{hit.file}:{hit.line}", "pinned" * hit.pinned, one_line(hit.heading, 60))
+            pinned = "pinned" if hit.pinned else ""
+            labels = (hit.id, hit.date, f"{hit.file}:{hit.line}", pinned, one_line(hit.heading, 60))
             say("  ".join(filter(None, labels)) + "\n  " + hit.text.replace("\n", "\n  "))
     else:
         say("Nothing found.")
@@ -52,13 +54,11 @@ def _search(client: Client, arguments: Namespace) -> None:
 
 
 def _add(client: Client, arguments: Namespace) -> None:
-    from heartbeatd.plugins.memory.recall import Memory
-
     if arguments.corrects == "":
         raise UsageError("cannot correct: the id is empty")
     text = decode(sys.stdin.buffer.read(1 << 20)) if arguments.words == ["-"] else _text(arguments.words)
     id = Memory(client.paths, client.settings).add(text, arguments.corrects or "", arguments.pin, arguments.log)
-    print_json({"id": id}) if arguments.json else say(id)
+    print_result(arguments.json, {"id": id}, id)
     if not Folder(client.settings.workspace_of(client.paths)).is_on(client.settings.persona):
         warn(f"{client.name} has no persona, so its runs do not get this. See `heartbeatctl init --persona`")
 

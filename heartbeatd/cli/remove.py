@@ -1,9 +1,10 @@
+"""`heartbeatctl remove`: stopping an agent for good."""
+
 import os
 import shutil
 import signal
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
-from pathlib import Path
 
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.text import count
@@ -39,10 +40,11 @@ def run(arguments: Namespace) -> None:
         os.kill(status.pid, signal.SIGTERM)
     with locked(paths.lock, _TIME_TO_STOP) as held:
         if not held:
-            raise HeartbeatError(
-                f"cannot remove {client.name}: it did not stop. See `heartbeatctl status {client.name}`"
-            )
-        _purge(client) if arguments.purge else _retire(client)
+            raise HeartbeatError(f"cannot remove {paths.name}: it did not stop. See `heartbeatctl status {paths.name}`")
+        if arguments.purge:
+            _purge(client)
+        else:
+            _retire(client)
 
 
 def _retire(client: Client) -> None:
@@ -62,10 +64,10 @@ def _purge(client: Client) -> None:
             remove_trace(trace)
     folders = paths.default_workspace, paths.cache, paths.state
     for path in (*folders, paths.environment, paths.removed_settings, paths.settings):
-        if os.path.lexists(path):
-            _delete(path)
-            say(f"Deleted {path}")
-
-
-def _delete(path: Path) -> None:
-    shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+        if not os.path.lexists(path):
+            continue
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+        say(f"Deleted {path}")

@@ -1,3 +1,5 @@
+"""`heartbeatctl report`: an agent's last 24 hours."""
+
 from argparse import ArgumentParser, Namespace
 
 from heartbeatd.cli import common
@@ -17,7 +19,5 @@ def run(arguments: Namespace) -> None:
     paths, is_running = client.paths, client.status().state != "stopped"
     facts = daily_report.Facts(client.ledger(), load_timetable(paths), load_tasks(paths), is_running)
     text = daily_report.render(paths, client.settings, facts)
-    if arguments.json:
-        common.print_json({"agent": client.name, "report": text, "phases": facts.timetable.phases})
-    else:
-        common.say(text.rstrip())
+    value = {"agent": client.name, "report": text, "phases": facts.timetable.phases}
+    common.print_result(arguments.json, value, text.rstrip())

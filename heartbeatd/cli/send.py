@@ -1,13 +1,15 @@
+"""`heartbeatctl send`: appending a message, and perhaps waiting for its reply."""
+
 import os
 import sys
 import time
 from argparse import ArgumentParser, Namespace
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from heartbeatd.base.errors import HeartbeatError, SettingsError, UsageError
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.base.text import decode, one_line, span
-from heartbeatd.cli.common import add_json, add_name, console, duration, print_json, say, warn
+from heartbeatd.cli.common import add_json, add_name, console, duration, print_json, print_result, say, warn
 from heartbeatd.client.agent import Client
 from heartbeatd.mail.history import Record
 from heartbeatd.mail.message import MAX_CONTENT
@@ -34,7 +36,7 @@ def run(arguments: Namespace) -> None:
     fields = {"id": arguments.id, "thread": arguments.thread, "model": arguments.model}
     id = client.send(_text(arguments.text), **fields, **_handed_over(client, waits))
     if not waits:
-        print_json({"id": id}) if arguments.json else say(id)
+        print_result(arguments.json, {"id": id}, id)
         status = live_status(client.paths.status)
         if not status or status.state in ("blocked", "paused"):
             warn(_obstacle(client, status))
@@ -67,13 +69,10 @@ def _handed_over(client: Client, waits: bool) -> dict[str, object]:
     if waits and sender == client.name:
         raise HeartbeatError(f"cannot wait for {sender} from inside its own run: it runs one message at a time")
     hops = 1 + (status.current.hops if status.current else 0)
-    try:
+    with suppress(SettingsError):  # The daemon holds the limit too.
         if hops > (limit := client.settings.limits.hops):
-            raise HeartbeatError(
-                f"cannot send to {client.name}: this work has reached the limit of {limit} hops between agents"
-            )
-    except SettingsError:
-        pass  # The daemon holds the limit too.
+            why = f"this work has reached the limit of {limit} hops between agents"
+            raise HeartbeatError(f"cannot send to {client.name}: {why}")
     return {"author": f"agent:{sender}", "hops": hops}
 
 
@@ -84,8 +83,8 @@ def _report(client: Client, record: Record, as_json: bool) -> None:
         raise HeartbeatError(f"message {record.id} got no reply from {client.name}. {record.reply}")
     if not as_json:
         say(record.reply)
-    if denied := record.runs[-1].denied if record.runs else ():
-        warn(client.notice_about(record.id) or "Permission was denied for:\n  " + "\n  ".join(denied))
+    if record.denied:
+        warn(client.notice_about(record.id) or "Permission was denied for:\n  " + "\n  ".join(record.denied))
 
 
 def _obstacle(client: Client, status: Status | None) -> str:
@@ -130,4 +129,5 @@ class _Progress(ExitStack):
             return "waiting"
         if work.id != self._id:
             return f"waiting: {status.queued:,} queued"
-        return one_line(f"working: {work.tool or 'thinking'}") + f", attempt {work.attempt}" * (work.attempt > 1)
+        activity = one_line(f"working: {work.tool or 'thinking'}")
+        return f"{activity}, attempt {work.attempt}" if work.attempt > 1 else activity

@@ -1,3 +1,5 @@
+"""`heartbeatctl show`: one message, with its runs and its reply."""
+
 import shlex
 import time
 from argparse import ArgumentParser, Namespace
@@ -6,7 +8,8 @@ from pathlib import Path
 from heartbeatd.base.errors import HeartbeatError, the_one
 from heartbeatd.base.text import count, span
 from heartbeatd.cli import common
-from heartbeatd.client.agent import Client, as_json
+from heartbeatd.cli.common import as_json
+from heartbeatd.client.agent import Client
 from heartbeatd.mail.commands import closed_records
 from heartbeatd.mail.history import FAILURES, Record, RunRecord
 from heartbeatd.mail.ledger import PEOPLE, Entry
@@ -22,28 +25,26 @@ def run(arguments: Namespace) -> None:
     client = Client.existing(arguments.name)
     record = _find(client, arguments.id)
     if arguments.json:
-        return common.print_json(as_json(record) | {"usage": record.usage})
+        common.print_json(as_json(record) | {"usage": record.usage})
+        return
     message = record.message
     sender = [message.author, message.channel and f"on {message.route}", message.thread and f"in {message.thread}"]
     common.print_fields(
-        [
-            ("Id", record.id),
-            ("Outcome", record.outcome),
-            ("From", " ".join(filter(None, sender)) if record.source == PEOPLE else f"the agent's own {record.source}"),
-            ("Retry of", message.retry_of),
-            ("Received", _moment(message.received)),
-            ("Ended", _moment(record.closed)),
-            ("Message", message.content),
-            ("Gate stderr", record.gate_errors),
-            *((f"Run {number}", _describe(each)) for number, each in enumerate(record.runs, 1)),
-            ("Failure" if record.outcome in FAILURES else "Reply", record.reply),
-        ]
+        ("Id", record.id),
+        ("Outcome", record.outcome),
+        ("From", " ".join(filter(None, sender)) if record.source == PEOPLE else f"the agent's own {record.source}"),
+        ("Retry of", message.retry_of),
+        ("Received", _moment(message.received)),
+        ("Ended", _moment(record.closed)),
+        ("Message", message.content),
+        ("Gate stderr", record.gate_errors),
+        *((f"Run {number}", _describe(each)) for number, each in enumerate(record.runs, 1)),
+        ("Failure" if record.outcome in FAILURES else "Reply", record.reply),
     )
     if record.runs and record.runs[-1].transcript:
         common.say(f"\n{_how_to_open(client, record.runs[-1])}")
     if record.outcome in FAILURES and record.source == PEOPLE:
         common.say(f"To send it again: heartbeatctl retry {client.name} {shlex.quote(record.id)}")
-    return None
 
 
 def _find(client: Client, prefix: str) -> Record:
@@ -56,9 +57,8 @@ def _find(client: Client, prefix: str) -> Record:
 
 
 def _so_far(entry: Entry) -> Record:
-    return Record(
-        entry.id, 0, entry.source, "running" if entry.running else "queued", entry.shown_message, "", tuple(entry.runs)
-    )
+    state = "running" if entry.running else "queued"
+    return Record(entry.id, 0, entry.source, state, entry.shown_message, runs=tuple(entry.runs))
 
 
 def _describe(run: RunRecord) -> str:

@@ -1,3 +1,5 @@
+"""`heartbeatctl status`: what the agents are doing, and what needs a person."""
+
 import sys
 import time
 from argparse import ArgumentParser, Namespace
@@ -8,9 +10,9 @@ from heartbeatd import __version__
 from heartbeatd.base.paths import gateway_settings
 from heartbeatd.base.text import count, one_line, printable, span
 from heartbeatd.cli import common
-from heartbeatd.cli.common import compact, when
-from heartbeatd.client.agent import Client, as_json
-from heartbeatd.mail.status import Status
+from heartbeatd.cli.common import as_json, compact, when
+from heartbeatd.client.agent import Client
+from heartbeatd.mail.status import RunStatus, Status
 
 if TYPE_CHECKING:
     from heartbeatd.gateway.status import Report
@@ -29,8 +31,9 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
 
 def run(arguments: Namespace) -> None:
     if arguments.watch:
-        return _watch(arguments)
-    return _print(arguments, _statuses(arguments))
+        _watch(arguments)
+    else:
+        _print(arguments, _statuses(arguments))
 
 
 def _statuses(arguments: Namespace) -> list[Status]:
@@ -39,16 +42,17 @@ def _statuses(arguments: Namespace) -> list[Status]:
 
 def _print(arguments: Namespace, statuses: list[Status]) -> None:
     if arguments.json:
-        shown = [
-            as_json(status) | {"needs_restart": _is_outdated(status), "gateway": _gateway(status.agent)}
-            for status in statuses
-        ]
-        return common.print_json(shown[0] if arguments.name else shown)
+        shown = [_for_programs(status) for status in statuses]
+        common.print_json(shown[0] if arguments.name else shown)
+        return
     if statuses and not arguments.name:
         common.print_table(_HEADER, [_row(status) for status in statuses])
     if text := _text(arguments, statuses):
         common.say(text)
-    return None
+
+
+def _for_programs(status: Status) -> object:
+    return as_json(status) | {"needs_restart": _is_outdated(status), "gateway": _gateway(status.agent)}
 
 
 def _watch(arguments: Namespace) -> None:
@@ -76,14 +80,18 @@ def _text(arguments: Namespace, statuses: list[Status]) -> str:
     if not statuses:
         return _NO_AGENTS
     notes = [note for status in statuses for note in _needs(status)]
-    notes += (gateway.notes if (gateway := _gateway(arguments.name)) else []) + _lingering()
+    if gateway := _gateway(arguments.name):
+        notes += gateway.notes
+    notes += _lingering()
     details = _details(statuses[0]) if arguments.name else ""
-    return "\n".join([details, *[""] * bool(details), *notes] if notes else [details])
+    if details and notes:
+        return "\n".join([details, "", *notes])
+    return "\n".join([details, *notes])
 
 
 def _row(status: Status) -> tuple[object, ...]:
     today = f"{compact(status.today.tokens)} ${status.today.cost:.2f}" if status.today.runs else "-"
-    work = _work(status) or (status.cause or "").replace("_", " ") or (status.state == "busy" and status.reason) or ""
+    work = _work(status) or (status.cause or "").replace("_", " ") or _why_busy(status)
     return status.agent, status.state, status.queued, when(status.last_beat), when(status.next_beat), today, work
 
 
@@ -91,27 +99,31 @@ def _work(status: Status) -> str:
     return f"{span(round(time.time() - work.started))} {work.text}" if (work := status.current) else ""
 
 
+def _why_busy(status: Status) -> str:
+    return status.reason if status.state == "busy" and status.reason else ""
+
+
+def _progress(work: RunStatus) -> str:
+    text = f"{work.id}, attempt {work.attempt}, {count(work.tool_calls, 'tool call')}"
+    return f"{text}, now {work.tool}" if work.tool else text
+
+
 def _details(status: Status) -> str:
-    work, today = status.current, status.today
-    progress = work and f"{work.id}, attempt {work.attempt}, {count(work.tool_calls, 'tool call')}"
+    today = status.today
+    will_pause = status.paused and status.state != "paused"
     last = f"last {when(status.last_beat)} ({status.beat_result})" if status.last_beat else "none yet"
-    beats = f"{last}, next {when(status.next_beat)}"
+    uptime = span(time.time() - status.started) if status.started else ""
     return common.format_fields(
-        [
-            ("Agent", status.agent),
-            ("State", status.state + ", then paused" * (status.paused and status.state != "paused")),
-            ("Work", one_line(_work(status) or (status.state == "busy" and status.reason) or "", 68)),
-            ("Run", progress and work and progress + f", now {work.tool}" * bool(work.tool)),
-            ("Queue", f"{status.queued:,} waiting, {status.failed:,} failed"),
-            ("Beats", beats if status.last_beat or status.next_beat else ""),
-            ("Today", f"{count(today.runs, 'run')}, {count(today.tokens, 'token')}, ${today.cost:.2f}"),
-            ("Model", status.model),
-            (
-                "Daemon",
-                status.started and f"process {status.pid}, v{status.version}, up {span(time.time() - status.started)}",
-            ),
-            ("Inbox", status.io_dir and f"{status.io_dir}/inbox.jsonl"),
-        ]
+        ("Agent", status.agent),
+        ("State", f"{status.state}, then paused" if will_pause else status.state),
+        ("Work", one_line(_work(status) or _why_busy(status), 68)),
+        ("Run", _progress(status.current) if status.current else ""),
+        ("Queue", f"{status.queued:,} waiting, {status.failed:,} failed"),
+        ("Beats", f"{last}, next {when(status.next_beat)}" if status.last_beat or status.next_beat else ""),
+        ("Today", f"{count(today.runs, 'run')}, {count(today.tokens, 'token')}, ${today.cost:.2f}"),
+        ("Model", status.model),
+        ("Daemon", f"process {status.pid}, v{status.version}, up {uptime}" if uptime else ""),
+        ("Inbox", f"{status.io_dir}/inbox.jsonl" if status.io_dir else ""),
     )
 
 

@@ -1,3 +1,5 @@
+"""`heartbeatctl task`: adding, listing, finishing and answering tasks."""
+
 from argparse import ArgumentParser, Namespace
 
 from heartbeatd.base.errors import UsageError
@@ -33,7 +35,7 @@ def run(arguments: Namespace) -> None:
     match arguments.action:
         case "add":
             id = memory.add_task(arguments.title, arguments.priority, arguments.after)
-            common.print_json({"id": id}) if arguments.json else common.say(id)
+            common.print_result(arguments.json, {"id": id}, id)
         case "done":
             common.say(f"Task {memory.complete_task(arguments.id)} is done.")
         case "answer" if not arguments.answer.strip():

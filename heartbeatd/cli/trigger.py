@@ -1,3 +1,5 @@
+"""`heartbeatctl trigger`: an event of the user's own, for the hooks."""
+
 import json
 from argparse import ArgumentParser, Namespace
 

@@ -1,9 +1,11 @@
+"""`heartbeatctl usage`: tokens and cost, by day and agent."""
+
 import time
 from argparse import ArgumentParser, Namespace
 from datetime import date, timedelta
 
 from heartbeatd.cli import common
-from heartbeatd.client.agent import as_json
+from heartbeatd.cli.common import as_json
 from heartbeatd.mail.history import Usage
 
 
@@ -26,9 +28,10 @@ def run(arguments: Namespace) -> None:
             [{"day": day, "agent": name, "tokens": usage.tokens, **as_json(usage)} for day, name, usage in rows]
         )
     elif rows:
-        total = [("total", "", sum((usage for *_, usage in rows), Usage()))] * (len(rows) > 1)
+        if len(rows) > 1:
+            rows.append(("total", "", sum((usage for *_, usage in rows), Usage())))
         header = "DAY", "AGENT", "RUNS", "INPUT", "OUTPUT", "CACHE WRITE", "CACHE READ", "COST"
-        common.print_table(header, [(day, name, *_figures(usage)) for day, name, usage in rows + total])
+        common.print_table(header, [(day, name, *_figures(usage)) for day, name, usage in rows])
     else:
         common.say("No runs in that time.")
 

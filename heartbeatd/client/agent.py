@@ -8,8 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-
 from heartbeatd.base.errors import HeartbeatError, describe, suggest
 from heartbeatd.base.paths import AgentPaths, agent_names
 from heartbeatd.base.text import mend
@@ -18,13 +16,12 @@ from heartbeatd.mail.framing import MAX_LINE, QUIET_IF_UNFINISHED, frames
 from heartbeatd.mail.history import REMEMBER_IDS, History, Record, Usage
 from heartbeatd.mail.inbox import Cursor
 from heartbeatd.mail.ledger import Entry, Ledger
-from heartbeatd.mail.message import TOO_LARGE, new_id, objection, parse
+from heartbeatd.mail.message import TOO_LARGE, new_id, objection, parse, time_stamp
 from heartbeatd.mail.outbox import Line
 from heartbeatd.mail.spool import Spool
 from heartbeatd.mail.status import Status, live_status
 from heartbeatd.store import durable, follow, records
 from heartbeatd.store.files import open_to_read
-from heartbeatd.store.locks import locked
 
 if TYPE_CHECKING:
     from heartbeatd.config.agent import Settings
@@ -35,6 +32,8 @@ _COUNTED_EXACTLY = 64 * 1024
 
 
 class Client:
+    """Sends an agent messages and commands, and reads its state, whether or not its daemon runs."""
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.paths = AgentPaths(name)
@@ -75,9 +74,9 @@ class Client:
     def line_for(self, content: str, **fields: Any) -> tuple[str, bytes]:
         given = {name: mend(value) if isinstance(value, str) else value for name, value in fields.items() if value}
         id = str(given.pop("id", None) or new_id())
-        stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-        line = records.encode_lines([{"id": id, "ts": stamp, **given, "content": mend(content)}])
-        if why := TOO_LARGE if len(line) >= MAX_LINE else objection(parse(line.decode(), 0)):
+        line = records.encode_lines([{"id": id, "ts": time_stamp(), **given, "content": mend(content)}])
+        why = TOO_LARGE if len(line) >= MAX_LINE else objection(parse(line.decode(), 0))
+        if why:
             raise HeartbeatError(f"cannot send to {self.name}: {why}")
         return id, line
 
@@ -117,11 +116,12 @@ class Client:
         give_up = time.monotonic() + _COMMAND_TIMEOUT
         while not (result := control.collect(path)):
             if not live_status(self.paths.status):
-                self._apply_commands(path)
+                from heartbeatd.client.offline import apply_commands
+
+                apply_commands(self.paths, lambda: self.settings, path)
             if time.monotonic() > give_up:
-                raise HeartbeatError(
-                    f"cannot {verb} yet: {self.name} does not answer. The command waits for it in {path}"
-                )
+                why = f"{self.name} does not answer"
+                raise HeartbeatError(f"cannot {verb} yet: {why}. The command waits for it in {path}")
             time.sleep(_POLL / 5)
         if not result.ok:
             raise HeartbeatError(result.text)
@@ -141,22 +141,10 @@ class Client:
         """The messages that have not ended, as far as they can be told without the daemon."""
         ledger = self.ledger()
         yield from ledger.entries
-        backlog = Spool(self.paths.spool).between(ledger.head, ledger.end)
-        yield from (Entry(message) for message, place, _ in backlog if message and place not in ledger.skipped)
+        yield from Spool(self.paths.spool).waiting(ledger)
         with suppress(OSError), open_to_read(self.io_dir / "inbox.jsonl") as file:
             file.seek(_unread_from(file.fileno(), ledger.inbox))
             yield from (Entry(parse(frame.text, 0)) for frame in frames(file, QUIET_IF_UNFINISHED) if frame.text)
-
-    def _apply_commands(self, ours: Path) -> None:
-        from heartbeatd.client.offline import apply_commands
-
-        with locked(self.paths.lock) as held:
-            try:
-                if held:
-                    apply_commands(self.paths, self.settings)
-            except (HeartbeatError, OSError):
-                ours.unlink(missing_ok=True)  # The user is told that it failed, so it must not take effect later.
-                raise
 
     def _status_when_stopped(self) -> Status:
         from heartbeatd.mail import failed
@@ -182,15 +170,6 @@ class Client:
         return status
 
 
-def as_json(value: object) -> Any:
-    """Plain data with every field, since a program should not have to know our defaults."""
-    if isinstance(value, msgspec.Struct):
-        return {field.encode_name: as_json(getattr(value, field.name)) for field in msgspec.structs.fields(value)}
-    if isinstance(value, dict):
-        return {key: as_json(item) for key, item in value.items()}
-    return [as_json(item) for item in value] if isinstance(value, list | tuple) else value
-
-
 def _unread_from(fd: int, cursor: Cursor) -> int:
     return cursor.offset if follow.mark(fd, cursor.offset) == cursor.mark else 0
 
@@ -202,5 +181,5 @@ def _count_unread(inbox: Path, cursor: Cursor) -> int:
     with open_to_read(inbox) as file:
         start = file.seek(_unread_from(file.fileno(), cursor))
         if os.fstat(file.fileno()).st_size - start <= _COUNTED_EXACTLY:
-            return sum(bool(frame.text) for frame in frames(file, QUIET_IF_UNFINISHED))
+            return sum(1 for frame in frames(file, QUIET_IF_UNFINISHED) if frame.text)
         return sum(block.count(b"\n") for block in iter(lambda: file.read(1 << 20), b""))

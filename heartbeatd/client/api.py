@@ -28,6 +28,8 @@ class MessageFailed(HeartbeatError):
 
 @dataclass(frozen=True)
 class Reply:
+    """The agent's answer to a message."""
+
     id: str
     content: str
     denied: tuple[str, ...] = ()  # The tool calls that were not permitted.
@@ -69,6 +71,8 @@ class Agent:
 
 
 class SentMessage:
+    """A message that is in the inbox, whose reply can be waited for."""
+
     def __init__(self, agent: Agent, id: str) -> None:
         self.id = id
         self._agent = agent
@@ -83,10 +87,12 @@ class SentMessage:
             self._agent.announce("message", "completed" if record.outcome == "reply" else "failed", record.described())
         if record.outcome != "reply":
             raise MessageFailed(f"message {self.id} got no reply. {record.reply}", record.outcome)
-        return Reply(self.id, record.reply, record.runs[-1].denied if record.runs else ())
+        return Reply(self.id, record.reply, record.denied)
 
 
 class Memory:
+    """An agent's memory and tasks."""
+
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
 

@@ -1,8 +1,9 @@
-"""Applying commands while the daemon is down. The caller holds the agent's lock."""
+"""Applying commands while the daemon is down."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 
 from heartbeatd.base.errors import HeartbeatError, describe
 from heartbeatd.base.paths import AgentPaths
@@ -15,11 +16,23 @@ from heartbeatd.mail.queue import Queue
 from heartbeatd.mail.unusable import Unusable
 from heartbeatd.plugins.schedule.commands import cycle_commands
 from heartbeatd.plugins.schedule.state import State
+from heartbeatd.store.locks import locked
 
 log = logging.getLogger(__name__)
 
 
-def apply_commands(paths: AgentPaths, settings: Settings) -> None:
+def apply_commands(paths: AgentPaths, read_settings: Callable[[], Settings], ours: Path) -> None:
+    """Apply all that wait, unless another process holds the agent's lock and so will."""
+    with locked(paths.lock) as held:
+        try:
+            if held:
+                _apply(paths, read_settings())
+        except (HeartbeatError, OSError):
+            ours.unlink(missing_ok=True)  # The user is told that it failed, so it must not take effect later.
+            raise
+
+
+def _apply(paths: AgentPaths, settings: Settings) -> None:
     queue = Queue(paths, settings.io_dir_of(paths), settings.notify)
     handlers = queue_commands(queue, daemon_runs=False) | cycle_commands(State(queue), lambda: settings)
     cancel = handlers["cancel"]

@@ -19,6 +19,8 @@ PermissionMode = Literal["acceptEdits", "auto", "bypassPermissions", "default", 
 
 
 class Claude(Section, frozen=True):
+    """The `[claude]` settings: how a session is launched."""
+
     command: Annotated[str, about("The Claude Code program, looked up at each launch.", min_length=1)] = "claude"
     model: Annotated[str, about("The model, as `claude --model` takes it.", min_length=1)] = "sonnet"
     models: Annotated[tuple[str, ...], about("Other models that a message may ask for.")] = ()
@@ -44,6 +46,8 @@ class Claude(Section, frozen=True):
 
 
 class Limits(Section, frozen=True):
+    """The `[limits]` settings: time, attempts and budgets."""
+
     stall: Annotated[
         Period, about("End a run after this long without progress. A tool call has its own timeout on top.")
     ] = Period(300)
@@ -65,6 +69,8 @@ class Limits(Section, frozen=True):
 
 
 class Retention(Section, frozen=True):
+    """The `[retention]` settings: how much is kept, and for how long."""
+
     inbox: Annotated[Size, about("Rotate the inbox at this size, once all of it is queued.")] = Size(4 * _MB)
     outbox: Annotated[Size, about("Rotate the outbox at this size, once its readers have caught up.")] = Size(4 * _MB)
     outbox_cap: Annotated[Size, about("Rotate it at this size even if a reader lags, with a notice.")] = Size(64 * _MB)
@@ -81,6 +87,8 @@ class Retention(Section, frozen=True):
 
 
 class Settings(Section, frozen=True):
+    """All of an agent's settings, with the shared defaults merged in."""
+
     workspace: Annotated[str, about("The folder to work in; `init NAME` marks it trusted. Default: its own.")] = ""
     io_dir: Annotated[str, about("Where the inbox and outbox live. Default: the state folder.")] = ""
     timezone: Annotated[
@@ -128,9 +136,9 @@ class Settings(Section, frozen=True):
         return {"TZ": str(self.timezone)} if self.timezone else {}
 
     def local(self, moment: float) -> datetime:
-        return (
-            datetime.fromtimestamp(moment, self.zone) if self.timezone else datetime.fromtimestamp(moment).astimezone()
-        )
+        if self.timezone:
+            return datetime.fromtimestamp(moment, self.zone)
+        return datetime.fromtimestamp(moment).astimezone()
 
     def day(self, moment: float) -> str:
         return day_in(self.timezone or "", moment)

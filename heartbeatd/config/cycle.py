@@ -25,6 +25,8 @@ class Moment(str):
 
 
 class PingUrl(Secret):
+    """A URL to ping, or a secret that holds one."""
+
     @classmethod
     def parse(cls, value: object) -> Self:
         secret = super().parse(value.strip() if isinstance(value, str) else value)
@@ -34,6 +36,8 @@ class PingUrl(Secret):
 
 
 class Cycle(Section, frozen=True):
+    """The `[heartbeat]` settings."""
+
     every: Annotated[DurationOrOff, about("How often the cycle runs. `off` disables it.")] = DurationOrOff(1800)
     active_hours: Annotated[Hours, about("When the checklist and tasks may run, or `always`.")] = Hours.parse(
         "08:00-22:00"
@@ -47,6 +51,8 @@ class Cycle(Section, frozen=True):
 
 
 class Job(Section, frozen=True):
+    """One of the `[[jobs]]`."""
+
     name: Annotated[str, about("What commands and alerts call it.", min_length=1, max_length=64)]
     prompt: Annotated[str, about("What the agent is to do.", min_length=1, max_length=16_000)]
     cron: Annotated[
@@ -69,4 +75,6 @@ class Job(Section, frozen=True):
 
     @property
     def when(self) -> str:
-        return f"cron {self.cron}" if self.cron else f"every {self.every!s}" if self.every else f"at {self.at}"
+        if self.cron:
+            return f"cron {self.cron}"
+        return f"every {self.every!s}" if self.every else f"at {self.at}"

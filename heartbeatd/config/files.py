@@ -18,7 +18,7 @@ Table = dict[str, Any]
 
 
 class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    pass
+    """A table of a settings file. An unknown key in it is an error."""
 
 
 def about(description: str, **limits: Any) -> Any:
@@ -106,6 +106,8 @@ def _item_name(key: str, table: Table) -> str:
 
 
 class Setting(msgspec.Struct):
+    """One key, for errors and the reference. `bare` is its type without the annotation."""
+
     bare: Any
     description: str
     default: Any

@@ -38,6 +38,8 @@ class Id(str):
 
 
 class AgentName(str):
+    """A name that an agent could have."""
+
     @classmethod
     def parse(cls, value: object) -> Self:
         try:
@@ -62,6 +64,8 @@ class Address(str):
 
 
 class Url(str):
+    """An http:// or https:// URL."""
+
     @classmethod
     def parse(cls, value: object) -> Self:
         with suppress(ValueError):
@@ -72,6 +76,8 @@ class Url(str):
 
 
 class Http(Section, frozen=True):
+    """The `[http]` settings."""
+
     listen: Annotated[Address, about("The address to listen on.")] = Address("127.0.0.1:3457")
     token: Annotated[Secret | None, about("The bearer token for messages and metrics.")] = None
     no_token: Annotated[bool, about("Ask for no token. Only on a loopback address.")] = False
@@ -87,6 +93,8 @@ class Http(Section, frozen=True):
 
 
 class Chat(Section, frozen=True):
+    """What the settings of every chat service have."""
+
     token: Annotated[Secret, about("The bot's token.")]
     allow: Annotated[tuple[Id, ...], about("The ids of the users who are heard. Empty means nobody.")] = ()
     agent: Annotated[AgentName | None, about("The agent for every other chat. Default: the only one.")] = None
@@ -94,19 +102,27 @@ class Chat(Section, frozen=True):
 
 
 class Telegram(Chat, frozen=True):
+    """The `[telegram]` settings."""
+
     api_url: Annotated[Url, about("The Bot API server.")] = Url("https://api.telegram.org")
 
 
 class Discord(Chat, frozen=True):
+    """The `[discord]` settings."""
+
     api_url: Annotated[Url, about("The API, with its version.")] = Url("https://discord.com/api/v10")
 
 
 class Slack(Chat, frozen=True, kw_only=True):
+    """The `[slack]` settings."""
+
     app_token: Annotated[Secret, about("The app-level token, for Socket Mode.")]
     api_url: Annotated[Url, about("The Web API.")] = Url("https://slack.com/api")
 
 
 class Webhook(Section, frozen=True):
+    """A `[webhooks.NAME]` table: somewhere that lines are posted to."""
+
     url: Annotated[Secret, about("Where to post.")]
     secret: Annotated[Secret | None, about("Signs each request, by Standard Webhooks.")] = None
     kind: Annotated[
@@ -115,6 +131,8 @@ class Webhook(Section, frozen=True):
 
 
 class Inbound(Section, frozen=True):
+    """An `[inbound.NAME]` table: a sender of signed events."""
+
     secret: Annotated[Secret, about("The secret that the sender signs with.")]
     kind: Annotated[
         Literal["auto", "github", "standard"],
@@ -133,6 +151,8 @@ class Inbound(Section, frozen=True):
 
 
 class DeliverySettings(Section, frozen=True):
+    """The `[delivery]` settings."""
+
     retry_delay: Annotated[
         Period, about("The first back-off; it doubles, up to 300 times. Also paces reconnecting.")
     ] = Period(1)
@@ -144,6 +164,8 @@ class DeliverySettings(Section, frozen=True):
 
 
 class GatewaySettings(Section, frozen=True):
+    """The whole of `gateway.toml`."""
+
     http: Annotated[Http | None, about("Messages and metrics over HTTP.")] = None
     telegram: Annotated[Telegram | None, about("A Telegram bot.")] = None
     discord: Annotated[Discord | None, about("A Discord bot.")] = None
@@ -167,7 +189,8 @@ class GatewaySettings(Section, frozen=True):
 
     @property
     def channels(self) -> list[str]:
-        return [*self.chat_sections, *["webhook"] * bool(self.webhooks), *["apprise"] * bool(self.apprise)]
+        sections = {**self.chat_sections, "webhook": self.webhooks, "apprise": self.apprise}
+        return [channel for channel, section in sections.items() if section]
 
     def agents(self) -> Iterator[tuple[str, str | None]]:
         """Each key that chooses an agent, with its choice."""

@@ -8,6 +8,8 @@ from heartbeatd.config.values import Period, Size
 
 
 class Persona(Section, frozen=True):
+    """The limits of memory, recall and handovers."""
+
     enabled: Annotated[
         bool | None, about("Turn persona and memory on or off. Default: on when the workspace has a SOUL.md.")
     ] = None

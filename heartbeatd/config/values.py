@@ -12,7 +12,7 @@ from heartbeatd.base.text import DAY, decode, span
 from heartbeatd.store.files import read_regular
 
 _SECONDS = {
-    **dict.fromkeys(("ms",), 0.001),
+    "ms": 0.001,
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
     **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
     **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
@@ -75,6 +75,8 @@ class Size(int):
 
 
 class Zone(str):
+    """The IANA name of a time zone."""
+
     @classmethod
     def parse(cls, value: object) -> Self:
         from zoneinfo import ZoneInfo

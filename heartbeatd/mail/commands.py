@@ -51,9 +51,9 @@ def _set_paused(queue: Queue, paused: bool) -> str:
 
 def _cancel(queue: Queue, daemon_runs: bool, id: str) -> str:
     waiting = {entry.id: entry for entry in queue.ledger.entries}
-    for message, place, _ in queue.backlog():
-        if message and message.id.startswith(id) and place not in queue.ledger.skipped:
-            waiting[message.id] = Entry(message.summary(), place)
+    for each in queue.spool.waiting(queue.ledger):
+        if each.id.startswith(id):
+            waiting[each.id] = Entry(each.message.summary(), each.place)
     closed = {} if id in waiting else _closed(queue, id)
     if id in closed or not (found := the_one(id, waiting)):
         if (found := the_one(id, closed)) and failed.dismiss(queue.paths.failed, found):
@@ -80,9 +80,8 @@ def _retry(queue: Queue, id: str, new_id: str) -> str:
     if not queue.has_seen(new_id, now):
         record = closed[found]
         if record.source != PEOPLE or record.outcome not in FAILURES:
-            raise HeartbeatError(
-                f"cannot retry {found}: only a failed message can be. This {record.source} ended as {record.outcome}"
-            )
+            ending = f"This {record.source} ended as {record.outcome}"
+            raise HeartbeatError(f"cannot retry {found}: only a failed message can be. {ending}")
         if not (message := failed.load(queue.paths.failed, found)):
             raise HeartbeatError(f"cannot retry {found}: it was retried already, or refused on arrival. Send it again")
         again = replace(message, id=new_id, retry_of=found, received=now)

@@ -21,11 +21,15 @@ log = logging.getLogger(__name__)
 
 
 class Command(records.Versioned):
+    """The file of one command."""
+
     verb: str
     args: dict[str, str] = {}
 
 
 class Result(msgspec.Struct):
+    """Whether a command worked, and what to tell the user."""
+
     ok: bool
     text: str
 

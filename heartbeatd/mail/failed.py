@@ -4,6 +4,7 @@ Invariant: the file is written before the message is closed. A crash in between 
 still open, which its closing then replaces or removes.
 """
 
+import fnmatch
 import os
 from hashlib import blake2b
 from pathlib import Path
@@ -13,6 +14,8 @@ from heartbeatd.store import durable, records
 
 
 class _FailedMessage(records.Versioned):
+    """The file of one message."""
+
     message: Message
 
 
@@ -22,7 +25,8 @@ def file_name(label: str) -> str:
 
 
 def keep(folder: Path, message: Message, cancelled: bool) -> None:
-    records.save(_files(folder, message.id)[cancelled], _FailedMessage(message=message))
+    counted, uncounted = _files(folder, message.id)
+    records.save(uncounted if cancelled else counted, _FailedMessage(message=message))
 
 
 def load(folder: Path, id: str) -> Message | None:
@@ -44,7 +48,7 @@ def forget(folder: Path, id: str) -> None:
 
 def count(folder: Path) -> int:
     """How many need a person. Those that were cancelled do not."""
-    return sum(name.endswith(".failed.json") for name in os.listdir(folder)) if folder.is_dir() else 0
+    return len(fnmatch.filter(os.listdir(folder), "*.failed.json")) if folder.is_dir() else 0
 
 
 def _files(folder: Path, id: str) -> tuple[Path, Path]:

@@ -23,12 +23,16 @@ _PADDING = " \t\r\n\0\x1a\ufeff\u00a0\u200b"
 
 
 class Frame(NamedTuple):
+    """The text of one message, and the offset at which it ends."""
+
     text: str  # "" for a blank line.
     end: int
     oversized: bool = False  # If so, `text` holds only its two ends.
 
 
 class _JsonState(Enum):
+    """How far some bytes are from being a JSON value."""
+
     COMPLETE = auto()
     UNFINISHED = auto()
     BROKEN = auto()
@@ -124,7 +128,8 @@ def _decoded(data: bytes) -> str:
     start = data[:64].lstrip(b"\0")
     if data.startswith(codecs.BOM_UTF16_LE) or start.count(0) > len(start) // 3:
         # PowerShell appends UTF-16. Cut at the newline byte, each line starts with the last one's other half.
-        data = codecs.BOM_UTF16_LE + data.removeprefix(b"\0") + b"\0" * data.endswith(b"\n")
+        other_half = b"\0" if data.endswith(b"\n") else b""
+        data = codecs.BOM_UTF16_LE + data.removeprefix(b"\0") + other_half
     return decode(data).lstrip(_PADDING)
 
 

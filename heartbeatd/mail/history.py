@@ -4,6 +4,7 @@ Invariant: a record is in the ledger before it is appended, and is appended afte
 torn line, which readers pass over; the record is then appended again.
 """
 
+import operator
 import os
 import time
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import astuple
 
 from heartbeatd.base.text import DAY, clip
 from heartbeatd.mail.message import Message
@@ -23,6 +25,8 @@ TROUBLE = (*FAILURES, "could_not_check", "failed")  # Those of beats, jobs and t
 
 
 class Usage(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Runs, tokens and their cost in dollars."""
+
     runs: int = 0
     input: int = 0
     output: int = 0
@@ -35,13 +39,15 @@ class Usage(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.input + self.output + self.cache_write
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(*(a + b for a, b in zip(*map(msgspec.structs.astuple, (self, other)), strict=True)))
+        return Usage(*map(operator.add, astuple(self), astuple(other)))
 
     def __sub__(self, other: "Usage") -> "Usage":
-        return Usage(*(a - b for a, b in zip(*map(msgspec.structs.astuple, (self, other)), strict=True)))
+        return Usage(*map(operator.sub, astuple(self), astuple(other)))
 
 
 class RunRecord(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What is kept of one run."""
+
     id: str  # Also the id of its Claude Code session.
     started: float
     model: str
@@ -57,6 +63,8 @@ class RunRecord(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A closed entry: its message, its runs and how it ended."""
+
     id: str
     closed: float
     source: str
@@ -72,8 +80,13 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
         return sum((run.usage for run in self.runs), Usage())
 
     @property
+    def denied(self) -> tuple[str, ...]:
+        """The tool calls that its last run was not permitted."""
+        return self.runs[-1].denied if self.runs else ()
+
+    @property
     def was_denied(self) -> bool:
-        return bool(self.runs and self.runs[-1].denied)
+        return bool(self.denied)
 
     def described(self) -> dict[str, Any]:
         """For an event's context."""
@@ -81,16 +94,21 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class _Seen(msgspec.Struct):
+    """The part of a record that is needed to drop repeats, which is quicker to decode."""
+
     id: str
     closed: float
 
 
 class History:
+    """Appends to and searches an agent's history files."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     def files(self, since: float = 0) -> list[Path]:
-        first, names = self._file(since).name, os.listdir(self.folder) if self.folder.is_dir() else []
+        first = self._file(since).name
+        names = os.listdir(self.folder) if self.folder.is_dir() else []
         return [self.folder / name for name in sorted(names) if name >= first and name.endswith(".jsonl")]
 
     def append(self, closed: list[Record]) -> None:
@@ -117,10 +135,8 @@ class History:
 
     def find_in(self, path: Path, id: str, past: int) -> Record | None:
         """A record in one file, among the lines that end after its first `past` bytes."""
-        lines = records.lines_backwards(path, _opening(id), down_to=past)
-        return next(
-            (record for line in lines if (record := records.decode_line(line, Record)) and record.id == id), None
-        )
+        found = (records.decode_line(line, Record) for line in records.lines_backwards(path, _opening(id), past))
+        return next((record for record in found if record and record.id == id), None)
 
     def closing_times(self, since: float = 0) -> dict[str, float]:
         return {seen.id: seen.closed for path in self.files(since) for seen in records.read_lines(path, _Seen)}

@@ -29,6 +29,8 @@ _BATCH_BYTES = 1 << 20
 
 
 class Cursor(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How far the inbox has been read."""
+
     inode: int = 0
     offset: int = 0
     mark: int = 0
@@ -38,6 +40,8 @@ class Cursor(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Batch(msgspec.Struct):
+    """Frames to queue, and the cursor that lies after them."""
+
     cursor: Cursor
     frames: list[Frame] = []
     digests: list[bytes] = []
@@ -51,6 +55,8 @@ def digest(frame: Frame) -> bytes:
 
 
 class Inbox:
+    """Proposes the next batch, following the file through rotations and rewrites."""
+
     def __init__(self, path: Path, taken: Path, clock: Callable[[], float] = time.monotonic) -> None:
         self.path = path
         self.look_again: float | None = None  # Seconds until quiet alone could change the answer.
@@ -176,7 +182,8 @@ class Inbox:
             batch.digests.append(line)
         if taken[0].text and (joined := _joined(file, cursor.offset, taken[0].end)):
             batch.digests.append(digest(joined))
-            self._present += batch.digests[-1:] * (self._credits is not None)
+            if self._credits is not None:
+                self._present.append(digest(joined))
         return batch
 
     def _take(self, file: BinaryIO, offset: int, quiet: float) -> list[Frame]:

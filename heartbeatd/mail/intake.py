@@ -25,8 +25,10 @@ class Arrival(NamedTuple):
 
 
 class Intake:
+    """Moves lines from the inbox to the queue."""
+
     def __init__(
-        self, queue: Queue, inbox: Inbox, answer_at_once: Callable[[Message], str | None] = lambda message: None
+        self, queue: Queue, inbox: Inbox, answer_at_once: Callable[[Message], str | None] = lambda _: None
     ) -> None:
         self._queue = queue
         self._inbox = inbox
@@ -39,9 +41,8 @@ class Intake:
         if not batch:
             return None
         now = time.time()
-        return Arrival(
-            batch, [(parse_remains if frame.oversized else parse)(frame.text, now) for frame in batch.frames]
-        )
+        messages = [parse_remains(each.text, now) if each.oversized else parse(each.text, now) for each in batch.frames]
+        return Arrival(batch, messages)
 
     def accept(self, arrival: Arrival, settings: Settings) -> list[Message]:
         """Commit what was read, and return the messages that were no repeats."""
@@ -71,13 +72,11 @@ class Intake:
     def _close_at_once(self, ledger: Ledger, message: Message, why_not: str) -> bool:
         if why_not:
             self._queue.fail(ledger, Entry(message.summary()), "refused", f"Refused: {why_not}.", keep=False)
-        elif (reply := self._answer_at_once(message)) is not None:
-            ledger.close(
-                Entry(message.summary()), time.time(), "reply", reply, [outbox.answer(message, "reply", reply)]
-            )
-        else:
-            return False
-        return True
+            return True
+        if (reply := self._answer_at_once(message)) is not None:
+            line = outbox.answer(message, "reply", reply)
+            ledger.close(Entry(message.summary()), time.time(), "reply", reply, [line])
+        return reply is not None
 
 
 def _objection(message: Message, settings: Settings) -> str:

@@ -17,7 +17,7 @@ from heartbeatd.store.records import Versioned
 
 Place = tuple[int, int]  # A spool segment, and an offset in it.
 
-PEOPLE = "message"
+PEOPLE = "message"  # The source of an entry that came through the inbox.
 MAX_OPEN = 32
 _ASKED = "operator"
 _RUNS_KEPT = 20
@@ -75,6 +75,8 @@ class Entry(msgspec.Struct, omit_defaults=True):
 
 
 class Block(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Why no run can start, and what a person can do about it."""
+
     cause: str
     reason: str
     remedy: str
@@ -85,6 +87,8 @@ class Block(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Ledger(Versioned):
+    """The contents of `ledger.json`."""
+
     inbox: Cursor = Cursor()
     head: Place = (1, 0)
     end: Place = (1, 0)
@@ -100,7 +104,7 @@ class Ledger(Versioned):
 
     @property
     def queued(self) -> int:
-        return self.backlog + sum(not entry.running for entry in self.entries)
+        return self.backlog + sum(1 for entry in self.entries if not entry.running)
 
     def find(self, id: str) -> Entry | None:
         return next((entry for entry in self.entries if entry.id == id), None)
@@ -166,7 +170,8 @@ class Ledger(Versioned):
 
     def back_off(self, id: str, now: float, delay: float, holds_place: bool) -> None:
         entry = self.entry(id)
-        entry.not_before, entry.delay, entry.holds_place = now + delay, delay, holds_place and entry.source == PEOPLE
+        entry.not_before, entry.delay = now + delay, delay
+        entry.holds_place = holds_place and entry.source == PEOPLE
 
     def close(self, entry: Entry, now: float, outcome: str, reply: str, lines: Iterable[Line]) -> Record:
         self.entries = [other for other in self.entries if other.id != entry.id]
@@ -198,7 +203,8 @@ class Ledger(Versioned):
         return block.cause not in before.told
 
     def unblock(self, now: float) -> None:
-        self.blocked, self.last_block = None, self.blocked and replace(self.blocked, until=now)
+        self.last_block = replace(self.blocked, until=now) if self.blocked else None
+        self.blocked = None
 
     def spend(self, day: str, usage: Usage) -> None:
         self.usage[day] = self.usage.get(day, Usage()) + usage

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import time
 from typing import Any
 
 import msgspec
@@ -30,6 +31,8 @@ _LABELS = {
 
 
 class Message(msgspec.Struct, frozen=True, omit_defaults=True, rename={"channel_id": "channelId"}):
+    """What a sender asks of the agent, and where the reply goes."""
+
     id: str
     content: str
     received: float = 0
@@ -77,6 +80,11 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True, rename={"channel_
 
 def new_id() -> str:
     return os.urandom(6).hex()
+
+
+def time_stamp() -> str:
+    """The `ts` of a line that is written at this moment."""
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
 
 
 def parse(text: str, now: float) -> Message:

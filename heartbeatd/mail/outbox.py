@@ -5,7 +5,6 @@ the append happened, so no line is written twice. A torn line is never valid JSO
 """
 
 import json
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +15,7 @@ import msgspec
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.base.routes import Route
 from heartbeatd.base.text import decode, mend
-from heartbeatd.mail.message import Message, new_id
+from heartbeatd.mail.message import Message, new_id, time_stamp
 from heartbeatd.store import follow, records
 from heartbeatd.store.files import open_to_read
 
@@ -24,6 +23,8 @@ Kind = Literal["reply", "failure", "alert", "notice"]
 
 
 class Line(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, rename={"channel_id": "channelId"}):
+    """A line that the daemon writes."""
+
     action: Literal["send", "done"]
     id: str
     ts: str
@@ -50,6 +51,8 @@ class Reader(records.Versioned):
 
 
 class ForeignLine(NamedTuple):
+    """A `send` line that the daemon did not write: the agent's own, or another program's."""
+
     channel: str
     channel_id: str
     content: str
@@ -68,8 +71,7 @@ def announce(route: str | None, kind: Kind, content: str, **more: Any) -> Line:
 
 
 def _line(kind: Kind, content: str, action: Literal["send", "done"] = "send", **more: Any) -> Line:
-    stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-    return Line(action=action, id=new_id(), ts=stamp, kind=kind, content=content, **more)
+    return Line(action=action, id=new_id(), ts=time_stamp(), kind=kind, content=content, **more)
 
 
 def already_in(path: Path, lines: list[Line]) -> set[str]:

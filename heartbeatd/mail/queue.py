@@ -8,6 +8,7 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -34,6 +35,8 @@ _FAILURES_TOLD_AT_ONCE = 5
 
 
 class Queue:
+    """The ledger, and the only way to change it."""
+
     def __init__(
         self, paths: AgentPaths, io_dir: Path, notify: str | None = None, events: EventStream | None = None
     ) -> None:
@@ -101,11 +104,8 @@ class Queue:
     def whole(self, entry: Entry) -> Message | None:
         """The entry's message with nothing cut, or None if the spool has lost it."""
         message = entry.message
-        if entry.place is None or not any(
-            part.endswith("…") for part in (message.content, message.outside, message.extra)
-        ):
-            return message
-        return self.spool.read(entry.place)
+        was_cut = any(part.endswith("…") for part in (message.content, message.outside, message.extra))
+        return self.spool.read(entry.place) if entry.place and was_cut else message
 
     def fail(self, ledger: Ledger, entry: Entry, reason: str, text: str, keep: bool = True) -> None:
         """Close an entry as `gave_up`, `refused` or `cancelled`, and tell its sender."""
@@ -136,7 +136,7 @@ class Queue:
 
     def _failure_notice(self, ledger: Ledger, message: Message, reason: str, why: str) -> list[Line]:
         name = self.paths.name
-        told = sum(line.kind == "notice" and bool(line.reason) for line in ledger.unsent)
+        told = sum(1 for line in ledger.unsent if line.kind == "notice" and line.reason)
         if told > _FAILURES_TOLD_AT_ONCE:
             return []
         if told == _FAILURES_TOLD_AT_ONCE:
@@ -200,9 +200,8 @@ class Queue:
         if self._seen is None:
             self._seen = self.history.closing_times(time.time() - REMEMBER_IDS)
             self._seen.update({record.id: record.closed for record in self.ledger.unrecorded})
-            waiting = (message for message, place, _ in self.backlog() if place not in self.ledger.skipped)
-            self._seen.update((message.id, float("inf")) for message in waiting if message)
-            self._seen.update((entry.id, float("inf")) for entry in self.ledger.entries)
+            still_open = chain(self.spool.waiting(self.ledger), self.ledger.entries)
+            self._seen.update((entry.id, float("inf")) for entry in still_open)
         return self._seen
 
     def _drop_spent_segments(self) -> None:
@@ -219,9 +218,8 @@ class Queue:
                 if message or next_place[0] != place[0]:
                     break
                 ledger.take(None, next_place, next_after)
-            kept = (
-                f"A copy is in {records.set_aside(segment, self.paths.damaged)}" if segment.is_file() else "It is gone"
-            )
+            copy = records.set_aside(segment, self.paths.damaged) if segment.is_file() else None
+            kept = f"A copy is in {copy}" if copy else "It is gone"
             text = (
                 f"Part of the queue file {segment} is damaged, and the messages in that part cannot run. {kept}. "
                 f"Their lines are still in {self.inbox} or its rotated files: send those with no reply again."

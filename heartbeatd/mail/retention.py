@@ -82,7 +82,8 @@ def _remove_older(folder: Path, pattern: str, moment: float) -> None:
     for path in sorted(folder.glob(pattern), reverse=True):
         with suppress(OSError):
             if path.lstat().st_mtime < moment:
-                path.rmdir() if path.is_dir() else path.unlink()
+                remove = path.rmdir if path.is_dir() else path.unlink
+                remove()
 
 
 def _free(path: Path, length: int) -> None:

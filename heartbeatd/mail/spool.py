@@ -6,7 +6,7 @@ Invariant: only what lies before the ledger's `end` exists. A crash can leave mo
 from collections.abc import Iterator
 from pathlib import Path
 
-from heartbeatd.mail.ledger import Place
+from heartbeatd.mail.ledger import Entry, Ledger, Place
 from heartbeatd.mail.message import Message
 from heartbeatd.store import durable, records
 
@@ -14,6 +14,8 @@ _SEGMENT = 1 << 20
 
 
 class Spool:
+    """Writes and reads messages by their place."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
@@ -47,6 +49,12 @@ class Spool:
                     after = offset + len(line) if line else stop
                     yield records.decode_line(line, Message), (segment, offset), (segment, after)
                     offset = after
+
+    def waiting(self, ledger: Ledger) -> Iterator[Entry]:
+        """An entry for each message of the backlog that can be read and has not been closed."""
+        for message, place, _ in self.between(ledger.head, ledger.end):
+            if message and place not in ledger.skipped:
+                yield Entry(message, place)
 
     def read(self, place: Place) -> Message | None:
         size = records.size_of(self.file(place[0]))

@@ -7,20 +7,23 @@ locked. It is a hint, not state: it is overwritten in place, within blocks that 
 import fcntl
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
 from heartbeatd.mail.history import Usage
-from heartbeatd.store import locks, records
-from heartbeatd.store.files import is_still_at, open_regular, open_to_read
+from heartbeatd.store import records
+from heartbeatd.store.files import is_still_at, open_regular, open_to_read, try_lock
 
 State = Literal["stopped", "starting", "idle", "busy", "paused", "blocked"]
 _RESERVED = 16 * 1024
 
 
 class RunStatus(msgspec.Struct, frozen=True):
+    """The run that is under way."""
+
     id: str
     source: str
     text: str
@@ -33,6 +36,8 @@ class RunStatus(msgspec.Struct, frozen=True):
 
 
 class Approval(msgspec.Struct, frozen=True):
+    """A permission request that waits for a person."""
+
     id: str
     message: str
     route: str
@@ -42,6 +47,8 @@ class Approval(msgspec.Struct, frozen=True):
 
 
 class Status(msgspec.Struct, kw_only=True):
+    """What `heartbeatctl status` shows of one agent."""
+
     agent: str
     state: State
     reason: str | None = None
@@ -71,6 +78,8 @@ class Status(msgspec.Struct, kw_only=True):
 
 
 class StatusFile:
+    """The daemon's side of `status.json`."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._open()
@@ -107,16 +116,13 @@ class StatusFile:
 
 def live_status(path: Path) -> Status | None:
     """The running daemon's status, or None if none is running."""
-    try:
-        file = open_to_read(path, buffering=0)
-    except FileNotFoundError:
-        return None
-    with file:
+    with suppress(FileNotFoundError), open_to_read(path, buffering=0) as file:
         for _ in range(50):
-            if locks.try_lock(file.fileno(), fcntl.LOCK_SH):
+            if try_lock(file.fileno(), fcntl.LOCK_SH):
                 return None
             file.seek(0)
             if status := records.decode_line(file.read(), Status):
                 return status
             time.sleep(0.002)  # Caught in mid-write.
-    return Status(agent=path.parent.name, state="starting", reason=f"{path} cannot be read")
+        return Status(agent=path.parent.name, state="starting", reason=f"{path} cannot be read")
+    return None

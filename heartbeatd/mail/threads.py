@@ -28,12 +28,16 @@ _SENT = "You: "
 
 
 class _Exchange(msgspec.Struct, frozen=True):
+    """A message with its reply, or a line that was sent unasked, as a recap shows it."""
+
     id: str
     at: float
     text: str
 
 
 class _Thread(records.Versioned):
+    """The file of one thread or route."""
+
     exchanges: list[_Exchange] = []
 
 
@@ -41,9 +45,8 @@ def note_exchange(folder: Path, record: Record) -> None:
     if record.message.thread:
         asked = f"{record.message.author[:80] or 'They'}: {_shortened(record.message.content)}"
         answered = f"You: {_shortened(record.reply)}" if record.outcome == "reply" else f"({record.outcome})"
-        _add(
-            _file(folder, "thread", record.message.thread), _Exchange(record.id, record.closed, f"{asked}\n{answered}")
-        )
+        exchange = _Exchange(record.id, record.closed, f"{asked}\n{answered}")
+        _add(_file(folder, "thread", record.message.thread), exchange)
 
 
 def note_line(folder: Path, line: Line, closed: Iterable[Record]) -> None:
@@ -72,8 +75,9 @@ class ForeignLineFollower:
             for raw, after in follow.lines_after(self._outbox, position):
                 position = after
                 if sent := _sent_in(raw):
-                    said = _Exchange(file_name(decode(raw) + str(after)), at, _SENT + _shortened(sent[1]))
-                    found[sent[0]] = [*found.get(sent[0], []), said][-_EXCHANGES:]
+                    route, text = sent
+                    said = _Exchange(file_name(decode(raw) + str(after)), at, _SENT + _shortened(text))
+                    found[route] = [*found.get(route, []), said][-_EXCHANGES:]
             for route, exchanges in found.items():
                 _add(_file(self._folder, "route", route), *exchanges)
             if found:

@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,8 @@ _THEIR_HOOK = re.compile(r"""\bnode\b.*\bhooks/heartbeat\.js["']?\s*$""")
 
 
 class Adoption:
+    """The steps that make an agent of one folder."""
+
     def __init__(self, paths: AgentPaths, folder: Path) -> None:
         self._paths = paths
         self._folder = folder
@@ -40,14 +43,12 @@ class Adoption:
         self._check()
         settings = replace(load_settings(self._paths), workspace=str(self._folder))
         chosen = {"workspace": str(self._folder), "io_dir": str(self._io), "reply": "agent"}
+        write = partial(workspace.write_settings, self._paths, chosen, {})
         return [
             self._carry_on(),
             *self._remove_hook(),
-            (f"mark {self._folder} trusted", lambda: workspace.trust(self._paths, settings)),
-            (
-                f'write {self._paths.settings}, with reply = "agent"',
-                lambda: workspace.write_settings(self._paths, chosen, {}),
-            ),
+            (f"mark {self._folder} trusted", partial(workspace.trust, self._paths, settings)),
+            (f'write {self._paths.settings}, with reply = "agent"', write),
         ]
 
     def _refusal(self, why: str) -> HeartbeatError:
@@ -85,11 +86,13 @@ class Adoption:
             handled = 0
             for frame in frames(file, QUIET_IF_UNFINISHED):
                 # The offset may stop short of a line's ending. A line that it really cuts is run whole.
-                if frame.end <= offset or (handled < offset and not _between(file.fileno(), offset, frame.end).strip()):
+                nearly_whole = handled < offset < frame.end and not _between(file.fileno(), offset, frame.end).strip()
+                if frame.end <= offset or nearly_whole:
                     handled = frame.end
-                    batch.digests += [digest(frame)] * bool(frame.text)
-                else:
-                    waiting += bool(frame.text)
+                    if frame.text:
+                        batch.digests.append(digest(frame))
+                elif frame.text:
+                    waiting += 1
             batch.cursor = Cursor(inbox.stat().st_ino, handled, follow.mark(file.fileno(), handled))
 
         def record() -> None:
@@ -133,8 +136,10 @@ def _drop_their_hook(settings: dict[str, Any]) -> bool:
     for group in list(groups):
         hooks = group.get("hooks", [group])
         kept = [hook for hook in hooks if not _THEIR_HOOK.search(hook.get("command", ""))]
-        if kept != hooks:
-            group.update(hooks=kept) if kept else groups.remove(group)
+        if hooks and not kept:
+            groups.remove(group)
+        elif kept != hooks:
+            group["hooks"] = kept
     if changed := json.dumps(groups) != before:
         settings["hooks"] = {event: some for event, some in settings["hooks"].items() if some or event != "Stop"}
     return changed

@@ -30,11 +30,8 @@ PRESETS = {
     ),
     "monitor": (
         *(f"Bash({command} *)" for command in ("df", "du", "free", "uptime", "ps", "ping", "journalctl")),
-        *(
-            f"Bash(systemctl {scope}{verb} *)"
-            for scope in ("", "--user ")
-            for verb in ("status", "is-active", "--failed")
-        ),
+        *(f"Bash(systemctl {verb} *)" for verb in ("status", "is-active", "--failed")),
+        *(f"Bash(systemctl --user {verb} *)" for verb in ("status", "is-active", "--failed")),
         *("Bash(docker ps *)", "Bash(docker logs *)", "WebFetch"),
     ),
     "research": ("WebSearch", "WebFetch"),

@@ -8,12 +8,11 @@ A crash inside `append` or `write_at` leaves a torn tail, which the next call cl
 import errno
 import fcntl
 import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from heartbeatd.store.files import is_still_at, open_regular
+from heartbeatd.store.files import is_still_at, open_regular, try_lock
 
 
 class Disk:
@@ -74,7 +73,8 @@ def append(path: Path, lines: bytes, patience: float = 10) -> None:
     while True:
         make_folder(path.parent)
         with _opened(path, os.O_RDWR | os.O_APPEND | os.O_CREAT) as fd:
-            _lock(fd, patience)
+            if not try_lock(fd, fcntl.LOCK_EX, patience):
+                raise OSError(errno.EWOULDBLOCK, "another process holds a lock on it")
             found = os.fstat(fd)
             if not is_still_at(path, fd):
                 continue
@@ -155,17 +155,6 @@ def _take_back(fd: int, size: int, data: bytes) -> None:
     with suppress(OSError):
         if data.startswith(os.pread(fd, len(data) + 1, size)):
             os.ftruncate(fd, size)
-
-
-def _lock(fd: int, patience: float) -> None:
-    give_up = time.monotonic() + patience
-    while True:
-        try:
-            return fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            if time.monotonic() >= give_up:
-                raise OSError(errno.EWOULDBLOCK, "another process holds a lock on it") from None
-            time.sleep(0.002)
 
 
 @contextmanager

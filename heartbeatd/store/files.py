@@ -1,8 +1,10 @@
-"""Opening a file that someone may have replaced with a FIFO or a folder, without hanging on it."""
+"""Opening and locking a file without hanging on it: someone may hold it, or have put a FIFO in its place."""
 
 import errno
+import fcntl
 import os
 import stat
+import time
 from pathlib import Path
 from typing import BinaryIO
 
@@ -40,6 +42,19 @@ def require_regular(path: Path | str, status: os.stat_result) -> None:
     if not stat.S_ISREG(status.st_mode):
         kind = {stat.S_IFIFO: "a FIFO", stat.S_IFDIR: "a folder"}.get(stat.S_IFMT(status.st_mode), "a device or socket")
         raise OSError(errno.EINVAL, f"it is {kind}, not a regular file", str(path))
+
+
+def try_lock(fd: int, kind: int, patience: float = 0) -> bool:
+    """Say whether the flock was had, now or within `patience` seconds."""
+    give_up = time.monotonic() + patience
+    while True:
+        try:
+            fcntl.flock(fd, kind | fcntl.LOCK_NB)
+            return True
+        except BlockingIOError:
+            if time.monotonic() >= give_up:
+                return False
+        time.sleep(0.002)
 
 
 def is_still_at(path: Path, fd: int) -> bool:

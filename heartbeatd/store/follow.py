@@ -7,6 +7,7 @@ generation is the number that it will get. The newest rotated file is never prun
 import os
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -18,6 +19,8 @@ _MARKED_BYTES = 4096
 
 
 class Position(msgspec.Struct, frozen=True, order=True):
+    """A place in a file that is rotated, with a `mark` of the bytes before it."""
+
     generation: int = 0
     offset: int = 0
     mark: int = 0
@@ -46,12 +49,10 @@ def rotate(path: Path) -> None:
 
 def end_of(path: Path) -> Position:
     number = generation(path)
-    try:
-        with open_to_read(path) as file:
-            size = file.seek(0, os.SEEK_END)
-            return Position(number, size, mark(file.fileno(), size))
-    except FileNotFoundError:
-        return Position(number)
+    with suppress(FileNotFoundError), open_to_read(path) as file:
+        size = file.seek(0, os.SEEK_END)
+        return Position(number, size, mark(file.fileno(), size))
+    return Position(number)
 
 
 def lines_after(path: Path, position: Position) -> Iterator[tuple[bytes, Position]]:
@@ -62,11 +63,7 @@ def lines_after(path: Path, position: Position) -> Iterator[tuple[bytes, Positio
     for number, source in (*old.items(), (live, path)):
         if number < start:
             continue
-        try:
-            file = open_to_read(source)
-        except FileNotFoundError:
-            continue
-        with file:
+        with suppress(FileNotFoundError), open_to_read(source) as file:
             if number == live and generation(path) != live:
                 return  # It was rotated just now. That is a change, so the caller will come back.
             if number == start and mark(file.fileno(), position.offset) == position.mark:

@@ -3,13 +3,12 @@
 import fcntl
 import os
 import signal
-import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 from heartbeatd.store import durable
-from heartbeatd.store.files import is_still_at, open_to_read
+from heartbeatd.store.files import is_still_at, open_to_read, try_lock
 
 
 class Lock:
@@ -29,12 +28,9 @@ class Lock:
             self.close()
         durable.make_folder(self.path.parent)
         fd = os.open(self.path, os.O_RDONLY if self.path.is_dir() else os.O_RDWR | os.O_CREAT, 0o600)
-        give_up = time.monotonic() + patience
-        while not try_lock(fd, fcntl.LOCK_EX):
-            if time.monotonic() >= give_up:
-                os.close(fd)
-                return False
-            time.sleep(0.02)
+        if not try_lock(fd, fcntl.LOCK_EX, patience):
+            os.close(fd)
+            return False
         self._fd = fd
         return True
 
@@ -49,14 +45,6 @@ def locked(path: Path, patience: float = 0) -> Iterator[bool]:
     """Hold the lock on a file or folder if it can be had within `patience` seconds, and say whether it could."""
     with closing(Lock(path)) as lock:
         yield lock.take(patience)
-
-
-def try_lock(fd: int, kind: int) -> bool:
-    try:
-        fcntl.flock(fd, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def has_writers(path: Path) -> bool | None:

@@ -7,6 +7,7 @@ aside. A file from a newer release is left exactly as it is.
 import os
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,14 +23,18 @@ T = TypeVar("T")
 
 
 class Damaged(HeartbeatError):
-    pass
+    """A state file cannot be understood."""
 
 
 class Versioned(msgspec.Struct, kw_only=True):
+    """The contents of a state file, which say what format they are in."""
+
     format: int = FORMAT
 
 
 class _Version(msgspec.Struct):
+    """Just the format, which is read before the rest."""
+
     format: int
 
 
@@ -78,10 +83,8 @@ def set_aside(path: Path, folder: Path) -> Path:
 
 def encode_lines(records: Iterable[object]) -> bytes:
     # Many readers split on these three as well as on the newline, so they are escaped.
-    lines = encoder.encode_lines(records)
-    return (
-        lines.replace(b"\xe2\x80\xa8", b"\\u2028").replace(b"\xe2\x80\xa9", b"\\u2029").replace(b"\xc2\x85", b"\\u0085")
-    )
+    lines = encoder.encode_lines(records).replace(b"\xc2\x85", b"\\u0085")
+    return lines.replace(b"\xe2\x80\xa8", b"\\u2028").replace(b"\xe2\x80\xa9", b"\\u2029")
 
 
 def decode_line(line: bytes, kind: type[T]) -> T | None:
@@ -93,11 +96,7 @@ def decode_line(line: bytes, kind: type[T]) -> T | None:
 
 def read_lines(path: Path, kind: type[T], offset: int = 0) -> Iterator[T]:
     """The records from `offset` on, passing over torn and foreign lines."""
-    try:
-        file = open_to_read(path)
-    except FileNotFoundError:
-        return
-    with file:
+    with suppress(FileNotFoundError), open_to_read(path) as file:
         file.seek(offset)
         for line in file:
             if (record := decode_line(line, kind)) is not None:
@@ -106,11 +105,7 @@ def read_lines(path: Path, kind: type[T], offset: int = 0) -> Iterator[T]:
 
 def lines_backwards(path: Path, containing: bytes = b"", down_to: int = 0) -> Iterator[bytes]:
     """The lines that hold these bytes, last first, without reading further back than the caller asks."""
-    try:
-        file = open_to_read(path)
-    except FileNotFoundError:
-        return
-    with file:
+    with suppress(FileNotFoundError), open_to_read(path) as file:
         position, partial = file.seek(0, os.SEEK_END), b""
         while position and position + len(partial) >= down_to:
             size = min(position, max(1 << 18, len(partial)))

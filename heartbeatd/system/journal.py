@@ -40,12 +40,16 @@ def set_level(level: str) -> None:
 
 
 class _PrintableFormatter(logging.Formatter):
+    """Keeps users' text from acting on a terminal or forging an entry."""
+
     def format(self, record: logging.LogRecord) -> str:
         # Indented, a line break in someone's id cannot pass for a new entry.
         return printable(clip(super().format(record), 16_000)).replace("\n", "\n    ")
 
 
 class _Journal(logging.Handler):
+    """Sends each entry, with its fields, to journald's socket."""
+
     def __init__(self, fields: dict[str, str]) -> None:
         super().__init__()
         self._fields = fields

@@ -30,6 +30,8 @@ _UNKILLABLE_AFTER = 5.0
 
 
 class Child:
+    """A process that we started, and the mark that its descendants carry."""
+
     def __init__(self, popen: subprocess.Popen[bytes], mark: str) -> None:
         self.popen = popen
         self.pid = popen.pid
@@ -39,12 +41,16 @@ class Child:
 
 
 class Finished(NamedTuple):
+    """How a command ended, and what it wrote."""
+
     status: int | None  # None if it ran out of time.
     output: bytes
     errors: bytes
 
 
 class Children:
+    """Starts, reaps and ends all the daemon's child processes."""
+
     def __init__(self, key: str) -> None:
         self._key = key
         self._live: dict[str, Child] = {}

@@ -49,9 +49,8 @@ def render(name: str) -> str:
     text = shipped(f"systemd/{name}").read_text()
     text = re.sub(r"=/usr/bin/(heartbeat\S*)", lambda found: f"={_quote(str(program(found[1])))}", text)
     text = text.replace("%E/heartbeat/", f"{str(platformdirs.user_config_path()).replace('%', '%%')}/heartbeat/")
-    recorded = "".join(
-        f"Environment={_quote(f'{key}={os.environ[key]}')}\n" for key in _RECORDED if os.environ.get(key)
-    )
+    variables = [f"{key}={os.environ[key]}" for key in _RECORDED if os.environ.get(key)]
+    recorded = "".join(f"Environment={_quote(variable)}\n" for variable in variables)
     return _SIGNATURE + text.replace("[Service]\n", f"[Service]\n{recorded}")
 
 
@@ -158,9 +157,8 @@ def _call(*argv: str) -> str:
     try:
         done = subprocess.run(argv, capture_output=True, text=True, errors="replace", timeout=300, check=False)
     except FileNotFoundError:
-        raise HeartbeatError(
-            f"cannot run {argv[0]}: it is not installed. Without systemd, run `heartbeatd NAME`"
-        ) from None
+        why = "it is not installed. Without systemd, run `heartbeatd NAME`"
+        raise HeartbeatError(f"cannot run {argv[0]}: {why}") from None
     except subprocess.TimeoutExpired:
         raise HeartbeatError(f"cannot run `{' '.join(argv)}`: it did not finish") from None
     if done.returncode:

@@ -30,7 +30,7 @@ class Request:
     @property
     def step(self) -> int:
         """How many times the model has already answered in this conversation."""
-        return sum(message["role"] == "assistant" for message in self.body["messages"])
+        return sum(1 for message in self.body["messages"] if message["role"] == "assistant")
 
     @property
     def text(self) -> str:
@@ -47,6 +47,8 @@ class Request:
 
 @dataclass(frozen=True, kw_only=True)
 class _Answer:
+    """What every answer has: a delay in seconds, and the tokens that it reports."""
+
     delay: float = 0
     input_tokens: int = 100
     output_tokens: int = 10
@@ -117,12 +119,16 @@ class ScriptedModel:
 
 
 class _Server(ThreadingHTTPServer):
+    """Gives each handler the model."""
+
     def __init__(self, model: ScriptedModel) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.model = model
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """Answers one HTTP request as the Messages API would."""
+
     server: _Server
 
     def handle(self) -> None:

@@ -36,12 +36,8 @@ def of_host() -> Iterator[Finding]:
     if units.lingers():
         yield Finding("ok", "lingering", "on")
     else:
-        yield Finding(
-            "warning",
-            "lingering",
-            "off, so agents stop when you log out",
-            f"loginctl enable-linger {units.user_name()}",
-        )
+        fix = f"loginctl enable-linger {units.user_name()}"
+        yield Finding("warning", "lingering", "off, so agents stop when you log out", fix)
     recorded = (units.recorded_path() or "/usr/local/bin:/usr/bin:/bin").split(os.pathsep)
     if missing := [each for each in os.get_exec_path() if each not in recorded and os.path.isdir(each)]:
         yield Finding("warning", "PATH", f"the units' PATH lacks {', '.join(missing)}", "heartbeatctl install")
@@ -107,9 +103,8 @@ def _of_files(client: Client, settings: Settings) -> Iterator[Finding]:
     except HeartbeatError as error:
         yield Finding("problem", "state", str(error), f"systemctl --user restart {paths.unit}")
     if paths.damaged.is_dir() and any(paths.damaged.iterdir()):
-        yield Finding(
-            "warning", "state", f"damaged files were set aside in {paths.damaged}", "read them, then delete them"
-        )
+        text = f"damaged files were set aside in {paths.damaged}"
+        yield Finding("warning", "state", text, "read them, then delete them")
     folder = next(path for path in (paths.state, *paths.state.parents) if path.exists())
     if (free := Size(shutil.disk_usage(folder).free)) < _LOW_DISK:
         yield Finding("problem", "disk", f"only {free} is free under {folder}", "free some space")
@@ -118,10 +113,8 @@ def _of_files(client: Client, settings: Settings) -> Iterator[Finding]:
 
 
 def modes_of(private: list[Path]) -> Finding:
-    if exposed := [
-        str(path) for path in dict.fromkeys(private) if os.path.exists(path) and path.stat().st_mode & 0o077
-    ]:
-        return Finding(
-            "problem", "file modes", f"others can get at {', '.join(exposed)}", f"chmod go= {shlex.join(exposed)}"
-        )
+    exposed = [str(path) for path in dict.fromkeys(private) if os.path.exists(path) and path.stat().st_mode & 0o077]
+    if exposed:
+        text = f"others can get at {', '.join(exposed)}"
+        return Finding("problem", "file modes", text, f"chmod go= {shlex.join(exposed)}")
     return Finding("ok", "file modes", "private")

@@ -122,16 +122,14 @@ def _of_permissions(claude: Claude, theirs: Configuration) -> Iterator[Finding]:
 
 
 def _of_state(client: Client, home: ClaudeHome, workspace: Path) -> Iterator[Finding]:
-    init = f"heartbeatctl init {client.name}"
     try:
         if not home.state().get("hasCompletedOnboarding"):
-            yield Finding(
-                "problem", "first run", "Claude Code has never been set up for this user", "run `claude` once"
-            )
+            text = "Claude Code has never been set up for this user"
+            yield Finding("problem", "first run", text, "run `claude` once")
         if home.trusts(workspace):
             yield Finding("ok", "trust", str(workspace))
         else:
-            yield Finding("problem", "trust", f"{workspace} is not marked trusted", init)
+            yield Finding("problem", "trust", f"{workspace} is not marked trusted", f"heartbeatctl init {client.name}")
     except HeartbeatError as error:
         yield Finding("problem", "trust", str(error), "restore or reset that file")
 

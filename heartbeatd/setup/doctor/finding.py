@@ -4,6 +4,8 @@ from typing import Literal, NamedTuple
 
 
 class Finding(NamedTuple):
+    """What one check found, and how to mend it."""
+
     level: Literal["ok", "warning", "problem"]
     check: str
     text: str
