@@ -57,13 +57,14 @@ def _init(arguments: Namespace) -> None:
         common.print_fields(("Settings", places.settings), ("HTTP token", token))
     load_gateway_settings()
     if not arguments.start:
-        return say("Start it with: heartbeatctl gateway init --start")
+        say("Start it with: heartbeatctl gateway init --start")
+        return
     from heartbeatd.cli.init import start
 
     with extra.libraries():
         import aiohttp  # noqa: F401  # Better said here than in the journal.
     start(UNIT)
-    return say("Started. After a change: systemctl --user reload heartbeat-gateway")
+    say("Started. After a change: systemctl --user reload heartbeat-gateway")
 
 
 def _template(token: Path) -> str:
@@ -90,7 +91,8 @@ def _status(arguments: Namespace) -> None:
     if not (now := report(None)):
         raise HeartbeatError("cannot show the gateway: it has no settings. Run `heartbeatctl gateway init`")
     if arguments.json:
-        return common.print_json(as_json(now) | {"notes": now.notes})
+        common.print_json(as_json(now) | {"notes": now.notes})
+        return
     common.print_fields(
         ("Gateway", f"running, process {now.pid}, v{now.version}" if now.running else "stopped"),
         ("Deliveries", f"{now.queued:,} waiting, {now.set_aside_count:,} set aside"),
@@ -103,11 +105,11 @@ def _status(arguments: Namespace) -> None:
         say(f"  {each.error}\n  {one_line(each.content)}".rstrip())
     if set_aside:
         say(f"\nThe whole texts are in {Places().set_aside}\nheartbeatctl gateway retry ID, or: discard ID")
-    return None
 
 
 def _retry(arguments: Namespace) -> None:
-    deliveries.retry(places := Places(), ids := _chosen(arguments))
+    places, ids = Places(), _chosen(arguments)
+    deliveries.retry(places, ids)
     say(f"Queued {len(ids):,} again.")
     if ids and not is_running(places):
         warn("The gateway is stopped, so nothing is sent yet. Start it: systemctl --user start heartbeat-gateway")

@@ -58,5 +58,5 @@ def _matches(record: Record, arguments: Namespace) -> bool:
 
 def _row(record: Record) -> tuple[object, ...]:
     took, tokens = span(sum(run.seconds for run in record.runs)), common.compact(record.usage.tokens)
-    work = ("(tool denied) " if record.was_denied else "") + clip(record.message.content, _WORK_KEPT)
+    work = ("(tool denied) " if record.denied else "") + clip(record.message.content, _WORK_KEPT)
     return clip(record.id, 24), common.when(record.closed), record.outcome, took, tokens, work

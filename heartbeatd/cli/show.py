@@ -8,7 +8,6 @@ from pathlib import Path
 from heartbeatd.base.errors import HeartbeatError, the_one
 from heartbeatd.base.text import count, span
 from heartbeatd.cli import common
-from heartbeatd.cli.common import as_json
 from heartbeatd.client.agent import Client
 from heartbeatd.mail.commands import closed_records
 from heartbeatd.mail.history import FAILURES, Record, RunRecord
@@ -25,7 +24,7 @@ def run(arguments: Namespace) -> None:
     client = Client.existing(arguments.name)
     record = _find(client, arguments.id)
     if arguments.json:
-        common.print_json(as_json(record) | {"usage": record.usage})
+        common.print_json(common.as_json(record) | {"usage": record.usage})
         return
     message = record.message
     sender = [message.author, message.channel and f"on {message.route}", message.thread and f"in {message.thread}"]

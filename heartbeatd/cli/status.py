@@ -79,10 +79,13 @@ def _text(arguments: Namespace, statuses: list[Status]) -> str:
     """All that is not the table: one agent's details, and then whatever needs a person."""
     if not statuses:
         return _NO_AGENTS
+    from heartbeatd.system import units
+
     notes = [note for status in statuses for note in _needs(status)]
     if gateway := _gateway(arguments.name):
         notes += gateway.notes
-    notes += _lingering()
+    if units.find(units.AGENT_UNIT) and not units.lingers():
+        notes.append(units.lingering_warning())
     details = _details(statuses[0]) if arguments.name else ""
     if details and notes:
         return "\n".join([details, "", *notes])
@@ -166,9 +169,3 @@ def _gateway(agent: str | None) -> "Report | None":
     from heartbeatd.gateway.status import report
 
     return report(agent)
-
-
-def _lingering() -> list[str]:
-    from heartbeatd.system import units
-
-    return [units.lingering_warning()] if units.find(units.AGENT_UNIT) and not units.lingers() else []

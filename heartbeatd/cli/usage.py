@@ -5,7 +5,6 @@ from argparse import ArgumentParser, Namespace
 from datetime import date, timedelta
 
 from heartbeatd.cli import common
-from heartbeatd.cli.common import as_json
 from heartbeatd.mail.history import Usage
 
 
@@ -25,7 +24,7 @@ def run(arguments: Namespace) -> None:
     rows.sort(key=lambda row: row[:2])
     if arguments.json:
         common.print_json(
-            [{"day": day, "agent": name, "tokens": usage.tokens, **as_json(usage)} for day, name, usage in rows]
+            [{"day": day, "agent": name, "tokens": usage.tokens, **common.as_json(usage)} for day, name, usage in rows]
         )
     elif rows:
         if len(rows) > 1:

@@ -15,7 +15,8 @@ import msgspec
 
 from heartbeatd import __version__
 from heartbeatd.gateway.paths import Places
-from heartbeatd.store import locks, records
+from heartbeatd.store import records
+from heartbeatd.store.files import try_lock
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +63,6 @@ class Health:
 def is_running(places: Places) -> bool:
     try:
         with places.lock.open("rb") as file:
-            return not locks.try_lock(file.fileno(), fcntl.LOCK_SH)
+            return not try_lock(file.fileno(), fcntl.LOCK_SH)
     except FileNotFoundError:
         return False

@@ -84,10 +84,6 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
         """The tool calls that its last run was not permitted."""
         return self.runs[-1].denied if self.runs else ()
 
-    @property
-    def was_denied(self) -> bool:
-        return bool(self.denied)
-
     def described(self) -> dict[str, Any]:
         """For an event's context."""
         return self.message.described() | {"outcome": self.outcome, "reply": clip(self.reply, 64_000)}

@@ -13,6 +13,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 from typing import BinaryIO
@@ -105,7 +106,9 @@ class Inbox:
         return None
 
     def _read_live(self, cursor: Cursor) -> Batch | None:
-        status = _stat(self.path)
+        status = None
+        with suppress(FileNotFoundError):
+            status = self.path.stat()
         if self._file and not (status and os.path.samestat(status, os.fstat(self._file.fileno()))):
             # Lines may have been appended just before it went.
             if self._continues(self._file, cursor) and (batch := self._advance(self._file, cursor, quiet=0)):
@@ -220,10 +223,3 @@ def _joined(file: BinaryIO, start: int, end: int) -> Frame | None:
 
 def _not_blank(taken: list[Frame]) -> list[Frame]:
     return [frame for frame in taken if frame.text]
-
-
-def _stat(path: Path) -> os.stat_result | None:
-    try:
-        return path.stat()
-    except FileNotFoundError:
-        return None

@@ -18,16 +18,8 @@ TOO_LARGE = "it is larger than the limit of 8 MiB, JSON escapes included. Put th
 
 _READ_BY_PEOPLE = ("discord", "slack", "telegram", "apprise")
 _OF_PROGRAMS = ("hook", "http", "webhook")
-_LABELS = {
-    "id": "id",
-    "channel": "channel",
-    "channelid": "channel_id",
-    "author": "author",
-    "thread": "thread",
-    "model": "model",
-    "ts": "ts",
-    "retryof": "retry_of",
-}
+_LABELS = ("id", "channel", "channel_id", "author", "thread", "model", "ts", "retry_of")
+_LABEL_BY_KEY = {name.replace("_", ""): name for name in _LABELS}
 
 
 class Message(msgspec.Struct, frozen=True, omit_defaults=True, rename={"channel_id": "channelId"}):
@@ -121,7 +113,7 @@ def objection(message: Message) -> str:
     """Why the message cannot be accepted, or ""."""
     if len(message.content.encode()) > MAX_CONTENT:
         return TOO_LARGE
-    long = [name for name in _LABELS.values() if len(getattr(message, name)) > MAX_LABEL]
+    long = [name for name in _LABELS if len(getattr(message, name)) > MAX_LABEL]
     return f"its {long[0]} is longer than {MAX_LABEL:,} characters" if long else ""
 
 
@@ -130,9 +122,9 @@ def _field(key: str, value: Any) -> tuple[str, Any]:
         return key, _as_text(value)
     if key == "hops" and type(value) is int:
         return key, min(max(value, 0), 1000)
-    if key in _LABELS and type(value) in (str, int, float):
+    if key in _LABEL_BY_KEY and type(value) in (str, int, float):
         # One character too many is kept, so that `objection` still sees it.
-        return _LABELS[key], _as_text(value)[: MAX_LABEL + 1]
+        return _LABEL_BY_KEY[key], _as_text(value)[: MAX_LABEL + 1]
     return "", None
 
 

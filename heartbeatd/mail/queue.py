@@ -91,15 +91,12 @@ class Queue:
     def next(self, now: float) -> Entry | None:
         """The entry that should run now. Taking from the backlog needs no commit: a restart takes the same again."""
         while not (entry := self.ledger.ready(now)) and self.ledger.wants_backlog(now):
-            message, place, after = next(self.backlog())
+            message, place, after = next(self.spool.between(self.ledger.head, self.ledger.end))
             if message:
                 self.ledger.take(message, place, after)
             else:
                 self._pass_damage(place, after)
         return entry
-
-    def backlog(self) -> Iterator[tuple[Message | None, Place, Place]]:
-        return self.spool.between(self.ledger.head, self.ledger.end)
 
     def whole(self, entry: Entry) -> Message | None:
         """The entry's message with nothing cut, or None if the spool has lost it."""

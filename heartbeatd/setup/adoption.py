@@ -86,8 +86,9 @@ class Adoption:
             handled = 0
             for frame in frames(file, QUIET_IF_UNFINISHED):
                 # The offset may stop short of a line's ending. A line that it really cuts is run whole.
-                nearly_whole = handled < offset < frame.end and not _between(file.fileno(), offset, frame.end).strip()
-                if frame.end <= offset or nearly_whole:
+                is_cut = handled < offset < frame.end
+                rest = os.pread(file.fileno(), min(frame.end - offset, 64), offset) if is_cut else b""
+                if frame.end <= offset or (is_cut and not rest.strip()):
                     handled = frame.end
                     if frame.text:
                         batch.digests.append(digest(frame))
@@ -124,10 +125,6 @@ class Adoption:
             durable.edit(path, json.dumps(settings, indent=2).encode() + b"\n")
 
         return [(f"remove the heartbeat.js Stop hook from {path}, with a backup in {backup.name}", remove)]
-
-
-def _between(fd: int, start: int, end: int) -> bytes:
-    return os.pread(fd, min(end - start, 64), start)
 
 
 def _drop_their_hook(settings: dict[str, Any]) -> bool:

@@ -34,7 +34,7 @@ def render(paths: AgentPaths, settings: Settings, facts: Facts) -> str:
         outcomes.setdefault(record.source, Counter())[record.outcome] += 1
         if record.outcome in TROUBLE:
             failures.append(f"{_time(settings, record.closed)} {record.source} {record.id}: {record.reply}")
-        elif record.was_denied:
+        elif record.denied:
             failures.append(f"{_time(settings, record.closed)} {record.id} was denied {record.runs[-1].denied[0]}")
     today = facts.ledger.usage.get(settings.day(now), Usage())
     runs = [f"{source}s: {_tally(tally)}" for source, tally in sorted(outcomes.items())]
