@@ -5,8 +5,8 @@ from argparse import ArgumentParser, Namespace
 from heartbeatd.cli.common import add_json, add_name, as_json, print_json, say
 from heartbeatd.client.agent import Client
 from heartbeatd.mail.status import live_status
-from heartbeatd.plugins.handover import health
-from heartbeatd.plugins.memory import state
+from heartbeatd.plugins.handover import health, state
+from heartbeatd.supervisor.state_file import peek
 
 
 def add_arguments(parser: ArgumentParser, verb: str) -> None:
@@ -23,7 +23,7 @@ def run(arguments: Namespace) -> None:
         context = health.last_context(client.ledger(), client.history)
     found = health.examine(client.paths, client.settings, context, (live and live.model) or "")
     if arguments.json:
-        crossings = state.peek(state.context_file(client.paths), state.ContextState).crossings
+        crossings = peek(state.context_file(client.paths), state.ContextState).crossings
         print_json(as_json(found) | {"crossings": crossings})
     else:
         say(health.card(found))

@@ -17,7 +17,7 @@ def built_in(services: Services) -> list[Plugin]:
     return [
         persona,
         handover,
-        SchedulePlugin(services, maintain_memory=persona.maintain),
+        SchedulePlugin(services, maintain_memory=persona.housekeeper.maintain),
         ThreadsPlugin(services),
         OwnReplyPlugin(services),
         RetentionPlugin(services),

@@ -50,22 +50,21 @@ async def time_briefs(name):
     from heartbeatd.config.agent import load_settings
     from heartbeatd.mail.ledger import Entry
     from heartbeatd.mail.message import Message
-    from heartbeatd.mail.queue import Queue
-    from heartbeatd.plugins.persona.plugin import companions
-    from heartbeatd.supervisor.services import Context
+    from heartbeatd.plugins.handover.plugin import HandoverPlugin
+    from heartbeatd.plugins.persona.plugin import PersonaPlugin
+    from heartbeatd.supervisor.services import Services
 
     paths, prose = AgentPaths(name), Prose(2)
-    context = Context(paths, load_settings(paths), Queue(paths, paths.state), None, lambda: None)
-    accompanying, times, recalled = companions(context), [], 0
+    settings = load_settings(paths)
+    services = Services.open(paths, lambda: settings, None)
+    persona, times, recalled = PersonaPlugin(services, HandoverPlugin(services)), [], 0
     for number in range(MESSAGES + 1):
-        with (context.workspace / f"memory/{date.today()}.md").open("a") as log:  # As the run before it would have.
+        with (services.workspace / f"memory/{date.today()}.md").open("a") as log:  # As the run before it would have.
             log.write(f"- {prose(14)}\n" * (number % 5 == 0))
         message = Message(str(number), prose((4, 12, 60)[number % 3]))
         began = time.perf_counter()
-        for companion in accompanying:
-            companion.rules()
-            sections = await companion.sections(Entry(message), message)
-            recalled += any("Recalled" in title and body for title, body in sections)
+        briefing = await persona.brief(Entry(message), message)
+        recalled += len(briefing.recalled)
         times.append(1000 * (time.perf_counter() - began))
     assert recalled, "nothing was recalled, so the figure would mean nothing"
     return times[1:]

@@ -25,13 +25,18 @@ class Cards:
         self._survey = Survey()
         self._surveying: futures.Future[None] | None = None
         self._shared = ""
+        self._use: tuple[int, str] | None = None
 
-    async def complete(self, percent: int, model: str) -> str:
-        survey = Survey()
+    def note_use(self, percent: int, model: str) -> None:
+        """How full the context of the current or last run is. The model is given only while it runs."""
+        self._use = percent, model
+
+    async def complete(self, use: tuple[int, str] | None = None) -> str:
+        use, survey = use or self._last_use(), Survey()
         await asyncio.wrap_future(self._start(survey))
-        return self._card(percent, model, survey)
+        return self._card(*use, survey)
 
-    def at_once(self, percent: int, model: str) -> str:
+    def at_once(self) -> str:
         """What takes longer to read is shown as not known yet."""
         if self._shared:
             return self._shared
@@ -39,9 +44,14 @@ class Cards:
             self._survey = Survey()
             self._surveying = self._start(self._survey)
             futures.wait([self._surveying], _AT_ONCE)
-        self._shared = self._card(percent, model, self._survey)
+        self._shared = self._card(*self._last_use(), self._survey)
         asyncio.get_running_loop().call_later(_SHARED_FOR, self._stop_sharing)
         return self._shared
+
+    def _last_use(self) -> tuple[int, str]:
+        if not self._use:
+            self._use = health.last_context(self._services.queue.ledger, self._services.queue.history), ""
+        return self._use
 
     def _stop_sharing(self) -> None:
         self._shared = ""

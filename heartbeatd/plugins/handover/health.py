@@ -52,10 +52,7 @@ class Survey(msgspec.Struct):
         except OSError as error:
             self.advisor = False
             self.unreadable.append(describe(error))
-        try:
-            number, _, errors = folder.open_work(today)
-        except OSError as error:
-            number, errors = 0, [error]
+        number, _, errors = folder.open_work(today)
         self.unreadable += map(describe, errors)
         self.uncompleted = number
 

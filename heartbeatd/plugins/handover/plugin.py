@@ -1,16 +1,14 @@
 """Context health: a run that fills its context saves checkpoints, and is handed over to a fresh session."""
 
-from heartbeatd.base.events import Event
 from heartbeatd.mail.events import Closed
-from heartbeatd.plugins.handover import health
 from heartbeatd.plugins.handover.cards import Cards
 from heartbeatd.plugins.handover.log import CheckpointLog
-from heartbeatd.plugins.handover.watch import ContextUsed, ContextWatch
-from heartbeatd.plugins.memory import state
-from heartbeatd.plugins.memory.state import ContextState, Kept
+from heartbeatd.plugins.handover.state import ContextState, context_file
+from heartbeatd.plugins.handover.watch import ContextWatch
 from heartbeatd.supervisor.plugin import Plugin, RunPlugin
 from heartbeatd.supervisor.run import Run
 from heartbeatd.supervisor.services import Services
+from heartbeatd.supervisor.state_file import BestEffortFile
 
 
 class HandoverPlugin(Plugin):
@@ -18,30 +16,14 @@ class HandoverPlugin(Plugin):
 
     def __init__(self, services: Services) -> None:
         super().__init__(services)
-        self._kept = Kept(state.context_file(services.paths), ContextState, services.paths.damaged, services.notify)
-        self._cards = Cards(services)
+        self.cards = Cards(services)
+        self._file = BestEffortFile(context_file(services.paths), ContextState, services)
         self._log = CheckpointLog(services)
-        self._used: ContextUsed | None = None
-        services.events.subscribe(Event, self._on_event)
+        services.events.subscribe(Closed, self._forget_checkpoint)
 
     def begin(self, run: Run) -> RunPlugin:
-        return ContextWatch(self.services, run, self._kept, self._log, self._cards)
+        return ContextWatch(self.services, run, self._file, self._log, self.cards)
 
-    async def card(self) -> str:
-        return await self._cards.complete(*self._usage())
-
-    def card_at_once(self) -> str:
-        return self._cards.at_once(*self._usage())
-
-    def _usage(self) -> tuple[int, str]:
-        if not self._used:
-            self._used = ContextUsed(health.last_context(self.services.queue.ledger, self.services.queue.history))
-        return self._used.percent, self._used.model
-
-    def _on_event(self, event: Event) -> None:
-        match event:
-            case ContextUsed():
-                self._used = event
-            case Closed(record) if record.id in self._kept.state.carried:
-                del self._kept.state.carried[record.id]
-                self._kept.save()
+    def _forget_checkpoint(self, event: Closed) -> None:
+        if self._file.value.carried.pop(event.record.id, None):
+            self._file.save()

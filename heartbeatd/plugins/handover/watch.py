@@ -22,14 +22,14 @@ from heartbeatd.plugins.handover import checkpoints
 from heartbeatd.plugins.handover.cards import Cards
 from heartbeatd.plugins.handover.checkpoints import Level
 from heartbeatd.plugins.handover.log import CheckpointLog
-from heartbeatd.plugins.memory import state
+from heartbeatd.plugins.handover.state import Carried, ContextState, Crossing
 from heartbeatd.plugins.memory.contained import contained
-from heartbeatd.plugins.memory.state import Carried, ContextState, Crossing, Kept
 from heartbeatd.supervisor.brief import Section
 from heartbeatd.supervisor.events import RunEnded
 from heartbeatd.supervisor.plugin import RunPlugin
 from heartbeatd.supervisor.run import Run
 from heartbeatd.supervisor.services import Services
+from heartbeatd.supervisor.state_file import BestEffortFile, put
 
 log = logging.getLogger(__name__)
 
@@ -39,22 +39,15 @@ _WORDS_LOGGED = 16_000
 _WORDS_CARRIED = 2200
 
 
-class ContextUsed(Event, frozen=True):
-    """How full the context of the current or last run is, for the health card."""
-
-    percent: int
-    model: str = ""  # Only while it runs.
-
-
 class ContextWatch(RunPlugin):
     """Acts once at each level of use."""
 
     def __init__(
-        self, services: Services, run: Run, kept: Kept[ContextState], daily_log: CheckpointLog, cards: Cards
+        self, services: Services, run: Run, file: BestEffortFile[ContextState], daily_log: CheckpointLog, cards: Cards
     ) -> None:
         self._services = services
         self._run = run
-        self._kept = kept
+        self._file = file
         self._log = daily_log
         self._cards = cards
         self._level = Level.FINE  # The highest that has acted.
@@ -66,7 +59,7 @@ class ContextWatch(RunPlugin):
         self._writing: asyncio.Task[None] | None = None
 
     async def sections(self) -> list[Section]:
-        if not (carried := self._kept.state.carried.get(self._run.entry.id)):
+        if not (carried := self._file.value.carried.get(self._run.entry.id)):
             return []
         saved = "\n\n".join(filter(None, (carried.checkpoint, carried.own_words)))
         return [Section("Where to continue", f"{checkpoints.CONTINUING}\n\n{quoted('checkpoint', saved)}")]
@@ -98,7 +91,7 @@ class ContextWatch(RunPlugin):
         """A jump over several levels acts once, as the highest."""
         self._listen()
         percent = self._run.progress.context_used
-        self._services.events.publish(ContextUsed(percent, "" if self._ending else self._run.launch.model))
+        self._cards.note_use(percent, "" if self._ending else self._run.launch.model)
         if (level := checkpoints.level_of(percent)) <= self._level:
             return
         may_move = self._carried.handovers < self._services.settings.persona.handovers
@@ -108,7 +101,7 @@ class ContextWatch(RunPlugin):
         self._level = level
         self._record(percent)
         if level is Level.NOTED:
-            self._kept.save()
+            self._file.save()
         else:
             self._checkpoint(percent, moves)
 
@@ -123,7 +116,7 @@ class ContextWatch(RunPlugin):
         return progress.tool is None or time.monotonic() - self._full_since >= _WAIT_FOR_TOOL
 
     def _record(self, percent: int) -> None:
-        run, crossings = self._run, self._kept.state.crossings
+        run, crossings = self._run, self._file.value.crossings
         crossings.append(Crossing(time.time(), run.entry.id, run.id, int(self._level), percent))
         del crossings[:-_CROSSINGS_KEPT]
         words = "The run of %s has used %d%% of its context (level %d)"
@@ -156,7 +149,7 @@ class ContextWatch(RunPlugin):
 
     async def _log_checkpoint(self, level: Level, percent: int, text: str, sequel: str) -> None:
         notice = checkpoints.notice(level, percent, await self._log.append(text), sequel)
-        card = await self._cards.complete(percent, self._run.launch.model)
+        card = await self._cards.complete((percent, self._run.launch.model))
         self._services.notify(f"{notice}\n\n{card}", self._run.entry)
 
     def _listen(self) -> None:
@@ -195,8 +188,8 @@ class ContextWatch(RunPlugin):
 
     @property
     def _carried(self) -> Carried:
-        return self._kept.state.carried.get(self._run.entry.id, Carried())
+        return self._file.value.carried.get(self._run.entry.id, Carried())
 
     def _carry(self, **changes: object) -> bool:
-        state.put(self._kept.state.carried, self._run.entry.id, replace(self._carried, **changes), MAX_OPEN)
-        return self._kept.save()
+        put(self._file.value.carried, self._run.entry.id, replace(self._carried, **changes), MAX_OPEN)
+        return self._file.save()

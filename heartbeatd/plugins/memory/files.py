@@ -18,8 +18,7 @@ from typing import NamedTuple
 from heartbeatd.base.paths import shipped
 from heartbeatd.base.text import decode, mend
 from heartbeatd.config.persona import Persona
-from heartbeatd.plugins.memory import apart, markdown, unfinished
-from heartbeatd.plugins.persona import advisor
+from heartbeatd.plugins.memory import advisor_switch, apart, markdown, unfinished
 from heartbeatd.store import durable
 
 SOUL, USER, MEMORY = "SOUL.md", "USER.md", "MEMORY.md"
@@ -94,8 +93,11 @@ class Folder:
 
     def open_work(self, today: date) -> OpenWork:
         """What the daemon shows of `unfinished`, which can be too much for it to hold."""
-        paths = tuple(self.logs_folder / log.name for log in self._recent_logs(today))
-        return _open_work(self.root, today, paths, tuple(map(cache_key, paths)))
+        try:
+            paths = tuple(self.logs_folder / log.name for log in self._recent_logs(today))
+            return _open_work(self.root, today, paths, tuple(map(cache_key, paths)))
+        except OSError as error:
+            return OpenWork(0, "", [error])
 
     def _recent_logs(self, today: date) -> list[Log]:
         first = today - timedelta(unfinished.DAYS_BACK)
@@ -181,7 +183,7 @@ def _advisor_switch(path: Path, stamp: int) -> bool:
 
 
 def _read_advisor_switch(path: Path) -> bool:
-    return advisor.is_on(read_lines(path))
+    return advisor_switch.is_on(read_lines(path))
 
 
 @lru_cache(maxsize=1)

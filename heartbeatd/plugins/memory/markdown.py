@@ -81,6 +81,10 @@ def prose_lines(block: Block) -> Iterator[str]:
             yield line
 
 
+def words(text: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", text.casefold()))
+
+
 def indent(line: str) -> int:
     return len(line[: len(line) - len(line.lstrip())].expandtabs(4))
 

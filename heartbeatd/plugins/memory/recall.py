@@ -22,6 +22,7 @@ from heartbeatd.plugins.memory import entries, files, index, markdown, ranking, 
 from heartbeatd.plugins.memory.dates import opening_date
 from heartbeatd.plugins.memory.files import Folder
 from heartbeatd.plugins.memory.index import Found, Index
+from heartbeatd.supervisor.state_file import peek
 
 MAX_TEXT = 1400
 _PROBE = "a plain entry"
@@ -55,7 +56,7 @@ class Memory:
         """The best entries first. A query is plain words: nothing in it is syntax."""
         if not query.strip():
             raise UsageError("cannot search: the query is empty")
-        uses = state.peek(state.persona_file(self._paths), state.PersonaState).uses
+        uses = peek(state.persona_file(self._paths), state.RecallState).uses
 
         def look(found: Index) -> Results:
             found.update()

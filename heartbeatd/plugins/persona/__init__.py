@@ -1,1 +1,1 @@
-"""Persona files, memory, daily logs, context health and the advisor."""
+"""The persona in a brief, the advisor, and when the daemon tidies the memory."""

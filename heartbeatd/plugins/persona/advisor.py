@@ -1,21 +1,15 @@
-"""The advisor: whether it is on, what counts as a suggestion, and what the answer to one was. No I/O."""
+"""The advisor: what counts as a suggestion, and what the answer to one was. No I/O."""
 
 import re
-from collections.abc import Sequence
 from typing import Literal
 
 from heartbeatd.plugins.memory import markdown
 
-Verdict = Literal["accepted", "declined", "ignored"]
+Reaction = Literal["accepted", "declined", "ignored"]
 
 OPENING = "💡 SUGGESTION"
 QUESTION = "Want me to do this? (yes/no)"
 
-_ON, _OFF = "on|yes|true|enabled?|active|1", "off|no|false|disabled?|inactive|0"
-_SWITCH = re.compile(r"(?:proactive )?advis[oe]r( mode)?(?: is)?(?: (.*))?")
-_VALUE = re.compile(
-    rf"(?:(?:status|state|mode|enabled|active|currently) )?(?:({_ON})|{_OFF})(?! (?:or )?(?:{_ON}|{_OFF})\b)( .*)?"
-)
 _MARKER = r"(?:[#>*_][#>*_ \t]{0,8})?💡\ufe0f?[ \t*_]*SUGGESTION[*_]*(?::[*_]*|[ \t]*(?=\r?\n))"
 _ASKING = r"[*_]{0,3}Want me to do (?:this|that|it)\?[ \t*_]*\(y(?:es)? ?/ ?no?\)[*_]*"
 _SENTENCE = r"[^\s💡][^\n💡]{0,400}?"
@@ -45,23 +39,6 @@ _PLAIN_NO = re.compile(r"[\W_]*no[*_]*(?:[,.;:!\n]| ?[–—]| -)", re.IGNORECAS
 _QUESTION_MARK = re.compile(r"\?(?![\w=&])|？")
 
 
-def is_on(user_lines: Sequence[str]) -> bool:
-    """The last "Advisor mode" with a value decides, as a line, bullet, box, table row, heading or front matter."""
-    blocks = (block for block in markdown.blocks(user_lines) if block.kind not in ("fence", "comment"))
-    lines = [line for block in blocks for line in markdown.prose_lines(block) if "~~" not in line]
-    on = False
-    for line, following in zip(lines, [*lines[1:], ""], strict=False):
-        text = markdown.without_bullet(line)
-        box = re.match(r"\[([ xX])\]", text)
-        if not (switch := _SWITCH.fullmatch(_words(text[box.end() :] if box else text))):
-            continue
-        said = _VALUE.fullmatch(switch[2] or ("on" if box else _words(markdown.without_bullet(following))))
-        # Only the full form may go on with a remark: "Advisor: on leave" is about a person.
-        if said and (not said[2] or all(switch.groups())):
-            on = bool(said[1]) and not (box and box[1] == " ")
-    return on
-
-
 def limited(reply: str, may_suggest: bool) -> str:
     """The reply with at most one suggestion, or with none. One that has nothing else keeps its words."""
     for place in reversed(_suggestions(reply)[may_suggest:]):
@@ -79,10 +56,10 @@ def gist(suggestion: str) -> str:
     return re.sub(f"{_MARKER}|{_ASKING}", "", suggestion, flags=re.IGNORECASE).strip()
 
 
-def verdict_of(answer: str) -> Verdict:
+def reaction_to(answer: str) -> Reaction:
     """What is not plainly a yes or a no is left for the model to read."""
     text = answer[:200].replace("👍", " yes ").replace("👎", " nope ")
-    if _NO.fullmatch(words := _words(text)) or _PLAIN_NO.match(text):
+    if _NO.fullmatch(words := markdown.words(text)) or _PLAIN_NO.match(text):
         return "declined"
     return "accepted" if _YES.fullmatch(words) and not re.match(r"\s*\w+\?", text) else "ignored"
 
@@ -93,7 +70,3 @@ def asks(reply: str) -> bool:
 
 def _suggestions(reply: str) -> list[slice]:
     return markdown.outside_code(_SUGGESTION, reply) if "💡" in reply else []
-
-
-def _words(text: str) -> str:
-    return " ".join(re.findall(r"[^\W_]+", text.casefold()))

@@ -1,6 +1,7 @@
 """The persona's sections of a brief. It writes only the search cache. The caller reports its troubles."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
 from functools import lru_cache
@@ -9,11 +10,14 @@ from pathlib import Path
 from heartbeatd.base.errors import HeartbeatError, describe
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.base.text import head, one_line, quoted
+from heartbeatd.config.agent import Settings
 from heartbeatd.plugins.memory import apart, files, index, recall, state
+from heartbeatd.plugins.memory.contained import contained
 from heartbeatd.plugins.memory.files import Folder
 from heartbeatd.plugins.memory.index import Index
 from heartbeatd.plugins.memory.recall import Hit
 from heartbeatd.plugins.persona import advisor, excerpt
+from heartbeatd.plugins.persona.chat_days import Step
 from heartbeatd.plugins.persona.excerpt import Excerpt
 from heartbeatd.supervisor.brief import Section
 
@@ -37,7 +41,7 @@ heartbeatctl memory add {name} - <<'EOF'
 TEXT
 EOF"""
 
-ADVISOR = Section(
+_ADVISOR = Section(
     "Advisor",
     "If you notice a new goal, a pattern that has gone unnoticed or something time-sensitive, you may end your reply "
     f"with one suggestion. Most replies need none. Do not act on it yet. Its form is exactly:\n\n{advisor.OPENING}\n\n"
@@ -45,7 +49,7 @@ ADVISOR = Section(
 )
 
 
-def open_suggestion(suggestion: str) -> Section:
+def _open_suggestion(suggestion: str) -> Section:
     return Section(
         "Your open suggestion",
         "You made this suggestion to the sender earlier. If the request below says yes to it, do it now. "
@@ -53,7 +57,7 @@ def open_suggestion(suggestion: str) -> Section:
     )
 
 
-def resuming(items: str, is_shown_for_you: bool) -> Section:
+def _resuming(items: str, is_shown_for_you: bool) -> Section:
     shown = (
         "This list is put above your reply for you: do not repeat it" if is_shown_for_you else "Open your reply with it"
     )
@@ -74,6 +78,9 @@ class Briefing:
     paths: AgentPaths
     folder: Folder
     today: date
+    sections: list[Section] = field(default_factory=list)
+    resuming: str = ""  # The list of unfinished work, if it is to go above the reply.
+    may_suggest: bool = False
     recalled: list[Hit] = field(default_factory=list)
     troubles: dict[str, str] = field(default_factory=dict)  # What to tell the operator, by what it is about.
     is_index_behind: bool = False
@@ -98,32 +105,43 @@ class Briefing:
         except HeartbeatError as error:
             self.troubles["cache"] = f"Nothing was recalled: {error}."
 
-    def unfinished(self) -> str:
-        try:
-            _, listed, errors = self.folder.open_work(self.today)
-        except OSError as error:
-            listed, errors = "", [error]
-        for each in errors:
-            self._unreadable(each)
+    @contained
+    def compose(
+        self, settings: Settings, query: str, uses: Mapping[str, int], step: Step | None, is_idle: bool
+    ) -> None:
+        """It runs in the worker's thread, so it changes nothing of the daemon's. A fault leaves `sections` empty."""
+        self.recall(query, uses, settings.persona.recall)
+        sections = self._persona_sections()
+        if step:
+            if not step.chat_day.resumed:
+                self.resuming = self._unfinished()
+            if self.resuming:
+                sections.append(_resuming(self.resuming, settings.reply == "final"))
+            if step.suggestion and step.reaction != "ignored":
+                sections.append(_open_suggestion(step.suggestion))
+            with suppress(OSError):  # USER.md's own section has reported it.
+                self.may_suggest = step.chat_day.may_suggest and is_idle and self.folder.advisor_is_on()
+            if self.may_suggest:
+                sections.append(_ADVISOR)
+        self.sections = sections
+
+    def _unfinished(self) -> str:
+        _, listed, errors = self.folder.open_work(self.today)
+        for error in errors:
+            self._unreadable(error)
         return listed
 
-    def advisor_is_on(self) -> bool:
-        try:
-            return self.folder.advisor_is_on()
-        except OSError:
-            return False  # `sections` reports it.
-
-    def sections(self) -> list[Section]:
+    def _persona_sections(self) -> list[Section]:
         try:
             log = self.folder.log_for(self.today).name
         except OSError:
             log = f"daily-{self.today}.md"
         guide = _HOW_MEMORY_WORKS.format(today=self.today, log=f"memory/{log}", name=self.paths.name)
-        shown = self._shown()
-        titles = (f"{name}: {title}" for name, title in _TITLES.items())
+        titles = [f"{name}: {title}" for name, title in _TITLES.items()]
+        bodies = [self._body(path, shown) for path, shown in self._shown().items()]
         return [
             Section("Persona and memory", guide),
-            *map(Section, titles, map(self._body, shown, shown.values())),
+            *map(Section, titles, bodies),
             Section("Recalled for this request", _as_recalled(self.recalled)),
         ]
 

@@ -1,15 +1,16 @@
-"""A sitting is one route's messages on one local day. These are its transitions. No I/O."""
+"""A chat day is one chat's messages on one local day. These are its transitions. No I/O."""
 
 import msgspec
 from msgspec.structs import replace
 
-from heartbeatd.plugins.persona.advisor import Verdict, verdict_of
+from heartbeatd.base.routes import Route
+from heartbeatd.plugins.persona.advisor import Reaction, reaction_to
 
 
-class Sitting(msgspec.Struct, frozen=True, omit_defaults=True):
+class ChatDay(msgspec.Struct, frozen=True, omit_defaults=True):
     day: str
     resumed: bool = False  # The unfinished items have been shown.
-    quiet: bool = False  # The sitting before it declined or ignored a suggestion.
+    quiet: bool = False  # The chat day before it declined or ignored a suggestion.
     suggested: bool = False
     open: str = ""  # The suggestion, while it has no answer.
     declined: bool = False  # Or overtaken by a newer question.
@@ -20,37 +21,37 @@ class Sitting(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Step(msgspec.Struct, frozen=True):
-    """What one message means for its sitting."""
+    """What one message means for its chat day."""
 
-    sitting: Sitting
+    chat_day: ChatDay
     suggestion: str = ""  # The open one that it may be answering.
-    verdict: Verdict | None = None  # Given once that is settled.
+    reaction: Reaction | None = None  # Given once that is settled.
 
 
-def place_of(route: str) -> str:
+def chat_of(route: str) -> str:
     """Each message at the top of a Slack channel opens a thread, and so has a route of its own."""
-    return route.partition("/")[0] if route.startswith("slack:") else route
+    return route.partition("/")[0] if Route(route).channel == "slack" else route
 
 
-def step(last: Sitting | None, day: str, content: str) -> Step:
-    """A suggestion stays open for its whole sitting, and the first message of the next can still answer it."""
+def step(last: ChatDay | None, day: str, content: str) -> Step:
+    """A suggestion stays open for its whole chat day, and the first message of the next can still answer it."""
     if last is None:
-        return Step(Sitting(day))
-    verdict = verdict_of(content) if last.open else None
+        return Step(ChatDay(day))
+    reaction = reaction_to(content) if last.open else None
     if last.day != day:
-        return Step(Sitting(day, quiet=last.declined or verdict in ("declined", "ignored")), last.open, verdict)
-    if verdict in (None, "ignored"):
+        return Step(ChatDay(day, quiet=last.declined or reaction in ("declined", "ignored")), last.open, reaction)
+    if reaction in (None, "ignored"):
         return Step(last, last.open)
-    return Step(replace(last, open="", declined=verdict == "declined"), last.open, verdict)
+    return Step(replace(last, open="", declined=reaction == "declined"), last.open, reaction)
 
 
 def overtaken(step: Step) -> Step:
     """The reply asks something newer, so the next "yes" is no answer to a suggestion that is still open."""
-    if not step.sitting.open:
+    if not step.chat_day.open:
         return step
-    return Step(replace(step.sitting, open="", declined=True), step.suggestion, "ignored")
+    return Step(replace(step.chat_day, open="", declined=True), step.suggestion, "ignored")
 
 
-def after_reply(sitting: Sitting, resumed: bool, suggestion: str) -> Sitting:
-    sitting = replace(sitting, resumed=sitting.resumed or resumed)
-    return replace(sitting, suggested=True, open=suggestion) if suggestion else sitting
+def after_reply(chat_day: ChatDay, resumed: bool, suggestion: str) -> ChatDay:
+    chat_day = replace(chat_day, resumed=chat_day.resumed or resumed)
+    return replace(chat_day, suggested=True, open=suggestion) if suggestion else chat_day

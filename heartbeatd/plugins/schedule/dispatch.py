@@ -14,9 +14,10 @@ from heartbeatd.mail.message import Message
 from heartbeatd.plugins.schedule.alarm import Alarm
 from heartbeatd.plugins.schedule.gate import ask
 from heartbeatd.plugins.schedule.scheduler import Occasion, Result
-from heartbeatd.plugins.schedule.state import Stored, Timetable
+from heartbeatd.plugins.schedule.state import Timetable
 from heartbeatd.supervisor.plugin import Conclusion, Source
 from heartbeatd.supervisor.services import Services
+from heartbeatd.supervisor.state_file import StateFile
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ def entry_for(occasion: Occasion, source: str, label: str, subject: str = "", mo
 
 
 class Dispatcher:
-    def __init__(self, services: Services, timetable: Stored[Timetable], sources: Mapping[str, Source]) -> None:
+    def __init__(self, services: Services, timetable: StateFile[Timetable], sources: Mapping[str, Source]) -> None:
         self.alarm = Alarm()
         self._services = services
         self._timetable = timetable

@@ -21,7 +21,7 @@ from heartbeatd.plugins.schedule.ping import Pinger
 from heartbeatd.plugins.schedule.schedule import BEAT
 from heartbeatd.plugins.schedule.scheduler import Occasion, Result, Scheduler
 from heartbeatd.plugins.schedule.sources import Beats, Jobs, TaskRuns
-from heartbeatd.plugins.schedule.state import Saved, State
+from heartbeatd.plugins.schedule.state import State
 from heartbeatd.plugins.schedule.tasks import Tasks
 from heartbeatd.plugins.schedule.verdict import ALERT, COULD_NOT_CHECK, OK
 from heartbeatd.store.watch import Bell, on_clock_jump
@@ -30,6 +30,7 @@ from heartbeatd.supervisor.events import Announced, SettingsChanged, StateLost
 from heartbeatd.supervisor.plugin import Plugin, RunPlugin, Source
 from heartbeatd.supervisor.run import Run
 from heartbeatd.supervisor.services import Services
+from heartbeatd.supervisor.state_file import Saved
 
 _EVENTS = {OK: "ok", ALERT: "alert", COULD_NOT_CHECK: "failed"}
 

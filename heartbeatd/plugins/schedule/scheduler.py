@@ -14,8 +14,9 @@ from heartbeatd.mail.ledger import Entry
 from heartbeatd.mail.message import Message, new_id
 from heartbeatd.plugins.schedule.alarm import Alarm
 from heartbeatd.plugins.schedule.schedule import BEAT, MOST_COUNTED, Once, Schedule, next_slot, schedules, slots_until
-from heartbeatd.plugins.schedule.state import Progress, Stored, Timetable
+from heartbeatd.plugins.schedule.state import Progress, Timetable
 from heartbeatd.supervisor.services import Services
+from heartbeatd.supervisor.state_file import StateFile
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +38,7 @@ class Result(NamedTuple):
 
 class Scheduler:
     def __init__(
-        self, services: Services, timetable: Stored[Timetable], perform: Callable[[Occasion], Awaitable[Result]]
+        self, services: Services, timetable: StateFile[Timetable], perform: Callable[[Occasion], Awaitable[Result]]
     ) -> None:
         self.alarm = Alarm()
         self._services = services

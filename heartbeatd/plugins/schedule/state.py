@@ -4,15 +4,8 @@ Invariant: a schedule moves past a slot only after that slot's run has closed. T
 after a crash the same slot leads to the same run, which is then found rather than repeated.
 """
 
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Generic, TypeVar
-
 import msgspec
 
-from heartbeatd.base.events import Event
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.base.text import one_line
 from heartbeatd.mail.queue import Queue
@@ -21,9 +14,7 @@ from heartbeatd.plugins.schedule.alerts import Alerts
 from heartbeatd.plugins.schedule.schedule import BEAT
 from heartbeatd.plugins.schedule.tasks import Tasks
 from heartbeatd.store import records
-
-log = logging.getLogger(__name__)
-T = TypeVar("T", bound=records.Versioned)
+from heartbeatd.supervisor.state_file import StateFile
 
 
 class Finding(msgspec.Struct, frozen=True):
@@ -77,43 +68,10 @@ def load_tasks(paths: AgentPaths) -> Tasks:
     return records.load(paths.tasks, Tasks) or Tasks()
 
 
-class Saved(Event, frozen=True):
-    """The timetable or the tasks have changed."""
-
-    kind: type
-
-
-class Stored(Generic[T]):
-    """A state file in the hands of whoever holds the agent's lock."""
-
-    def __init__(self, path: Path, kind: type[T], queue: Queue) -> None:
-        self._events = queue.events
-        self._path = path
-        try:
-            self.value = records.load(path, kind) or kind()
-        except records.Damaged:
-            kept = records.set_aside(path, queue.paths.damaged)
-            log.error(text := f"The state file {path} was damaged, and starts afresh. What it held is in {kept}.")
-            with queue.change() as ledger:
-                queue.notice(ledger, text)
-            self.value = kind()
-            records.save(path, self.value)
-
-    @contextmanager
-    def change(self) -> Iterator[T]:
-        """A transaction. It writes only if something changed."""
-        draft = records.copy(self.value)
-        yield draft
-        if draft != self.value:
-            records.save(self._path, draft)
-            self.value = draft
-            self._events.publish(Saved(type(draft)))
-
-
 class State:
     def __init__(self, queue: Queue) -> None:
-        self.timetable = Stored(queue.paths.timetable, Timetable, queue)
-        self.tasks = Stored(queue.paths.tasks, Tasks, queue)
+        self.timetable = StateFile(queue.paths.timetable, Timetable, queue)
+        self.tasks = StateFile(queue.paths.tasks, Tasks, queue)
         self._paths = queue.paths
 
     def store_again(self) -> None:

@@ -10,10 +10,10 @@ from heartbeatd.base.paths import AgentPaths
 from heartbeatd.config.agent import load_settings
 from heartbeatd.mail.ledger import Entry
 from heartbeatd.mail.message import Message
-from heartbeatd.mail.queue import Queue
+from heartbeatd.plugins.handover.plugin import HandoverPlugin
 from heartbeatd.plugins.memory import files, markdown
-from heartbeatd.plugins.persona.plugin import companions
-from heartbeatd.supervisor.services import Context
+from heartbeatd.plugins.persona.plugin import PersonaPlugin
+from heartbeatd.supervisor.services import Services
 
 pytestmark = pytest.mark.light
 
@@ -32,12 +32,13 @@ def test_the_loop_turns_while_a_file_is_read(home, workspace):
 
     async def ask():
         paths, message = AgentPaths("coder"), Message("1", "hello")
-        persona, _ = companions(Context(paths, load_settings(paths), Queue(paths, paths.state), None, lambda: None))
-        composing = asyncio.create_task(persona.sections(Entry(message), message))
+        services = Services.open(paths, lambda: load_settings(paths), None)
+        persona = PersonaPlugin(services, HandoverPlugin(services))
+        composing = asyncio.create_task(persona.brief(Entry(message), message))
         await asyncio.to_thread(is_reading.wait, 30)
         assert "Uncompleted: still being counted" in persona.answer_at_once(Message("2", "status"))
         may_go_on.set()
-        return await composing
+        return (await composing).sections
 
     workspace.write("MEMORY.md", "- likes herons\n")
     workspace.log(1, "- [ ] feed them\n")

@@ -1,6 +1,7 @@
 import pytest
 
 from heartbeatd.plugins.handover import checkpoints
+from heartbeatd.plugins.memory import advisor_switch
 from heartbeatd.plugins.persona import advisor, chat_days
 
 SUGGESTION = "💡 SUGGESTION\n\nThe disk is filling.\nI could rotate the logs.\n\nWant me to do this? (yes/no)"
@@ -21,7 +22,7 @@ SUGGESTION = "💡 SUGGESTION\n\nThe disk is filling.\nI could rotate the logs.\
     ],
 )
 def test_the_advisor_is_on_in_any_ordinary_spelling(text):
-    assert advisor.is_on(text.split("\n"))
+    assert advisor_switch.is_on(text.split("\n"))
 
 
 @pytest.mark.parametrize(
@@ -40,7 +41,7 @@ def test_the_advisor_is_on_in_any_ordinary_spelling(text):
     ],
 )
 def test_and_off_otherwise(text):
-    assert not advisor.is_on(text.split("\n"))
+    assert not advisor_switch.is_on(text.split("\n"))
 
 
 @pytest.mark.parametrize(
@@ -52,7 +53,7 @@ def test_and_off_otherwise(text):
     ],
 )
 def test_only_a_value_changes_the_switch(later, is_on):
-    assert advisor.is_on(f"Advisor mode: on\n\n{later}".split("\n")) == is_on
+    assert advisor_switch.is_on(f"Advisor mode: on\n\n{later}".split("\n")) == is_on
 
 
 @pytest.mark.parametrize(
@@ -100,7 +101,7 @@ def test_only_a_closed_checkpoint_outside_code_is_taken_out(reply):
 
 
 @pytest.mark.parametrize(
-    ("verdict", "answers"),
+    ("reaction", "answers"),
     [
         ("accepted", ["yes", "Yes please!", " y ", "OK.", "go ahead", "👍", "**yes**", "sure, thanks"]),
         ("declined", ["no", "No.", "no thanks", "No, leave it", "nope", "not now", "n"]),
@@ -111,21 +112,21 @@ def test_only_a_closed_checkpoint_outside_code_is_taken_out(reply):
         ("ignored", ["Please do not delete x.py", "yes, but wait for Monday", "no problem", "thanks"]),
     ],
 )
-def test_answers(verdict, answers):
-    assert {answer: advisor.verdict_of(answer) for answer in answers} == dict.fromkeys(answers, verdict)
+def test_answers(reaction, answers):
+    assert {answer: advisor.reaction_to(answer) for answer in answers} == dict.fromkeys(answers, reaction)
 
 
 def may_suggest(*messages):
     """Whether each message, given as "DAY TEXT", may get a suggestion. Only the first does get one."""
-    sitting, allowed = None, []
+    chat_day, allowed = None, []
     for message in messages:
-        step = chat_days.step(sitting, *message.split(" ", 1))
-        sitting = chat_days.after_reply(step.sitting, False, "" if allowed else SUGGESTION)
-        allowed.append(step.sitting.may_suggest)
+        step = chat_days.step(chat_day, *message.split(" ", 1))
+        chat_day = chat_days.after_reply(step.chat_day, False, "" if allowed else SUGGESTION)
+        allowed.append(step.chat_day.may_suggest)
     return allowed
 
 
-def test_one_a_sitting_and_none_in_the_sitting_after_a_no_or_no_answer():
+def test_one_a_chat_day_and_none_in_the_chat_day_after_a_no_or_no_answer():
     assert may_suggest("1 hi", "1 yes", "1 hi", "2 hi") == [True, False, False, True]
     assert may_suggest("1 hi", "1 no", "5 hi", "5 hi", "6 hi") == [True, False, False, False, True]
     assert may_suggest("1 hi", "1 something else", "2 hi", "3 hi") == [True, False, False, True]

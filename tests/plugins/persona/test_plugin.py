@@ -30,7 +30,7 @@ def brief(agent):
 
 
 def a_day_passes(agent, workspace):
-    """Moves the sittings into the past while the daemon is down."""
+    """Moves the chat days into the past while the daemon is down."""
     agent.stop()
     saved = agent.state / "persona.json"
     saved.write_text(saved.read_text().replace(str(workspace.today), str(workspace.day(1))))
@@ -65,7 +65,7 @@ def test_a_run_gets_the_files_the_log_and_what_was_recalled(agent, workspace):
     assert agent.lines("notice") == []
 
 
-def test_a_beat_gets_the_persona_and_is_no_sitting(agent, workspace):
+def test_a_beat_gets_the_persona_and_is_no_chat_day(agent, workspace):
     workspace.write("HEARTBEAT.md", "- Check the disk\n")
     workspace.log(1, "- [ ] renew the certificate\n")
     agent.model.script = steps(Say("HEARTBEAT_OK"))
@@ -93,7 +93,7 @@ def test_a_cut_and_an_unreadable_file_are_shown_to_model_and_operator(agent, wor
     assert memory.startswith("MEMORY.md was cut")
 
 
-def test_unfinished_items_are_shown_once_a_sitting(agent, workspace):
+def test_unfinished_items_are_shown_once_a_chat_day(agent, workspace):
     workspace.log(1, "## Next steps\n- renew the certificate\n")
     listed = f"{RESUMING}\n- renew the certificate"
     assert agent.start().ask("one")["content"] == f"{listed}\n\necho: one"
@@ -215,11 +215,11 @@ def test_the_cycle_tidies_only_between_runs_and_announces_it(home, workspace):
         persona = PersonaPlugin(services, HandoverPlugin(services))
         loop = asyncio.create_task(persona.run())
         async with services.workspace_lock:
-            await persona.maintain()
+            await persona.housekeeper.maintain()
             await asyncio.sleep(0)
             assert old.exists()
         assert await events.get() == Announced("memory:synced", {"pruned": 0, "archived": 1})
-        await persona.maintain()
+        await persona.housekeeper.maintain()
         assert await events.get() == Announced("memory:synced", {"pruned": 0, "archived": 0})
         assert len(services.queue.ledger.unsent) == 1
         loop.cancel()
@@ -241,7 +241,7 @@ def test_a_newer_question_closes_the_open_suggestion(agent, workspace):
     assert re.findall(r"## Suggestion (\w+)", workspace.read(f"memory/daily-{workspace.today}.md")) == ["ignored"]
 
 
-def test_a_slack_channel_is_one_sitting_whatever_the_thread(agent, workspace):
+def test_a_slack_channel_is_one_chat_day_whatever_the_thread(agent, workspace):
     workspace.write("USER.md", "Advisor mode: on\n")
     workspace.log(1, "- [ ] renew the certificate\n")
     agent.model.script = steps(Say(f"Done.\n\n{SUGGESTION}"))
