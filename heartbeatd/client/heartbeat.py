@@ -13,7 +13,7 @@ from heartbeatd.client.api import Agent
 from heartbeatd.config.agent import Settings
 from heartbeatd.config.values import Hours
 from heartbeatd.mail.message import new_id
-from heartbeatd.plugins.schedule import checklist, verdict
+from heartbeatd.plugins.schedule import check_result, checklist
 from heartbeatd.plugins.schedule.alerts import Alerts
 from heartbeatd.plugins.schedule.schedule import BEAT, Every, next_slot, slots_until
 
@@ -59,14 +59,14 @@ class Heartbeat:
     def check_now(self) -> str:
         """Check at any hour, and return the reply: "" if the checklist is empty, which costs no request."""
         with self._checking:
-            self.outcome = verdict.COULD_NOT_CHECK
+            self.outcome = check_result.COULD_NOT_CHECK
             if not (items := checklist.read(self.workspace)):
                 self.outcome = "skipped"
                 return ""
             reply, denied = self._ask(items)
-            found = verdict.judge(reply, denied)
+            found = check_result.judge(reply, denied)
             self.outcome = found.outcome
-            if found.outcome == verdict.OK:
+            if found.outcome == check_result.OK:
                 self._alerts.end(BEAT, new_id())
             elif found.said:
                 self._alerts.open(BEAT, found.said, "")

@@ -31,7 +31,7 @@ from heartbeatd.gateway.outbound.presence import Presence
 from heartbeatd.gateway.paths import Places
 from heartbeatd.mail.failed import file_name
 from heartbeatd.mail.outbox import Reader, parse
-from heartbeatd.plugins.schedule import verdict
+from heartbeatd.plugins.schedule import check_result
 from heartbeatd.store import records
 from heartbeatd.store.follow import Position
 from heartbeatd.store.watch import Bell, Watcher
@@ -208,7 +208,7 @@ class Follower:
 
 
 def _asks_for_silence(content: str) -> bool:
-    return bool(re.search(r"(?i)NO\\?_REPLY", content)) and verdict.judge(content).outcome == verdict.OK
+    return bool(re.search(r"(?i)NO\\?_REPLY", content)) and check_result.judge(content).outcome == check_result.OK
 
 
 def _text(line: dict[str, Any], name: str) -> str:

@@ -7,7 +7,7 @@ from functools import partial
 
 from heartbeatd.plugins.handover import health
 from heartbeatd.plugins.handover.health import Survey
-from heartbeatd.plugins.memory.contained import contained
+from heartbeatd.plugins.memory.faults import contained
 from heartbeatd.plugins.memory.files import Folder
 from heartbeatd.plugins.memory.worker import Worker
 from heartbeatd.supervisor.services import Services

@@ -23,7 +23,7 @@ from heartbeatd.plugins.handover.cards import Cards
 from heartbeatd.plugins.handover.checkpoints import Level
 from heartbeatd.plugins.handover.log import CheckpointLog
 from heartbeatd.plugins.handover.state import Carried, ContextState, Crossing
-from heartbeatd.plugins.memory.contained import contained
+from heartbeatd.plugins.memory.faults import contained
 from heartbeatd.supervisor.brief import Section
 from heartbeatd.supervisor.events import RunEnded
 from heartbeatd.supervisor.plugin import RunPlugin

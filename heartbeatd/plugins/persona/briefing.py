@@ -12,7 +12,7 @@ from heartbeatd.base.paths import AgentPaths
 from heartbeatd.base.text import head, one_line, quoted
 from heartbeatd.config.agent import Settings
 from heartbeatd.plugins.memory import apart, files, index, recall, state
-from heartbeatd.plugins.memory.contained import contained
+from heartbeatd.plugins.memory.faults import contained
 from heartbeatd.plugins.memory.files import Folder
 from heartbeatd.plugins.memory.index import Index
 from heartbeatd.plugins.memory.recall import Hit

@@ -20,7 +20,7 @@ from heartbeatd.mail.message import Message
 from heartbeatd.plugins.handover import checkpoints, health
 from heartbeatd.plugins.handover.plugin import HandoverPlugin
 from heartbeatd.plugins.memory import files, unfinished
-from heartbeatd.plugins.memory.contained import contained
+from heartbeatd.plugins.memory.faults import contained
 from heartbeatd.plugins.memory.files import Folder
 from heartbeatd.plugins.memory.state import persona_file
 from heartbeatd.plugins.memory.worker import Worker

@@ -9,8 +9,8 @@ from hashlib import blake2b
 import msgspec
 
 from heartbeatd.base.text import clip
+from heartbeatd.plugins.schedule.check_result import Verdict
 from heartbeatd.plugins.schedule.schedule import BEAT
-from heartbeatd.plugins.schedule.verdict import Verdict
 from heartbeatd.store.records import Versioned
 
 _REMEMBERED = 200

@@ -14,16 +14,16 @@ from heartbeatd.mail.history import Record
 from heartbeatd.mail.ledger import Entry
 from heartbeatd.mail.message import SUMMARY
 from heartbeatd.mail.status import Status
+from heartbeatd.plugins.schedule.check_result import ALERT, COULD_NOT_CHECK, OK
 from heartbeatd.plugins.schedule.commands import cycle_commands
+from heartbeatd.plugins.schedule.cycle import Cycle
 from heartbeatd.plugins.schedule.dispatch import Dispatcher, entry_for
-from heartbeatd.plugins.schedule.phases import Cycle
 from heartbeatd.plugins.schedule.ping import Pinger
 from heartbeatd.plugins.schedule.schedule import BEAT
 from heartbeatd.plugins.schedule.scheduler import Occasion, Result, Scheduler
 from heartbeatd.plugins.schedule.sources import Beats, Jobs, TaskRuns
 from heartbeatd.plugins.schedule.state import State
 from heartbeatd.plugins.schedule.tasks import Tasks
-from heartbeatd.plugins.schedule.verdict import ALERT, COULD_NOT_CHECK, OK
 from heartbeatd.store.watch import Bell, on_clock_jump
 from heartbeatd.supervisor.brief import Section
 from heartbeatd.supervisor.events import Announced, SettingsChanged, StateLost

@@ -11,11 +11,11 @@ from heartbeatd.mail import outbox
 from heartbeatd.mail.history import RunRecord
 from heartbeatd.mail.ledger import Entry
 from heartbeatd.plugins.memory.files import Folder
-from heartbeatd.plugins.schedule import checklist, tasks, verdict
+from heartbeatd.plugins.schedule import check_result, checklist, tasks
+from heartbeatd.plugins.schedule.check_result import ALERT, COULD_NOT_CHECK, OK, Verdict
 from heartbeatd.plugins.schedule.schedule import BEAT
 from heartbeatd.plugins.schedule.state import Progress, State
 from heartbeatd.plugins.schedule.tasks import Task
-from heartbeatd.plugins.schedule.verdict import ALERT, COULD_NOT_CHECK, OK, Verdict
 from heartbeatd.supervisor.plugin import Conclusion
 from heartbeatd.supervisor.services import Services
 
@@ -39,7 +39,7 @@ class _Checks(_Source, ABC):
     """Runs that stay silent when all is well."""
 
     def conclude(self, entry: Entry, reply: str, record: RunRecord) -> Conclusion:
-        return self._conclude(entry, verdict.judge(reply, record.denied))
+        return self._conclude(entry, check_result.judge(reply, record.denied))
 
     def give_up(self, entry: Entry, why: str) -> Conclusion:
         return self._conclude(entry, Verdict(COULD_NOT_CHECK, why=why))

@@ -6,8 +6,8 @@ from heartbeatd.base.errors import HeartbeatError, SettingsError
 from heartbeatd.base.paths import AgentPaths, shipped
 from heartbeatd.config.agent import load_settings
 from heartbeatd.plugins.schedule import checklist, ping, tasks
+from heartbeatd.plugins.schedule.check_result import Verdict, judge
 from heartbeatd.plugins.schedule.tasks import Tasks
-from heartbeatd.plugins.schedule.verdict import Verdict, judge
 from heartbeatd.testing.sandbox import write_toml
 
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.text import one_line
 from heartbeatd.plugins.schedule import daily_report
+from heartbeatd.plugins.schedule.check_result import ALERT, COULD_NOT_CHECK, OK
 from heartbeatd.plugins.schedule.checklist import add_checklist
 from heartbeatd.plugins.schedule.dispatch import Dispatcher, entry_for
 from heartbeatd.plugins.schedule.ping import Pinger
@@ -15,7 +16,6 @@ from heartbeatd.plugins.schedule.schedule import BEAT
 from heartbeatd.plugins.schedule.scheduler import Occasion, Result
 from heartbeatd.plugins.schedule.sources import SUPPRESSED
 from heartbeatd.plugins.schedule.state import State
-from heartbeatd.plugins.schedule.verdict import ALERT, COULD_NOT_CHECK, OK
 from heartbeatd.store import durable
 from heartbeatd.supervisor.services import Services
 
