@@ -14,8 +14,8 @@ from heartbeatd.mail.inbox import Inbox
 from heartbeatd.mail.intake import Intake
 from heartbeatd.mail.queue import Queue
 from heartbeatd.mail.unusable import Unusable
-from heartbeatd.plugins.schedule.commands import cycle_commands
-from heartbeatd.plugins.schedule.state import State
+from heartbeatd.plugins.schedule.commands import schedule_commands
+from heartbeatd.plugins.schedule.state import ScheduleState
 from heartbeatd.store.locks import locked
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ def apply_commands(paths: AgentPaths, read_settings: Callable[[], Settings], our
 
 def _apply(paths: AgentPaths, settings: Settings) -> None:
     queue = Queue(paths, settings.io_dir_of(paths), settings.notify)
-    handlers = queue_commands(queue, daemon_runs=False) | cycle_commands(State(queue), lambda: settings)
+    handlers = queue_commands(queue, daemon_runs=False) | schedule_commands(ScheduleState(queue), lambda: settings)
     cancel = handlers["cancel"]
 
     def queue_then_cancel(id: str) -> str:

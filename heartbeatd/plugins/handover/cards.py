@@ -7,7 +7,7 @@ from functools import partial
 
 from heartbeatd.plugins.handover import health
 from heartbeatd.plugins.handover.health import Survey
-from heartbeatd.plugins.memory.faults import contained
+from heartbeatd.plugins.memory.faults import carrying_on_without
 from heartbeatd.plugins.memory.files import Folder
 from heartbeatd.plugins.memory.worker import Worker
 from heartbeatd.supervisor.services import Services
@@ -59,7 +59,8 @@ class Cards:
     def _start(self, survey: Survey) -> futures.Future[None]:
         services = self._services
         folder, today = Folder(services.workspace), date.fromisoformat(services.today)
-        return self._worker.start(partial(contained(survey.take), folder, services.settings.persona, today))
+        take = carrying_on_without("part of the health card")(survey.take)
+        return self._worker.start(partial(take, folder, services.settings.persona, today))
 
     def _card(self, percent: int, model: str, survey: Survey) -> str:
         return health.card(health.examine(self._services.paths, self._services.settings, percent, model, survey))

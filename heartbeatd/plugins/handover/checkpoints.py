@@ -16,6 +16,8 @@ _TELLING_INPUTS = ("file_path", "notebook_path", "description", "pattern", "quer
 
 
 class Level(IntEnum):
+    """The per cent of the context at which each step is taken."""
+
     FINE = 0
     NOTED = 50
     CHECKPOINT = 70
@@ -42,11 +44,9 @@ def level_of(percent: int) -> Level:
 
 def request(level: Level, percent: int) -> str:
     """This reaches the model in the system role, so it holds nobody's text but ours."""
-    urgency = (
-        "Write a checkpoint"
-        if level is Level.CHECKPOINT
-        else "This session may end soon. Write an emergency checkpoint"
-    )
+    urgency = "Write a checkpoint"
+    if level is not Level.CHECKPOINT:
+        urgency = "This session may end soon. Write an emergency checkpoint"
     return (
         f"Your context is {percent}% full. {urgency} in the text that goes with your next tool call, between "
         "<checkpoint> and </checkpoint>: the task, the decisions made, the open items, and where to resume. "
@@ -87,7 +87,9 @@ def untagged(reply: str) -> str:
     rest = reply
     for place in reversed(outside_code(_TAGGED, reply)):
         rest = (rest[: place.start] + rest[place.stop :]).rstrip()
-    return reply if rest == reply else rest.strip() or tagged_in(reply) or reply
+    if rest == reply:
+        return reply
+    return rest.strip() or tagged_in(reply) or reply
 
 
 def quote(text: str) -> str:

@@ -19,12 +19,13 @@ from heartbeatd.plugins.memory import files
 from heartbeatd.plugins.memory.files import Folder
 
 _ASKS = ("heartbeat", "status", "health check")
-_GRADES = (("🟢", "healthy"), ("🟡", "attention recommended"), ("🔴", "action required"))
 _ADVISOR = {True: "🟢 Advisor: Active", False: "⚪ Advisor: Inactive", None: "⏳ Advisor: still being read"}
 _RECORDS_SEARCHED = 1000
 
 
 class Health(msgspec.Struct, kw_only=True):
+    """What the card shows. Its fields are those of `heartbeatctl health --json`."""
+
     agent: str
     time: str
     model: str
@@ -52,9 +53,9 @@ class Survey(msgspec.Struct):
         except OSError as error:
             self.advisor = False
             self.unreadable.append(describe(error))
-        number, _, errors = folder.open_work(today)
-        self.unreadable += map(describe, errors)
-        self.uncompleted = number
+        work = folder.open_work(today)
+        self.unreadable += map(describe, work.errors)
+        self.uncompleted = work.number
 
 
 def is_asked_for(content: str) -> bool:
@@ -103,13 +104,10 @@ def examine(
 
 
 def card(health: Health) -> str:
-    size, limit = health.memory_bytes, health.memory_limit
     lines = (
         f"🫀 {health.time} | {health.model} | heartbeatd v{health.version}",
-        _graded("Context", f"{health.context}%", (health.context >= 70) + (health.context >= 85)),
-        _graded("Memory", "unreadable", 2)
-        if size is None
-        else _graded("Memory", f"{size / 1024:.1f}KB", (size >= limit) + (size >= 2 * limit)),
+        _graded(f"Context: {health.context}%", health.context, yellow=70, red=85),
+        _memory(health.memory_bytes, health.memory_limit),
         _ADVISOR[health.advisor],
         _uncompleted(health.uncompleted),
         *(f"🔴 Cannot read {problem}" for problem in health.unreadable[:3]),
@@ -123,6 +121,13 @@ def _uncompleted(number: int | None) -> str:
     return f"🟡 Uncompleted: {number}" if number else "⚪ Uncompleted: None"
 
 
-def _graded(name: str, value: str, grade: int) -> str:
-    colour, meaning = _GRADES[grade]
-    return f"{colour} {name}: {value} ({meaning})"
+def _memory(size: int | None, limit: int) -> str:
+    if size is None:
+        return "🔴 Memory: unreadable (action required)"
+    return _graded(f"Memory: {size / 1024:.1f}KB", size, yellow=limit, red=2 * limit)
+
+
+def _graded(text: str, amount: int, yellow: int, red: int) -> str:
+    if amount >= red:
+        return f"🔴 {text} (action required)"
+    return f"🟡 {text} (attention recommended)" if amount >= yellow else f"🟢 {text} (healthy)"

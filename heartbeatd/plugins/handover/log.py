@@ -47,5 +47,6 @@ class CheckpointLog:
         """Those in the state folder are copies from transcripts, and last as long as history does."""
         first = (now - timedelta(seconds=self._services.settings.retention.history)).date()
         with suppress(OSError):
-            for old in (each for each in own.logs if each.day < first):
-                (own.logs_folder / old.name).unlink()
+            for old in own.logs:
+                if old.day < first:
+                    (own.logs_folder / old.name).unlink()

@@ -9,6 +9,8 @@ from heartbeatd.store.records import Versioned
 
 
 class Crossing(msgspec.Struct, frozen=True):
+    """A run's use of its context reached a level."""
+
     at: float
     message: str
     run: str
@@ -25,6 +27,8 @@ class Carried(msgspec.Struct, frozen=True):
 
 
 class ContextState(Versioned):
+    """The whole of context.json. `carried` is by the id of an open entry."""
+
     crossings: list[Crossing] = []
     carried: dict[str, Carried] = {}
 

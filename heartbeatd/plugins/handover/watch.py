@@ -23,7 +23,7 @@ from heartbeatd.plugins.handover.cards import Cards
 from heartbeatd.plugins.handover.checkpoints import Level
 from heartbeatd.plugins.handover.log import CheckpointLog
 from heartbeatd.plugins.handover.state import Carried, ContextState, Crossing
-from heartbeatd.plugins.memory.faults import contained
+from heartbeatd.plugins.memory.faults import carrying_on_without
 from heartbeatd.supervisor.brief import Section
 from heartbeatd.supervisor.events import RunEnded
 from heartbeatd.supervisor.plugin import RunPlugin
@@ -86,7 +86,7 @@ class ContextWatch(RunPlugin):
         if not self._ending:
             self._look()
 
-    @contained
+    @carrying_on_without("a look at the context")
     def _look(self) -> None:
         """A jump over several levels acts once, as the highest."""
         self._listen()
@@ -94,16 +94,16 @@ class ContextWatch(RunPlugin):
         self._cards.note_use(percent, "" if self._ending else self._run.launch.model)
         if (level := checkpoints.level_of(percent)) <= self._level:
             return
-        may_move = self._carried.handovers < self._services.settings.persona.handovers
-        moves = level is Level.HANDOVER and may_move and not self._ending
-        if moves and not self._is_between_steps():
+        has_one_left = self._carried.handovers < self._services.settings.persona.handovers
+        hands_over = level is Level.HANDOVER and has_one_left and not self._ending
+        if hands_over and not self._is_between_steps():
             return
         self._level = level
         self._record(percent)
         if level is Level.NOTED:
             self._file.save()
         else:
-            self._checkpoint(percent, moves)
+            self._checkpoint(percent, hands_over)
 
     def _is_between_steps(self) -> bool:
         """An answer that is already given stands, and a tool at work gets a moment to finish."""
@@ -122,7 +122,7 @@ class ContextWatch(RunPlugin):
         words = "The run of %s has used %d%% of its context (level %d)"
         log.info(words, run.entry.id, percent, self._level, extra=run.log_fields)
 
-    def _checkpoint(self, percent: int, moves: bool) -> None:
+    def _checkpoint(self, percent: int, hands_over: bool) -> None:
         """Written at once and by code, so that it is there even if the model ignores the request for its own."""
         entry, progress = self._run.entry, self._run.progress
         is_done = self._ending is not None and self._ending.cause is Cause.REPLIED
@@ -131,9 +131,9 @@ class ContextWatch(RunPlugin):
         calls = [(call.tool, call.input) for call in progress.recent_calls]
         text = f"{checkpoints.heading(self._log.now(), percent)}\n\n"
         text += checkpoints.body(entry.message.content or entry.source, said, calls, resume)
-        handovers = self._carried.handovers + 1 if moves else self._carried.handovers
+        handovers = self._carried.handovers + 1 if hands_over else self._carried.handovers
         is_saved = self._carry(checkpoint=text, handovers=handovers)
-        if is_saved and moves:
+        if is_saved and hands_over:
             self._run.hand_over()
             limit = self._services.settings.persona.handovers
             sequel = f"The work continues from there in a fresh session ({handovers} of at most {limit})."
@@ -164,7 +164,7 @@ class ContextWatch(RunPlugin):
             # Only a checkpoint proper makes the one before it needless.
             self._save_words("### In the agent's words", tagged or said, "" if tagged else self._carried.own_words)
 
-    @contained
+    @carrying_on_without("the compaction summary")
     def _save_summary(self, summary: str) -> None:
         if summary.strip():
             self._save_words("## Compaction summary", checkpoints.summary_in(summary))
@@ -179,10 +179,8 @@ class ContextWatch(RunPlugin):
         async def after(earlier: asyncio.Task[None] | None) -> None:
             if earlier:
                 await earlier
-            try:
+            with carrying_on_without("an entry in today's log"):
                 await write
-            except Exception:
-                log.exception("Carrying on without an entry in today's log")
 
         self._writing = asyncio.create_task(after(self._writing))
 

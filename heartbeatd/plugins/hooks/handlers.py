@@ -16,6 +16,8 @@ EVENT_NAME = re.compile(r"\w[\w.-]{0,63}:\w[\w.-]{0,63}")
 
 @dataclass
 class HookEvent:
+    """What a handler gets. What it appends to `messages` is passed on."""
+
     type: str
     action: str
     context: dict[str, Any] = field(default_factory=dict)
@@ -41,6 +43,8 @@ def call(handler: Handler, event: HookEvent) -> None:
 
 
 class HooksSystem:
+    """Handlers, by the events that they were registered for."""
+
     def __init__(self) -> None:
         self.handlers: list[tuple[str, Handler]] = []
 

@@ -11,7 +11,6 @@ from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from heartbeatd.base.errors import HeartbeatError, describe
 from heartbeatd.base.events import Event
@@ -43,7 +42,7 @@ class HooksPlugin(Plugin):
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self._folder = config_home() / "hooks"
-        self._events: deque[tuple[str, dict[str, Any]]] = deque()
+        self._events: list[Announced] = []
         self._bell = Bell()
         self._lanes: dict[Hashable, deque[Callable[[], Awaitable[None]]]] = {}
         self._workers: set[asyncio.Task[None]] = set()
@@ -72,7 +71,7 @@ class HooksPlugin(Plugin):
 
     def _on_event(self, event: Event) -> None:
         if announced := _documented(event):
-            self._events.append((announced.name, announced.context))
+            self._events.append(announced)
             self._bell.ring()
 
     def _trigger(self, event: str, context: str) -> str:
@@ -82,17 +81,17 @@ class HooksPlugin(Plugin):
         return f"Triggered {event}."
 
     def _hand_out(self) -> None:
-        events, self._events = self._events, deque()
+        events, self._events = self._events, []
         if not os.path.isdir(self._folder):
             return
         modules = [path for path in self._files(self._folder) if path.suffix == ".py"]
-        programs = {name: self._programs(*name.split(":")) for name in {name for name, _ in events}}
-        for name, context in events:
-            kind, _, action = name.partition(":")
-            event = HookEvent(kind, action, {"agent": self.services.paths.name, **context})
+        programs = {name: self._programs(*name.split(":")) for name in {each.name for each in events}}
+        for announced in events:
+            kind, _, action = announced.name.partition(":")
+            event = HookEvent(kind, action, {"agent": self.services.paths.name, **announced.context})
             for path in modules:
                 self._submit(path, partial(self._pass_to_module, path, event))
-            for path in programs[name]:
+            for path in programs[announced.name]:
                 self._submit(path, partial(self._call, path, [path], event))
 
     def _programs(self, kind: str, action: str) -> list[Path]:

@@ -62,7 +62,8 @@ def _read(found: re.Match[str]) -> date | None:
         first = _date(numbers[0], month or numbers[1], 1)
         return first and (first + timedelta(31)).replace(day=1) - timedelta(1)
     one, other, year = numbers
-    year += 2000 * (year < 100)
+    if year < 100:
+        year += 2000
     readings = [_date(year, other, one), None if "." in text else _date(year, one, other)]
     return max(filter(None, readings), default=None)
 

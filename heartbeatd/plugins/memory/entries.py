@@ -100,7 +100,9 @@ def pieces(note: Note) -> Iterator[str]:
     if note.block.kind in ("rule", "comment", "front"):
         return
     text = markdown.without_comments(markdown.without_bullet(note.block.text)).strip()
-    at = len(text) if _LABEL.fullmatch(text) else 0
+    if _LABEL.fullmatch(text):
+        return
+    at = 0
     while at < len(text):
         end = at + _LONGEST_PIECE
         if end < len(text):

@@ -31,6 +31,8 @@ _WIDE = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 class Log(NamedTuple):
+    """A daily log, known by its file's name."""
+
     day: date
     name: str
 
@@ -68,7 +70,7 @@ class Folder:
     def advisor_is_on(self) -> bool:
         path = self.file(USER)
         read_bytes(path, 2)  # A link that leads nowhere has the stamp of no file at all.
-        return _advisor_switch(path, stamp(path))
+        return _says_advisor_is_on(path, stamp(path))
 
     @cached_property
     def logs(self) -> list[Log]:
@@ -86,7 +88,8 @@ class Folder:
         found, errors = [], []
         for log in self._recent_logs(today):
             try:
-                found.append((log.day, _marks_in(path := self.logs_folder / log.name, stamp(path))))
+                path = self.logs_folder / log.name
+                found.append((log.day, _marks_in(path, stamp(path))))
             except OSError as error:
                 errors.append(error)
         return unfinished.still_open(found, today), errors
@@ -158,7 +161,7 @@ def append(path: Path, text: str) -> None:
     text = gap + mend(text).rstrip("\n") + "\n"
     newline = "\r\n" if "\r\n" in known else "\n"
     if codec := wide_codec(start):  # `durable.append` would mend its last line with a narrow newline.
-        text = "\n" * (not known.endswith("\n")) + text
+        text = text if known.endswith("\n") else f"\n{text}"
         durable.edit(path, read_bytes(path) + text.replace("\n", newline).encode(codec))
     else:
         durable.append(path, text.replace("\n", newline).encode())
@@ -178,7 +181,7 @@ def _logs_among(names: tuple[str, ...]) -> list[Log]:
 
 
 @lru_cache(maxsize=1)
-def _advisor_switch(path: Path, stamp: int) -> bool:
+def _says_advisor_is_on(path: Path, stamp: int) -> bool:
     return apart.call([path], _read_advisor_switch, path)
 
 

@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date, timedelta
-from itertools import count, groupby
+from itertools import chain, count, groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,6 +31,8 @@ _WAIT_FOR_WRITERS = 0.5
 
 
 class Report(msgspec.Struct):
+    """What one pass of housekeeping did."""
+
     pruned: list[str] = []  # The first line of each entry.
     archived: list[str] = []  # The name of each log.
     problems: list[str] = []
@@ -48,12 +50,16 @@ class Report(msgspec.Struct):
 
 
 class Leaving(NamedTuple):
+    """An entry on its way to the archive."""
+
     day: date
     heading: str
     source: bytes
 
 
 class Pruning(NamedTuple):
+    """MEMORY.md, split into what stays and what leaves."""
+
     kept: bytes
     leaving: list[Leaving]
 
@@ -122,13 +128,14 @@ def _archive_entries(folder: Folder, leaving: Sequence[Leaving]) -> None:
         # A bullet that follows a section would become part of it, so it gets its heading again.
         for (heading, _), run in groupby(new, lambda entry: (entry.heading, entry.source.lstrip()[:1] in b"-*+")):
             parts += [f"\n# {heading or 'Archived'}\n\n".encode(), *(_ended(entry.source) for entry in run)]
+        text = b"".join(parts)
         # Even when nothing is new: what a crashed pass left may lack its fsync.
-        durable.append(path, b"".join(parts)[there == b"\n" :])
+        durable.append(path, text.removeprefix(b"\n") if there == b"\n" else text)
 
 
 def _swap(path: Path, data: bytes, kept: bytes) -> None:
     draft = path.with_name(f".{path.name}.new")
-    old = path.with_name(f".{path.name}.{len(data)}-{zlib.crc32(data)}.old")
+    old = _old_name(path, data)
     status = path.stat()
     durable.replace(draft, kept, status.st_mode & 0o777)
     with suppress(OSError):
@@ -137,7 +144,8 @@ def _swap(path: Path, data: bytes, kept: bytes) -> None:
         os.link(path, old)
         durable.sync_folder(path.parent)
     now = path.read_bytes()
-    if not (now.startswith(data) and os.path.samefile(path, old) if old.exists() else now == data):
+    is_unedited = (now.startswith(data) and os.path.samefile(path, old)) if old.exists() else now == data
+    if not is_unedited:
         durable.remove(draft)
         durable.remove(old)
         raise OSError(f"{path} was edited meanwhile. The next pass tries again")
@@ -162,7 +170,7 @@ def _carry_over(path: Path, folder: Folder) -> None:
         if is_final:
             durable.remove(old)
         else:
-            durable.rename(old, path.with_name(f".{path.name}.{len(data)}-{zlib.crc32(data)}.old"))
+            durable.rename(old, _old_name(path, data))
 
 
 def _append_once(path: Path, gained: bytes, codec: str | None) -> None:
@@ -187,9 +195,14 @@ def _archive_logs(folder: Folder, settings: Persona, today: date, dry_run: bool,
         durable.sync_folder(folder.logs_folder)
 
 
+def _old_name(path: Path, data: bytes) -> Path:
+    """The hidden name of a replaced file says how much of it was read."""
+    return path.with_name(f".{path.name}.{len(data)}-{zlib.crc32(data)}.old")
+
+
 def _free_name(path: Path) -> Path:
     numbered = (path.with_stem(f"{path.stem}-{number}") for number in count(2))
-    return next(name for name in numbered if not os.path.lexists(name)) if os.path.lexists(path) else path
+    return next(name for name in chain([path], numbered) if not os.path.lexists(name))
 
 
 def _writers_leave(path: Path) -> bool:

@@ -49,7 +49,9 @@ _in_memory: dict[Path, sqlite3.Connection] = {}  # By the cache that each stands
 _in_memory_turn = threading.Lock()
 
 
-class Found(NamedTuple):
+class IndexedEntry(NamedTuple):
+    """An entry, and where it stands."""
+
     id: str
     file: str  # Relative to the workspace.
     line: int
@@ -63,12 +65,16 @@ _Row = tuple[int, int | None, bool, str, str]  # Line, day, pinned, heading and 
 
 
 class _Parsed(NamedTuple):
+    """One file's entries, in numbered parts."""
+
     parts: dict[int, list[_Row]]
     digests: dict[int, int]
     corrections: list[tuple[str, str]]
 
 
 class Index:
+    """The open cache of one workspace. `using` makes one."""
+
     def __init__(self, db: sqlite3.Connection, folder: Folder) -> None:
         self._db = db
         self._folder = folder
@@ -83,7 +89,10 @@ class Index:
         changed += known  # What is left of them has gone.
         self._allowance = most
         with self._db:
-            return not all(self._allowance > 0 and self._take_in(name, present.get(name)) for name in changed)
+            for name in changed:
+                if self._allowance <= 0 or not self._take_in(name, present.get(name)):
+                    return True
+        return False
 
     def size(self) -> int:
         return int(self._db.execute("SELECT count(*) FROM entries").fetchone()[0])
@@ -96,10 +105,10 @@ class Index:
     def holding(self, term: str) -> list[int]:
         return [number for (number,) in self._db.execute("SELECT rowid FROM words(?)", [f'"{term}"'])]
 
-    def fetch(self, numbers: Iterable[int]) -> dict[int, Found]:
+    def fetch(self, numbers: Iterable[int]) -> dict[int, IndexedEntry]:
         return self._select("number IN (SELECT value FROM json_each(?))", json.dumps(list(numbers)))
 
-    def find(self, prefix: str) -> Found | None:
+    def find(self, prefix: str) -> IndexedEntry | None:
         by_id = {entry.id: entry for entry in reversed(self._select("instr(id, ?) = 1", prefix).values())}
         return by_id.get(the_one(prefix, by_id) or "")
 
@@ -107,10 +116,12 @@ class Index:
         """For each entry that was corrected, the one that replaces it."""
         return dict(self._db.execute("SELECT old, new FROM corrections"))
 
-    def _select(self, condition: str, value: str) -> dict[int, Found]:
+    def _select(self, condition: str, value: str) -> dict[int, IndexedEntry]:
         rows = self._db.execute(f"SELECT * FROM entries WHERE {condition}", [value])
         return {
-            number: Found(id, decode(file), line, date.fromordinal(day) if day else None, bool(pinned), heading, text)
+            number: IndexedEntry(
+                id, decode(file), line, date.fromordinal(day) if day else None, bool(pinned), heading, text
+            )
             for number, id, file, _, line, day, pinned, heading, text in rows
         }
 

@@ -21,6 +21,8 @@ _CODE = re.compile(r"^[ \t]*(`{3,}(?=[^`\n]*$)|~{3,})(?s:.*?)(?:^[ \t]*\1|\Z)|(?
 
 
 class Block(NamedTuple):
+    """The lines from `start` up to `end`, which belong together."""
+
     kind: Kind
     start: int
     end: int
@@ -130,7 +132,9 @@ def _kind_of(line: str) -> Kind | None:
         return "heading"
     if _FENCE.match(line):
         return "fence"
-    return "comment" if start == "<!--" else "quote" if start[0] == ">" else "text"
+    if start == "<!--":
+        return "comment"
+    return "quote" if start[0] == ">" else "text"
 
 
 def _end_of_item(lines: Sequence[str], at: int) -> int:
@@ -139,7 +143,9 @@ def _end_of_item(lines: Sequence[str], at: int) -> int:
         if (line := lines[number]).strip():
             if indent(line) < inside and not (fenced and _kind_of(line) not in ("item", "heading")):
                 break
-            end, fenced = number + 1, fenced != bool(_FENCE.match(line))
+            end = number + 1
+            if _FENCE.match(line):
+                fenced = not fenced
     return end
 
 

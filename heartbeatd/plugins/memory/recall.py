@@ -21,7 +21,7 @@ from heartbeatd.config.agent import Settings
 from heartbeatd.plugins.memory import entries, files, index, markdown, ranking, state, terms, unfinished
 from heartbeatd.plugins.memory.dates import opening_date
 from heartbeatd.plugins.memory.files import Folder
-from heartbeatd.plugins.memory.index import Found, Index
+from heartbeatd.plugins.memory.index import Index, IndexedEntry
 from heartbeatd.supervisor.state_file import peek
 
 MAX_TEXT = 1400
@@ -31,6 +31,8 @@ _MOST_UNASKED = 2500  # Matches that are looked at for a message, rarest terms f
 
 
 class Hit(msgspec.Struct, frozen=True):
+    """An entry that a search found."""
+
     id: str
     text: str
     file: str
@@ -42,11 +44,15 @@ class Hit(msgspec.Struct, frozen=True):
 
 
 class Results(msgspec.Struct, frozen=True):
+    """What a search found, and the files that it could not look in."""
+
     hits: list[Hit]
     unreadable: list[str]
 
 
 class Memory:
+    """One agent's memory, for the CLI and the Python API."""
+
     def __init__(self, paths: AgentPaths, settings: Settings) -> None:
         self._paths = paths
         self._settings = settings
@@ -77,7 +83,9 @@ class Memory:
         if corrects:
             replaced = self._to_correct(corrects.strip().lower())
             text, pinned = f"{text} (corrects {replaced.id})", pinned or replaced.pinned
-        entry = self._stamped(markdown.without_bullet(text), to_log) + " 📌" * (pinned and "📌" not in text)
+        entry = self._stamped(markdown.without_bullet(text), to_log)
+        if pinned and "📌" not in text:
+            entry += " 📌"
         entry = _unlike(entry, self._corrected())
         try:
             folder = Folder(self._root)
@@ -102,8 +110,8 @@ class Memory:
 
         return index.using(state.cache_file(self._paths), Folder(self._root), look)
 
-    def _to_correct(self, id: str) -> Found:
-        def look(found: Index) -> tuple[Found | None, str | None]:
+    def _to_correct(self, id: str) -> IndexedEntry:
+        def look(found: Index) -> tuple[IndexedEntry | None, str | None]:
             found.update()
             entry = found.find(id)
             return entry, found.corrections().get(entry.id if entry else id)
@@ -137,23 +145,26 @@ def rank(
     close = ranking.CLOSE * next((relevance[each] for each in best_first if candidates[each].text not in shown), 0)
     competing = [number for number in candidates if not unasked or relevance[number] >= close]
 
-    def order(number: int) -> tuple[bool, float, str, int]:
+    def score(number: int) -> float:
         entry = candidates[number]
         faded = ranking.half_lives(entry.day, today, entry.pinned, uses.get(entry.id, 0))
-        return relevance[number] >= close, math.log2(relevance[number]) - faded, entry.file, entry.line
+        return math.log2(relevance[number]) - faded
+
+    def order(number: int) -> tuple[bool, float, str, int, int]:
+        return relevance[number] >= close, score(number), candidates[number].file, candidates[number].line, number
 
     hits: dict[str, Hit] = {}
-    for (_, score, *_), number in sorted(((order(number), number) for number in competing), reverse=True):
+    for number in sorted(competing, key=order, reverse=True):
         if len(hits) >= limit:
             break
         id, file, line, day, pinned, heading, text = candidates[number]
-        hit = Hit(id, text, file, line, day.isoformat() if day else None, heading, pinned, float(f"{2**score:.4g}"))
-        if text not in shown:
-            hits.setdefault(id, hit)
+        if text not in shown and id not in hits:
+            rounded = float(f"{2 ** score(number):.4g}")
+            hits[id] = Hit(id, text, file, line, day.isoformat() if day else None, heading, pinned, rounded)
     return list(hits.values())
 
 
-def _quotes_a_message(entry: Found) -> bool:
+def _quotes_a_message(entry: IndexedEntry) -> bool:
     """A checkpoint's copy of an earlier request would match a similar one better than any fact does."""
     return entry.heading.startswith("Checkpoint [") and entry.text.startswith(">")
 

@@ -53,6 +53,8 @@ class Mark(NamedTuple):
 
 
 class Item(NamedTuple):
+    """Work that is still open, and the day of its log."""
+
     text: str
     day: date
 
@@ -88,11 +90,14 @@ def as_list(items: Sequence[Item]) -> str:
     shown: list[str] = []
     room = _ROOM
     for item in items[:_SHOWN]:
-        if (room := room - len((line := f"- {one_line(item.text, 160)}").encode())) < 0:
+        line = f"- {one_line(item.text, 160)}"
+        room -= len(line.encode())
+        if room < 0:
             break
         shown.append(line)
-    more = [f"- …and {len(items) - len(shown):,} more"] * (len(shown) < len(items))
-    return "\n".join((HEADING, *shown, *more)) if items else ""
+    if left_out := len(items) - len(shown):
+        shown.append(f"- …and {left_out:,} more")
+    return "\n".join((HEADING, *shown)) if items else ""
 
 
 def _blocks(lines: Sequence[str]) -> Iterator[Block]:
@@ -156,7 +161,9 @@ def _says_done(title: str) -> bool | None:
     if len(title) > 80:
         return None
     words = re.sub(r"^[\d ]+|[\d ]+$", "", _key(re.sub(r"\(.*\)|[+#]", " ", title)))
-    return False if _OPEN_HEADING.fullmatch(words) else True if _DONE_HEADING.fullmatch(words) else None
+    if _OPEN_HEADING.fullmatch(words):
+        return False
+    return True if _DONE_HEADING.fullmatch(words) else None
 
 
 def _key(text: str) -> str:

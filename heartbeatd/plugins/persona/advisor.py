@@ -41,7 +41,8 @@ _QUESTION_MARK = re.compile(r"\?(?![\w=&])|？")
 
 def limited(reply: str, may_suggest: bool) -> str:
     """The reply with at most one suggestion, or with none. One that has nothing else keeps its words."""
-    for place in reversed(_suggestions(reply)[may_suggest:]):
+    allowed = 1 if may_suggest else 0
+    for place in reversed(_suggestions(reply)[allowed:]):
         before = re.sub(r"(?m)^-{3,}\Z", "", reply[: place.start].rstrip()).rstrip()
         reply = "\n\n".join(filter(None, (before, reply[place.stop :].strip()))) or reply
     return reply

@@ -8,6 +8,8 @@ from heartbeatd.plugins.persona.advisor import Reaction, reaction_to
 
 
 class ChatDay(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What has been shown and suggested in one chat on one day."""
+
     day: str
     resumed: bool = False  # The unfinished items have been shown.
     quiet: bool = False  # The chat day before it declined or ignored a suggestion.

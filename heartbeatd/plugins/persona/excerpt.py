@@ -15,6 +15,8 @@ _WORTH_A_PART = 200
 
 
 class Excerpt(NamedTuple):
+    """As much of a file as fits."""
+
     text: str
     is_cut: bool
 
@@ -45,13 +47,13 @@ def excerpt(lines: Sequence[str], room: int) -> Excerpt:
     """Pinned, dated and undated entries each get a share, and fill it newest first. Without a date, lower is newer."""
     if cost(whole := "\n".join(lines).strip("\n")) <= room:
         return Excerpt(whole, False)
-    groups: tuple[list[Note], ...] = [], [], []
+    groups: dict[str, list[Note]] = {"pinned": [], "dated": [], "undated": []}
     for note in reversed(entries.leaves(entries.notes(lines))):
         if note.block.kind != "rule":
-            groups[0 if note.pinned else 1 if note.day else 2].append(note)
+            groups[_group_of(note)].append(note)
     kept: dict[Block, str] = {}
-    wanted = [sum(_cost_of(lines, block) for block in _with_headings(group)) for group in groups]
-    for group, share in zip(groups, shares(wanted, room), strict=True):
+    wanted = [_cost_of(lines, group) for group in groups.values()]
+    for group, share in zip(groups.values(), shares(wanted, room), strict=True):
         _fill(kept, lines, sorted(group, key=lambda note: note.day or date.min, reverse=True), share)
     text = "\n".join(kept[block] for block in sorted(kept, key=lambda block: block.start))
     return Excerpt(text.strip("\n") or _end_of(whole, room), True)
@@ -80,12 +82,15 @@ def _end_of(text: str, room: int) -> str:
     return "\n".join(tail(text, room - 1).split("\n")[-(room // _LEAST_PER_LINE) :])
 
 
-def _with_headings(group: Sequence[Note]) -> set[Block]:
-    return {block for note in group for block in (*note.above, note.block)}
+def _group_of(note: Note) -> str:
+    if note.pinned:
+        return "pinned"
+    return "dated" if note.day else "undated"
 
 
-def _cost_of(lines: Sequence[str], block: Block) -> int:
-    return cost(_source(lines, block))
+def _cost_of(lines: Sequence[str], group: Sequence[Note]) -> int:
+    with_headings = {block for note in group for block in (*note.above, note.block)}
+    return sum(cost(_source(lines, block)) for block in with_headings)
 
 
 def _source(lines: Sequence[str], block: Block) -> str:

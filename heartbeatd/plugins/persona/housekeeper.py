@@ -10,6 +10,7 @@ from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.mail.control import Handler
 from heartbeatd.mail.message import new_id
 from heartbeatd.plugins.handover.cards import Cards
+from heartbeatd.plugins.memory.faults import carrying_on_without
 from heartbeatd.plugins.memory.files import Folder
 from heartbeatd.plugins.memory.housekeeping import Report, tidy
 from heartbeatd.plugins.memory.worker import Worker
@@ -63,20 +64,19 @@ class Housekeeper:
     def _report_on_tidying(self, ticket: str) -> str:
         if ticket not in self._reports:
             raise HeartbeatError(f"cannot tidy {self._services.paths.name}: it was restarted meanwhile. Try again")
-        report = self._reports[ticket] if self._reports[ticket].ticket else self._reports.pop(ticket)
+        report = self._reports[ticket]
+        if not report.ticket:  # The real one, which is asked for only once.
+            del self._reports[ticket]
         return msgspec.json.encode(report).decode()
 
     async def _tidy(self) -> None:
         async with self._services.workspace_lock:
             tickets = [ticket for ticket, report in self._reports.items() if report.ticket]
             self._is_tidying = True
-            try:
+            report = Report(problems=["cannot tidy: it failed unexpectedly. The agent's log says why"])
+            with carrying_on_without("housekeeping"):
                 report = await self._move_old_entries()
-            except Exception:
-                log.exception("Carrying on without housekeeping")
-                report = Report(problems=["cannot tidy: it failed unexpectedly. The agent's log says why"])
-            finally:
-                self._is_tidying = False
+            self._is_tidying = False
             self._reports |= dict.fromkeys(tickets, report)
 
     async def _move_old_entries(self) -> Report:

@@ -20,7 +20,7 @@ from heartbeatd.mail.message import Message
 from heartbeatd.plugins.handover import checkpoints, health
 from heartbeatd.plugins.handover.plugin import HandoverPlugin
 from heartbeatd.plugins.memory import files, unfinished
-from heartbeatd.plugins.memory.faults import contained
+from heartbeatd.plugins.memory.faults import carrying_on_without
 from heartbeatd.plugins.memory.files import Folder
 from heartbeatd.plugins.memory.state import persona_file
 from heartbeatd.plugins.memory.worker import Worker
@@ -84,7 +84,7 @@ class PersonaPlugin(Plugin):
         self.housekeeper = Housekeeper(services, self._file, self._worker, self._cards)
         services.events.subscribe(Closed, self._on_closed)
 
-    @contained
+    @carrying_on_without("the health card")
     def answer_at_once(self, message: Message) -> str | None:
         is_asked = health.is_asked_for(message.content) and not message.outside
         return self._cards.at_once() if is_asked and self._is_on else None
@@ -155,7 +155,7 @@ class PersonaPlugin(Plugin):
         if event.record.source == PEOPLE and self._is_on:
             self._count(event.record)
 
-    @contained
+    @carrying_on_without("a note of the reply")
     def _count(self, record: Record) -> None:
         self._state.messages += 1
         if 0 < self.services.settings.persona.tidy_every <= self._state.messages:
@@ -165,7 +165,7 @@ class PersonaPlugin(Plugin):
             self._settle(record)
             self._file.save()
 
-    @contained
+    @carrying_on_without("a note of the last reply")
     def _catch_up(self) -> None:
         """The daemon may have died between a reply and the note of it."""
         record = health.last_with_run(self.services.queue.history)
@@ -178,7 +178,8 @@ class PersonaPlugin(Plugin):
             return
         self._state.last_run = run.id
         if step := self._step(record.message, self.services.settings.day(run.started)):
-            step = chat_days.overtaken(step) if advisor.asks(record.reply) else step
+            if advisor.asks(record.reply):
+                step = chat_days.overtaken(step)
             resumed = unfinished.HEADING in record.reply
             suggestion = checkpoints.shortened(advisor.suggestion_in(record.reply), _SUGGESTION_KEPT)
             chat_day = chat_days.after_reply(step.chat_day, resumed, suggestion)
@@ -192,14 +193,14 @@ class PersonaPlugin(Plugin):
         text = f"## Suggestion {step.reaction} [{now:%H:%M}]\n\n{checkpoints.quote(advisor.gist(step.suggestion))}"
         self._worker.start(partial(self._append, now.date(), text))
 
-    @contained
+    @carrying_on_without("an entry in today's log")
     def _append(self, day: date, text: str) -> None:
         try:
             files.append(self._folder().log_for(day), text)
         except OSError as error:
             log.warning("Cannot append to today's log: %s", describe(error))
 
-    @contained
+    @carrying_on_without("the search cache")
     def _index_some(self) -> bool:
         """In small parts, so that years of logs do not hold up a brief."""
         from heartbeatd.plugins.persona import briefing

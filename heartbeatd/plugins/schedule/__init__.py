@@ -1,1 +1,1 @@
-"""What an agent does unasked: the heartbeat cycle, with its checklist and tasks, and jobs."""
+"""What an agent does unasked: the beat, with its checklist and tasks, and jobs."""

@@ -9,15 +9,16 @@ from hashlib import blake2b
 import msgspec
 
 from heartbeatd.base.text import clip
-from heartbeatd.plugins.schedule.check_result import Verdict
+from heartbeatd.plugins.schedule.check_result import CheckResult
 from heartbeatd.plugins.schedule.schedule import BEAT
 from heartbeatd.store.records import Versioned
+from heartbeatd.supervisor.state_file import put
 
 _REMEMBERED = 200
 _LONGEST = 2000
 
 
-class Sent(msgspec.Struct, frozen=True):
+class SentAlert(msgspec.Struct, frozen=True):
     """A text that went out. The defaults are for files that lack the field."""
 
     at: float
@@ -38,22 +39,21 @@ class Alert(msgspec.Struct):
 class Alerts(Versioned):
     """What holds back a repeat, and what an all-clear ends."""
 
-    sent: dict[str, Sent] = {}
+    sent: dict[str, SentAlert] = {}
     alerts: dict[str, Alert] = {}
 
     def open_text(self, key: str) -> str:
         alert = self.alerts.get(key)
         return alert.text if alert and not alert.ended_by else ""
 
-    def is_news(self, key: str, found: Verdict, route: str, by: str, now: float, repeat_after: float) -> bool:
+    def is_news(self, key: str, found: CheckResult, route: str, by: str, now: float, repeat_after: float) -> bool:
         """Says whether to send it, and notes that it was."""
         gist = f"{key} {found.why.partition(':')[0]} {found.said}"  # A cause's details vary.
         digest = blake2b(" ".join(gist.casefold().split()).rstrip(".!").encode(), digest_size=8).hexdigest()
         before = self.sent.get(digest)
         if before and abs(now - before.at) < repeat_after and before.route in (route, None):
             return before.by == by
-        others = [each for each in self.sent.items() if each[0] != digest][1 - _REMEMBERED :]
-        self.sent = dict([*others, (digest, Sent(now, by, key, route, is_failure=not found.said))])
+        put(self.sent, digest, SentAlert(now, by, key, route, is_failure=not found.said), _REMEMBERED)
         return True
 
     def open(self, key: str, text: str, route: str) -> None:

@@ -20,7 +20,9 @@ _SIGNS_OF_TROUBLE = (
 _TROUBLE = re.compile(rf"[{_SIGNS_OF_TROUBLE}]|:'?-?\(|!=")
 
 
-class Verdict(NamedTuple):
+class CheckResult(NamedTuple):
+    """Whether a check found all well, found something wrong, or could not be made."""
+
     outcome: str
     said: str = ""  # What the model has to say.
     why: str = ""  # Why it could not check.
@@ -30,15 +32,15 @@ class Verdict(NamedTuple):
         return "\n\n".join(filter(None, (self.why and f"Could not check: {self.why.rstrip('.')}.", self.said)))
 
 
-def judge(reply: str, denied: Sequence[str] = ()) -> Verdict:
+def judge(reply: str, denied: Sequence[str] = ()) -> CheckResult:
     lines = [] if _is_all_clear(reply) else reply.split("\n")
     said = "\n".join(line for line in lines if not _is_all_clear(line)).strip()
     if denied:
         calls = "; ".join(denied)
-        return Verdict(COULD_NOT_CHECK, said, f"permission was denied for {calls}. Add a rule to [claude] allow")
+        return CheckResult(COULD_NOT_CHECK, said, f"permission was denied for {calls}. Add a rule to [claude] allow")
     if not reply.strip():
-        return Verdict(COULD_NOT_CHECK, why="the reply was empty")
-    return Verdict(ALERT, said) if said else Verdict(OK)
+        return CheckResult(COULD_NOT_CHECK, why="the reply was empty")
+    return CheckResult(ALERT, said) if said else CheckResult(OK)
 
 
 def _is_all_clear(text: str) -> bool:

@@ -7,10 +7,10 @@ from heartbeatd.base.errors import HeartbeatError, suggest
 from heartbeatd.config.agent import Settings
 from heartbeatd.mail.control import Handler
 from heartbeatd.plugins.schedule.schedule import BEAT, key_of
-from heartbeatd.plugins.schedule.state import Progress, State
+from heartbeatd.plugins.schedule.state import Progress, ScheduleState
 
 
-def cycle_commands(state: State, settings: Callable[[], Settings]) -> dict[str, Handler]:
+def schedule_commands(state: ScheduleState, settings: Callable[[], Settings]) -> dict[str, Handler]:
     def ask_for(key: str) -> str:
         """Returns what the schedule's `served` will reach."""
         with state.timetable.change() as timetable:

@@ -13,9 +13,9 @@ from heartbeatd.plugins.schedule.checklist import add_checklist
 from heartbeatd.plugins.schedule.dispatch import Dispatcher, entry_for
 from heartbeatd.plugins.schedule.ping import Pinger
 from heartbeatd.plugins.schedule.schedule import BEAT
-from heartbeatd.plugins.schedule.scheduler import Occasion, Result
+from heartbeatd.plugins.schedule.scheduler import Occasion, OccasionResult
 from heartbeatd.plugins.schedule.sources import SUPPRESSED
-from heartbeatd.plugins.schedule.state import State
+from heartbeatd.plugins.schedule.state import ScheduleState
 from heartbeatd.store import durable
 from heartbeatd.supervisor.services import Services
 
@@ -24,33 +24,27 @@ _CHECKED = (OK, ALERT, SUPPRESSED, "skipped")
 
 
 class Cycle:
-    def __init__(
-        self,
-        services: Services,
-        state: State,
-        dispatcher: Dispatcher,
-        pinger: Pinger,
-        maintain_memory: Callable[[], Awaitable[None]],
-    ) -> None:
-        self._maintain_memory = maintain_memory
+    """One occasion of the beat, gone with it."""
+
+    def __init__(self, services: Services, state: ScheduleState, dispatcher: Dispatcher, pinger: Pinger) -> None:
         self._services = services
         self._state = state
         self._dispatcher = dispatcher
         self._pinger = pinger
         self._phases: dict[str, str] = {}
-        self._checked: Result | None = None
-        self._pinged: tuple[float, tuple[bool, float]] = 0, (False, 0)
+        self._checked: OccasionResult | None = None
+        self._last_ping = time.time()
+        self._last_seen = False, self._asked  # Whether the agent was blocked, and the last request for a beat.
 
-    async def run(self, occasion: Occasion) -> Result:
-        self._phases, self._checked, began = {}, None, time.time()
-        self._pinged = began, (False, self._asked)
+    async def run(self, occasion: Occasion, maintain_memory: Callable[[], Awaitable[None]]) -> OccasionResult:
+        began = time.time()
         with self._phase("memory"):
-            await self._maintain_memory()
+            await maintain_memory()
         with self._phase("report"):
             self._write_report()
         with self._phase("dispatch"):
             await self._dispatch(occasion)
-        result = self._checked or Result(COULD_NOT_CHECK, self._phases["dispatch"], began, time.time())
+        result = self._checked or OccasionResult(COULD_NOT_CHECK, self._phases["dispatch"], began, time.time())
         with self._phase("ping"):
             self._phases["ping"] = self._ping(result)
         with self._phase("notification"):
@@ -93,22 +87,23 @@ class Cycle:
     def _ping_meanwhile(self) -> float:
         """A block is reported at once and on every beat. A long task does not make the agent look dead."""
         now, period = time.time(), self._services.settings.heartbeat.every or float("inf")
-        last, seen = self._pinged
-        situation = bool(self._services.blocked), self._asked
-        if (situation != seen and self._services.blocked) or not last <= now < last + period:
+        seen = bool(self._services.blocked), self._asked
+        is_news = self._services.blocked and seen != self._last_seen
+        if is_news or not self._last_ping <= now < self._last_ping + period:
             self._ping(self._checked)
-            last = now
-        self._pinged = last, situation
-        return last + period
+            self._last_ping = now
+        self._last_seen = seen
+        return self._last_ping + period
 
-    def _ping(self, checked: Result | None) -> str:
+    def _ping(self, checked: OccasionResult | None) -> str:
         """The service learns a cause at most, never what was said."""
         if not self._services.settings.heartbeat.ping_url:
             return "off"
-        block = self._services.blocked
-        if not block and (not checked or self._services.queue.ledger.paused):
+        if block := self._services.blocked:
+            trouble = f"blocked: {block.cause}"
+        elif not checked or self._services.queue.ledger.paused:
             return "withheld"
-        trouble = f"blocked: {block.cause}" if block else ""
-        trouble = trouble or ("" if checked and checked.outcome in _CHECKED else "could not check")
+        else:
+            trouble = "" if checked.outcome in _CHECKED else "could not check"
         self._pinger.send(trouble)
         return f"failure ({trouble})" if trouble else "success"

@@ -20,6 +20,8 @@ _MOST_READ = 10_000
 
 
 class Facts(NamedTuple):
+    """The state that a report is made from."""
+
     ledger: Ledger
     timetable: Timetable
     tasks: Tasks

@@ -13,7 +13,7 @@ from heartbeatd.mail.ledger import Entry
 from heartbeatd.mail.message import Message
 from heartbeatd.plugins.schedule.alarm import Alarm
 from heartbeatd.plugins.schedule.gate import ask
-from heartbeatd.plugins.schedule.scheduler import Occasion, Result
+from heartbeatd.plugins.schedule.scheduler import Occasion, OccasionResult
 from heartbeatd.plugins.schedule.state import Timetable
 from heartbeatd.supervisor.plugin import Conclusion, Source
 from heartbeatd.supervisor.services import Services
@@ -32,6 +32,8 @@ def entry_for(occasion: Occasion, source: str, label: str, subject: str = "", mo
 
 
 class Dispatcher:
+    """Queues an entry at most once, and waits until it is closed."""
+
     def __init__(self, services: Services, timetable: StateFile[Timetable], sources: Mapping[str, Source]) -> None:
         self.alarm = Alarm()
         self._services = services
@@ -40,17 +42,20 @@ class Dispatcher:
         self._sources = sources
         services.events.subscribe(QueueChanged, self.alarm.ring)
 
-    async def run(self, entry: Entry, gate: str = "", meanwhile: Callable[[], float] = lambda: math.inf) -> Result:
+    async def run(
+        self, entry: Entry, gate: str = "", meanwhile: Callable[[], float] = lambda: math.inf
+    ) -> OccasionResult:
         """`meanwhile` is called at each change while the entry waits, and says when to call it again at the latest."""
         began = time.time()
         twin = next((other.id for other in self._queue.ledger.entries if other.key == entry.key), None)
-        if not twin and not self._is_known(entry.id) and (why := await self._admit(entry, gate)):
-            return Result("skipped", why, began, time.time())
+        is_known = twin or self._is_open(entry.id) or self._queue.has_seen(entry.id, began)
+        if not is_known and (why := await self._admit(entry, gate)):
+            return OccasionResult("skipped", why, began, time.time())
         while self._is_open(id := twin or entry.id):
             await self.alarm.wait(meanwhile())
         record = next(self._queue.history.find(id, whole=True), Record(id, time.time(), "", "lost", entry.message))
         began = record.runs[-1].started if record.runs else began
-        return Result(record.outcome, record.reply, began, record.closed, record.gate_errors)
+        return OccasionResult(record.outcome, record.reply, began, record.closed, record.gate_errors)
 
     async def _admit(self, entry: Entry, gate: str) -> str:
         """Queue the entry, or close it without a run. Returns the reason for a skip that is worth no record."""
@@ -63,7 +68,10 @@ class Dispatcher:
 
         def commit() -> None:
             with self._queue.change() as ledger:
-                ledger.close(entry, time.time(), *conclusion) if conclusion else ledger.add(entry)
+                if conclusion:
+                    ledger.close(entry, time.time(), *conclusion)
+                else:
+                    ledger.add(entry)
 
         await self._services.retry_until_written(commit)
         return ""
@@ -92,6 +100,3 @@ class Dispatcher:
     def _is_open(self, id: str) -> bool:
         ledger = self._queue.ledger
         return bool(ledger.find(id)) or any(record.id == id for record in ledger.unrecorded)
-
-    def _is_known(self, id: str) -> bool:
-        return self._is_open(id) or self._queue.has_seen(id, time.time())

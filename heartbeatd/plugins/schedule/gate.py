@@ -17,7 +17,7 @@ _OUTPUT = 16_000
 _ERRORS = 2000
 
 
-class Answer(NamedTuple):
+class GateResult(NamedTuple):
     """What came of a gate."""
 
     has_work: bool = False
@@ -26,15 +26,15 @@ class Answer(NamedTuple):
     failure: str = ""  # Why it could not check.
 
 
-async def ask(services: Services, gate: str) -> Answer:
+async def ask(services: Services, gate: str) -> GateResult:
     errors = ""
     try:
         done = await _run(services, gate)
         errors = decode(done.errors).strip()
         failure = await _failure(services, gate, done.status, errors)
     except HeartbeatError as error:
-        return Answer(errors=clip(errors, _ERRORS), failure=str(error))
-    return Answer(done.status == 0, clip(decode(done.output).strip(), _OUTPUT), clip(errors, _ERRORS), failure)
+        return GateResult(errors=clip(errors, _ERRORS), failure=str(error))
+    return GateResult(done.status == 0, clip(decode(done.output).strip(), _OUTPUT), clip(errors, _ERRORS), failure)
 
 
 async def _failure(services: Services, gate: str, status: int | None, errors: str) -> str:

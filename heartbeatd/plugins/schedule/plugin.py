@@ -1,4 +1,4 @@
-"""Plugs the cycle, jobs and tasks into a daemon."""
+"""Plugs the beat, jobs and tasks into a daemon."""
 
 import asyncio
 import time
@@ -15,14 +15,14 @@ from heartbeatd.mail.ledger import Entry
 from heartbeatd.mail.message import SUMMARY
 from heartbeatd.mail.status import Status
 from heartbeatd.plugins.schedule.check_result import ALERT, COULD_NOT_CHECK, OK
-from heartbeatd.plugins.schedule.commands import cycle_commands
+from heartbeatd.plugins.schedule.commands import schedule_commands
 from heartbeatd.plugins.schedule.cycle import Cycle
 from heartbeatd.plugins.schedule.dispatch import Dispatcher, entry_for
 from heartbeatd.plugins.schedule.ping import Pinger
 from heartbeatd.plugins.schedule.schedule import BEAT
-from heartbeatd.plugins.schedule.scheduler import Occasion, Result, Scheduler
+from heartbeatd.plugins.schedule.scheduler import Occasion, OccasionResult, Scheduler
 from heartbeatd.plugins.schedule.sources import Beats, Jobs, TaskRuns
-from heartbeatd.plugins.schedule.state import State
+from heartbeatd.plugins.schedule.state import ScheduleState
 from heartbeatd.plugins.schedule.tasks import Tasks
 from heartbeatd.store.watch import Bell, on_clock_jump
 from heartbeatd.supervisor.brief import Section
@@ -40,12 +40,12 @@ class SchedulePlugin(Plugin):
 
     def __init__(self, services: Services, maintain_memory: Callable[[], Awaitable[None]]) -> None:
         super().__init__(services)
-        self.state = state = State(services.queue)
+        self.state = state = ScheduleState(services.queue)
         self._beats = Beats(services, state)
         self._jobs = Jobs(services, state)
         self._pinger = Pinger(services)
         self._dispatcher = Dispatcher(services, state.timetable, self.sources())
-        self._cycle = Cycle(services, state, self._dispatcher, self._pinger, maintain_memory)
+        self._maintain_memory = maintain_memory
         self._scheduler = Scheduler(services, state.timetable, self._perform)
         self._tasks_changed = Bell()
         services.events.subscribe(Event, self._on_event)
@@ -72,7 +72,7 @@ class SchedulePlugin(Plugin):
         status.questions = self.state.tasks.value.questions()
 
     def commands(self) -> dict[str, Handler]:
-        return cycle_commands(self.state, lambda: self.services.settings)
+        return schedule_commands(self.state, lambda: self.services.settings)
 
     async def run(self) -> None:
         on_clock_jump(self.reconsider)
@@ -81,11 +81,12 @@ class SchedulePlugin(Plugin):
             for loop in (self._scheduler.run(), self._pinger.run(), self._announce_tasks()):
                 group.create_task(loop)
 
-    async def _perform(self, occasion: Occasion) -> Result:
+    async def _perform(self, occasion: Occasion) -> OccasionResult:
         if occasion.key == BEAT:
-            return await self._cycle.run(occasion)
-        if not (job := self._jobs.find(occasion.key.partition(":")[2])):
-            return Result("skipped", "the job was removed", time.time(), time.time())
+            cycle = Cycle(self.services, self.state, self._dispatcher, self._pinger)
+            return await cycle.run(occasion, self._maintain_memory)
+        if not (job := self._jobs.find(occasion.key.removeprefix("job:"))):
+            return OccasionResult("skipped", "the job was removed", time.time(), time.time())
         entry = entry_for(occasion, "job", f"{job.name}: {job.prompt}", job.name, job.model)
         return await self._dispatcher.run(entry, job.gate)
 

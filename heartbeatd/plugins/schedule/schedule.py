@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
 from itertools import islice, takewhile
-from typing import Protocol
 
 from heartbeatd.base.text import DAY
 from heartbeatd.config.agent import Settings
@@ -15,15 +14,10 @@ BEAT = "beat"
 MOST_COUNTED = 10_000
 
 
-class Schedule(Protocol):
-    def slots(self, after: float) -> Iterator[float]: ...
-
-    def resume(self, through: float | None, now: float) -> float:
-        """Where to go on from: when the schedule is new (None), and after the clock was set back."""
-
-
 @dataclass(frozen=True)
 class Every:
+    """A slot after each period."""
+
     period: float
     zone: tzinfo
     hours: Hours | None = None
@@ -35,7 +29,8 @@ class Every:
             if self.hours and not self.hours.cover(local := datetime.fromtimestamp(slot, self.zone)):
                 opening = _last_opening(self.hours, local)
                 slot = opening if after < opening < slot else slot
-            yield (after := slot)
+            yield slot
+            after = slot
 
     def resume(self, through: float | None, now: float) -> float:
         return now if through is None else min(through, now)
@@ -43,6 +38,8 @@ class Every:
 
 @dataclass(frozen=True)
 class ByCron:
+    """The slots of a cron expression."""
+
     fields: str
     zone: tzinfo
 
@@ -59,6 +56,8 @@ class ByCron:
 
 @dataclass(frozen=True)
 class Once:
+    """A single slot."""
+
     moment: float
 
     def slots(self, after: float) -> Iterator[float]:
@@ -69,8 +68,12 @@ class Once:
         return now - DAY if through is None else through
 
 
+# `resume` says where each goes on from: when it is new (None), and after the clock was set back.
+Schedule = Every | ByCron | Once
+
+
 def _last_opening(hours: Hours, local: datetime) -> float:
-    day = local.date() - timedelta(local.time() < hours.opening)
+    day = local.date() if local.time() >= hours.opening else local.date() - timedelta(days=1)
     return datetime.combine(day, hours.opening, local.tzinfo).timestamp()
 
 
@@ -80,9 +83,9 @@ def key_of(job_name: str) -> str:
 
 def schedules(settings: Settings) -> dict[str, tuple[str, Schedule]]:
     """By key: a text that changes when the schedule does, and the schedule."""
-    zone, cycle = settings.zone, settings.heartbeat
+    zone, beat = settings.zone, settings.heartbeat
     found: dict[str, tuple[str, Schedule]] = {
-        BEAT: (f"every {cycle.every:f}", Every(cycle.every, zone, cycle.active_hours) if cycle.every else Once(0))
+        BEAT: (f"every {beat.every:f}", Every(beat.every, zone, beat.active_hours) if beat.every else Once(0))
     }
     for job in settings.jobs:
         if job.cron:

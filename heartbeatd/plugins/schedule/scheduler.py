@@ -22,13 +22,17 @@ log = logging.getLogger(__name__)
 
 
 class Occasion(NamedTuple):
+    """One time that the beat or a job is due, or asked for."""
+
     key: str
     id: str
     at: float
     asked: bool  # By a person, rather than by the schedule.
 
 
-class Result(NamedTuple):
+class OccasionResult(NamedTuple):
+    """How an occasion ended."""
+
     outcome: str
     text: str
     began: float
@@ -37,8 +41,13 @@ class Result(NamedTuple):
 
 
 class Scheduler:
+    """Keeps the timetable, and has `perform` called for each occasion."""
+
     def __init__(
-        self, services: Services, timetable: StateFile[Timetable], perform: Callable[[Occasion], Awaitable[Result]]
+        self,
+        services: Services,
+        timetable: StateFile[Timetable],
+        perform: Callable[[Occasion], Awaitable[OccasionResult]],
     ) -> None:
         self.alarm = Alarm()
         self._services = services
@@ -82,10 +91,11 @@ class Scheduler:
         self._under_way.remove(occasion.key)
         self.alarm.ring()
 
-    def _settle(self, occasion: Occasion, result: Result) -> None:
+    def _settle(self, occasion: Occasion, result: OccasionResult) -> None:
         """One run stands for every slot that came while it waited, so nothing piles up behind a block."""
         if not (wanted := schedules(self._services.settings).get(occasion.key)):
             return
+        text, schedule = wanted
         with self._timetable.change() as timetable:
             progress = timetable.progress.setdefault(occasion.key, Progress())
             progress.before_skips = progress.finding if result.outcome == "skipped" else None
@@ -95,10 +105,10 @@ class Scheduler:
                 progress.served = progress.asked
             elif occasion.asked:
                 progress.served = occasion.at
-            if progress.schedule == wanted[0]:
+            if progress.schedule == text:
                 until = result.began if occasion.asked else max(result.ended, occasion.at)
-                slots, through = slots_until(wanted[1], progress.through, until)
-                _go_on(progress, wanted[1], through)
+                slots, through = slots_until(schedule, progress.through, until)
+                _go_on(progress, schedule, through)
                 if slots > 1:
                     progress.missed += slots - 1
                     self._record_missed(occasion, slots - 1)
@@ -106,7 +116,8 @@ class Scheduler:
     def _record_missed(self, occasion: Occasion, slots: int) -> None:
         queue, now, id = self._services.queue, time.time(), f"{occasion.id}-missed"
         source, _, name = occasion.key.partition(":")
-        text = f"{name or source}: {count(slots, 'slot')}{' or more' * (slots + 1 == MOST_COUNTED)} missed"
+        or_more = " or more" if slots + 1 == MOST_COUNTED else ""
+        text = f"{name or source}: {count(slots, 'slot')}{or_more} missed"
         if not queue.has_seen(id, now) and all(record.id != id for record in queue.ledger.unrecorded):
             with queue.change() as ledger:
                 why = "The daemon was down, or the run before had not ended."

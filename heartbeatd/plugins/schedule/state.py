@@ -1,4 +1,4 @@
-"""What the cycle stores: how far each schedule has got, the alerts that were sent, and the tasks.
+"""What the schedule stores: how far each schedule has got, the alerts that were sent, and the tasks.
 
 Invariant: a schedule moves past a slot only after that slot's run has closed. The run's id follows from the slot, so
 after a crash the same slot leads to the same run, which is then found rather than repeated.
@@ -50,6 +50,8 @@ class Progress(msgspec.Struct):
 
 
 class Timetable(Alerts):
+    """How far each schedule has got, by key, with the alerts."""
+
     progress: dict[str, Progress] = {}
     phases: dict[str, str] = {}  # How each phase of the last cycle went.
     last_alert: str = ""  # Only in a file from before `alerts`, until the daemon has started.
@@ -68,7 +70,9 @@ def load_tasks(paths: AgentPaths) -> Tasks:
     return records.load(paths.tasks, Tasks) or Tasks()
 
 
-class State:
+class ScheduleState:
+    """The timetable and the tasks, for whoever holds the agent's lock."""
+
     def __init__(self, queue: Queue) -> None:
         self.timetable = StateFile(queue.paths.timetable, Timetable, queue)
         self.tasks = StateFile(queue.paths.tasks, Tasks, queue)

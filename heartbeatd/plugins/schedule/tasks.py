@@ -20,6 +20,8 @@ _OUTCOME = re.compile(r"(?m)^[ \t*_`>#-]*TASK\\?_(DONE|BLOCKED|FAILED)(?:[*_`]*[
 
 
 class Task(msgspec.Struct):
+    """Work that is left for a later run."""
+
     id: str
     title: str
     priority: int = 0  # Higher goes first.
@@ -43,6 +45,8 @@ class Task(msgspec.Struct):
 
 
 class Tasks(Versioned):
+    """The task list, oldest first."""
+
     tasks: list[Task] = []
     unannounced: list[tuple[str, dict[str, Any]]] = []  # Events, kept here while the daemon is down.
 
@@ -117,7 +121,8 @@ class Tasks(Versioned):
         else:
             why = text if stated == {"FAILED"} else f"The run stated no outcome. It said: {text}"
             _note(task, f"An earlier run did not finish it. {why}", 1000)
-            task.status, task.result = "failed" if task.attempts >= attempts else "pending", why
+            task.status = "failed" if task.attempts >= attempts else "pending"
+            task.result = why
 
     def _announce(self, event: str, task: Task) -> None:
         self.unannounced = [*self.unannounced[-MOST_OPEN:], (event, task.described())]

@@ -6,7 +6,7 @@ from heartbeatd.base.errors import HeartbeatError, SettingsError
 from heartbeatd.base.paths import AgentPaths, shipped
 from heartbeatd.config.agent import load_settings
 from heartbeatd.plugins.schedule import checklist, ping, tasks
-from heartbeatd.plugins.schedule.check_result import Verdict, judge
+from heartbeatd.plugins.schedule.check_result import CheckResult, judge
 from heartbeatd.plugins.schedule.tasks import Tasks
 from heartbeatd.testing.sandbox import write_toml
 
@@ -14,7 +14,7 @@ from heartbeatd.testing.sandbox import write_toml
 @pytest.mark.parametrize("token", ["HEARTBEAT_OK", "NO_REPLY", r"HEARTBEAT\_OK"])
 @pytest.mark.parametrize("dressed", ["{}", "**{}**", "`{}`", "{}.", " **{}.**\r\n", "```text\n{}\n```", "_{}_"])
 def test_the_token_alone_is_silent(token, dressed):
-    assert judge(dressed.format(token)) == Verdict("ok")
+    assert judge(dressed.format(token)) == CheckResult("ok")
 
 
 @pytest.mark.parametrize("token", ["HEARTBEAT_OK", "NO_REPLY"])
@@ -22,13 +22,13 @@ def test_the_token_alone_is_silent(token, dressed):
     "dressed", ["{} 👍", "({})", "✔️ {}", "{} 👍🏽🎉", "- {} :)", "「{}」。", "{}\n\n🟢", "<b>{}</b>", "{0}, {0}…"]
 )
 def test_the_token_with_no_other_word_is_silent(token, dressed):
-    assert judge(dressed.format(token)) == Verdict("ok")
+    assert judge(dressed.format(token)) == CheckResult("ok")
 
 
 @pytest.mark.parametrize("beside", ["⚠️", "🚨", "👍 🔴", "👎🏽", "✗", ":(", "？", "(96%)", "磁盘"])
 def test_a_sign_of_trouble_or_a_word_in_any_script_outweighs_the_token(beside):
-    assert judge(f"NO_REPLY {beside}") == Verdict("alert", f"NO_REPLY {beside}")
-    assert judge(f"HEARTBEAT_OK\n{beside}") == Verdict("alert", beside)
+    assert judge(f"NO_REPLY {beside}") == CheckResult("alert", f"NO_REPLY {beside}")
+    assert judge(f"HEARTBEAT_OK\n{beside}") == CheckResult("alert", beside)
 
 
 @pytest.mark.parametrize(
@@ -44,12 +44,12 @@ def test_a_sign_of_trouble_or_a_word_in_any_script_outweighs_the_token(beside):
     ],
 )
 def test_anything_beside_the_token_is_delivered(reply, said):
-    assert judge(reply) == Verdict("alert", said)
+    assert judge(reply) == CheckResult("alert", said)
 
 
 @pytest.mark.parametrize("sign", ["ℹ️", ":+1:", ":white_check_mark:"])
 def test_a_harmless_sign_is_no_word(sign):
-    assert judge(f"HEARTBEAT_OK {sign}") == Verdict("ok")
+    assert judge(f"HEARTBEAT_OK {sign}") == CheckResult("ok")
 
 
 def test_an_empty_reply_or_a_denied_tool_is_never_ok():
