@@ -102,15 +102,17 @@ class Slack(Double):
         if token != (APP_TOKEN if method == "apps.connections.open" else TOKEN):
             return _error("invalid_auth")
         chat = "/".join(fields[key] for key in ("channel", "channel_id", "thread_ts") if fields.get(key))
+        if (scope := _scope_for(method, chat)) and scope not in self.scopes:
+            return web.json_response({"ok": False, "error": "missing_scope", "needed": scope})
         match method:
             case "auth.test":
                 answer = _ok(user_id=BOT, user="agent", team="team")
                 answer.headers["x-oauth-scopes"] = ",".join(self.scopes)
                 return answer
             case "conversations.open":
-                return self._lacks("im:write") or _ok(channel={"id": f"D{fields['users'][1:]}"})
+                return _ok(channel={"id": f"D{fields['users'][1:]}"})
             case "conversations.history" | "conversations.replies":
-                return self._lacks("im:history" if chat[0] == "D" else "channels:history") or self._history(fields)
+                return self._history(fields)
             case "apps.connections.open":
                 return _ok(url=f"{self.url.replace('http', 'ws')}/socket")
             case "chat.postMessage":
@@ -127,10 +129,6 @@ class Slack(Double):
             case _:
                 return _error("unknown_method")
         return _ok()
-
-    def _lacks(self, scope):
-        refusal = {"ok": False, "error": "missing_scope", "needed": scope}
-        return None if scope in self.scopes else web.json_response(refusal)
 
     def _history(self, fields):
         """A channel's comes newest first and without replies. A thread's always starts with its first message."""
@@ -182,6 +180,12 @@ class Slack(Double):
         finally:
             self.socket = None if self.socket is socket else self.socket
         return socket
+
+
+def _scope_for(method, chat):
+    if method in ("conversations.history", "conversations.replies"):
+        return "im:history" if chat[0] == "D" else "channels:history"
+    return "im:write" if method == "conversations.open" else None
 
 
 def _ok(**fields):

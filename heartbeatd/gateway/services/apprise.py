@@ -183,17 +183,20 @@ def _recipients(service: Any) -> list[_Recipient]:
 
 
 def _notify(service: Any, title: str, text: str, uploads: list[Upload]) -> None:
-    # Apprise 1 gives only False, so there each failure is tried again.
-    options: dict[str, Any] = {"log_level": logging.DEBUG} if hasattr(apprise, "AppriseResult") else {}
     with tempfile.TemporaryDirectory() as folder:  # It takes files by their paths, so it gets copies of ours.
         paths = [Path(folder, str(at), each.name) for at, each in enumerate(uploads)]
         for path, upload in zip(paths, uploads, strict=True):
             path.parent.mkdir()
             path.write_bytes(upload.data)
-        options["attach"] = [str(path) for path in paths] or None
-        result = apprise.Apprise(service).notify(text, title, body_format=apprise.NotifyFormat.TEXT, **options)
+        result = apprise.Apprise(service).notify(
+            text,
+            title,
+            body_format=apprise.NotifyFormat.TEXT,
+            attach=list(map(str, paths)) or None,
+            log_level=logging.DEBUG,
+        )
     if not result:
-        raise _failure_in(list(getattr(result, "logs", list)()))
+        raise _failure_in(list(result.logs()))
 
 
 def _failure_in(entries: list[Any]) -> Refused | TryAgain:
