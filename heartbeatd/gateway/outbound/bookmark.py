@@ -9,8 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from heartbeatd.gateway.agents import Link
-from heartbeatd.gateway.outbound import anchors
-from heartbeatd.gateway.outbound.anchors import Anchors, Cursor
+from heartbeatd.gateway.outbound.cursor import Anchors, Cursor, end_of, is_unbroken
 from heartbeatd.gateway.paths import Places
 from heartbeatd.mail.outbox import parse
 from heartbeatd.store import follow, locks, records
@@ -43,7 +42,7 @@ class Bookmark:
         # An io_dir may be an adopted one, with a past.
         is_all_new = self._is_newcomer and not self._file.exists() and outbox.parent == self._link.paths.state
         if not (cursor := self._places.load(self._file, Cursor, f"Lines that are in {outbox} now are not delivered")):
-            cursor = Cursor(outbox=str(outbox), position=Position() if is_all_new else anchors.end_of(outbox))
+            cursor = Cursor(outbox=str(outbox), position=Position() if is_all_new else end_of(outbox))
             records.save(self._file, cursor)
         return cursor
 
@@ -72,7 +71,7 @@ class Bookmark:
 
     def is_unbroken(self, batch: list[tuple[bytes, Position]]) -> bool:
         outbox, cursor = Path(self.cursor.outbox), self.cursor
-        return self._anchors.checked(cursor) == cursor and anchors.is_unbroken(outbox, cursor.position, batch)
+        return self._anchors.checked(cursor) == cursor and is_unbroken(outbox, cursor.position, batch)
 
     def end_edit(self) -> None:
         """Call when every line is read. Once an edit is over, a line like one that it removed is a new line."""

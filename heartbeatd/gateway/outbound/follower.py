@@ -22,7 +22,7 @@ from heartbeatd.gateway.access import Access
 from heartbeatd.gateway.agents import Link
 from heartbeatd.gateway.inbound.commands import sign_for
 from heartbeatd.gateway.inbound.questions import how_to_answer
-from heartbeatd.gateway.outbound.anchors import Reading
+from heartbeatd.gateway.outbound.cursor import Reading
 from heartbeatd.gateway.outbound.blocked import BlockWatch
 from heartbeatd.gateway.outbound.bookmark import Bookmark
 from heartbeatd.gateway.outbound.courier import Courier

@@ -25,7 +25,7 @@ from heartbeatd.gateway.secrets import reveal_token
 from heartbeatd.gateway.services import base
 from heartbeatd.gateway.services.base import Attachment, ChatService, Hear, Json, Refused, TryAgain
 from heartbeatd.gateway.services.telegram.content import ODD_SHAPE
-from heartbeatd.gateway.services.telegram.heard import bare, heard_in
+from heartbeatd.gateway.services.telegram.parsing import bare, heard_in
 from heartbeatd.gateway.services.telegram.pieces import Pieces
 
 log = logging.getLogger(__name__)
