@@ -14,7 +14,7 @@ from heartbeatd.config.gateway import load_gateway_settings
 from heartbeatd.gateway import extra
 from heartbeatd.gateway.health import is_running
 from heartbeatd.gateway.outbound import deliveries
-from heartbeatd.gateway.paths import UNIT, Places
+from heartbeatd.gateway.paths import UNIT, GatewayPaths
 from heartbeatd.gateway.status import report
 from heartbeatd.store import durable
 
@@ -46,15 +46,15 @@ def run(arguments: Namespace) -> None:
 
 
 def _init(arguments: Namespace) -> None:
-    places = Places()
-    token = places.settings.with_name("http.token")
-    if places.settings.exists():
-        say(f"{places.settings} exists already, and was left as it is.")
+    paths = GatewayPaths()
+    token = paths.settings.with_name("http.token")
+    if paths.settings.exists():
+        say(f"{paths.settings} exists already, and was left as it is.")
     else:
         durable.create(token, f"{os.urandom(32).hex()}\n".encode())
-        durable.create(places.settings, _template(token).encode())
+        durable.create(paths.settings, _template(token).encode())
         say("Created the gateway's settings. To add a service, take the # from its lines.")
-        common.print_fields(("Settings", places.settings), ("HTTP token", token))
+        common.print_fields(("Settings", paths.settings), ("HTTP token", token))
     load_gateway_settings()
     if not arguments.start:
         say("Start it with: heartbeatctl gateway init --start")
@@ -104,27 +104,27 @@ def _status(arguments: Namespace) -> None:
         say(f"\n{each.id}  {common.when(each.queued)}  {each.agent or 'gateway'} to {one_line(each.route)}")
         say(f"  {each.error}\n  {one_line(each.content)}".rstrip())
     if set_aside:
-        say(f"\nThe whole texts are in {Places().set_aside}\nheartbeatctl gateway retry ID, or: discard ID")
+        say(f"\nThe whole texts are in {GatewayPaths().set_aside}\nheartbeatctl gateway retry ID, or: discard ID")
 
 
 def _retry(arguments: Namespace) -> None:
-    places, ids = Places(), _chosen(arguments)
-    deliveries.retry(places, ids)
+    paths, ids = GatewayPaths(), _chosen(arguments)
+    deliveries.retry(paths, ids)
     say(f"Queued {len(ids):,} again.")
-    if ids and not is_running(places):
+    if ids and not is_running(paths):
         warn("The gateway is stopped, so nothing is sent yet. Start it: systemctl --user start heartbeat-gateway")
 
 
 def _discard(arguments: Namespace) -> None:
     for id in (ids := _chosen(arguments)):
-        durable.remove(deliveries.file_of(Places().set_aside, id))
+        durable.remove(deliveries.file_of(GatewayPaths().set_aside, id))
     say(f"Discarded {len(ids):,}.")
 
 
 def _chosen(arguments: Namespace) -> list[str]:
     if arguments.all == bool(arguments.ids):
         raise UsageError(f"cannot {arguments.action}: give ids or --all. `heartbeatctl gateway status` lists the ids")
-    folder = Places().set_aside
+    folder = GatewayPaths().set_aside
     known = deliveries.ids_in(folder)
     chosen = known if arguments.all else []
     for given in arguments.ids:

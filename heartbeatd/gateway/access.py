@@ -17,7 +17,7 @@ from heartbeatd.base.text import decode
 from heartbeatd.config.agent import Settings
 from heartbeatd.config.gateway import CHANNELS, GatewaySettings
 from heartbeatd.gateway.moves import Moves
-from heartbeatd.gateway.paths import Places
+from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.store import records
 
 T = TypeVar("T")
@@ -31,12 +31,12 @@ class _Chats(records.Versioned):
 
 
 class Access:
-    def __init__(self, settings: GatewaySettings, places: Places) -> None:
+    def __init__(self, settings: GatewaySettings, paths: GatewayPaths) -> None:
         self._settings = settings
-        self._path = places.chats
-        self.moves = Moves(places)
+        self._path = paths.chats
+        self.moves = Moves(paths)
         consequence = "Replies to a chat are set aside until someone writes in it again"
-        self._chats = places.load(self._path, _Chats, consequence) or _Chats()
+        self._chats = paths.load(self._path, _Chats, consequence) or _Chats()
 
     def record(self, agent: str, route: str, user: str) -> None:
         known = self._chats.agents.get(agent, {})

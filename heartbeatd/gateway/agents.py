@@ -1,6 +1,6 @@
 """The agents as the gateway sees them: their settings, and the way into their inboxes.
 
-Invariant: `Link.accept` returns only when the message is on disk. Messages that arrive together share one fsync.
+Invariant: `AgentHandle.accept` returns only when the message is on disk. Messages that arrive together share one fsync.
 """
 
 import asyncio
@@ -41,7 +41,7 @@ class _Taken(msgspec.Struct):
     id: str
 
 
-class Link:
+class AgentHandle:
     def __init__(self, name: str) -> None:
         self.name = name
         self.client = Client(name)
@@ -106,27 +106,27 @@ class Link:
 
 class Agents:
     def __init__(self) -> None:
-        self.links: dict[str, Link] = {}
+        self.by_name: dict[str, AgentHandle] = {}
         self.changed = Bell()
 
     def refresh(self) -> None:
         names = agent_names()
-        self.links = {name: link for name, link in self.links.items() if name in names}
-        for link in self.links.values():
-            link.read_settings()
-        self.links |= {name: Link(name) for name in names if name not in self.links}
+        self.by_name = {name: agent for name, agent in self.by_name.items() if name in names}
+        for agent in self.by_name.values():
+            agent.read_settings()
+        self.by_name |= {name: AgentHandle(name) for name in names if name not in self.by_name}
 
-    def get(self, name: str | None) -> Link:
+    def get(self, name: str | None) -> AgentHandle:
         """With no name, the only agent."""
-        if name and name not in self.links and name in agent_names():
+        if name and name not in self.by_name and name in agent_names():
             self.refresh()
             self.changed.ring()
-        if name in self.links or (name is None and len(self.links) == 1):
-            return self.links[name or next(iter(self.links))]
+        if name in self.by_name or (name is None and len(self.by_name) == 1):
+            return self.by_name[name or next(iter(self.by_name))]
         if name is None:
             raise NoAgent("cannot tell which agent is meant: gateway.toml names none for this. Set `agent` there")
         raise NoAgent(
-            f"cannot find the agent {one_line(name, 80)}.{suggest(name[:80], self.links)} "
+            f"cannot find the agent {one_line(name, 80)}.{suggest(name[:80], self.by_name)} "
             "`heartbeatctl init NAME` makes one"
         )
 

@@ -11,7 +11,7 @@ from heartbeatd.config.gateway import GatewaySettings, load_gateway_settings
 from heartbeatd.config.values import Secret
 from heartbeatd.gateway import extra
 from heartbeatd.gateway.access import routes_in, values_in
-from heartbeatd.gateway.paths import Places
+from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.gateway.secrets import explain
 from heartbeatd.gateway.status import report
 from heartbeatd.setup.doctor import Finding, modes_of, of_env_file
@@ -24,7 +24,7 @@ def of_routes(client: Client) -> Iterator[Finding]:
         for route in dict.fromkeys(routes_in(client.settings)):
             text = f"nothing delivers to {route}: there is no gateway"
             found = Finding("problem", "route", text, "heartbeatctl gateway init --start")
-            if Places().settings.exists():
+            if GatewayPaths().settings.exists():
                 found = _of_route(load_gateway_settings(), route)
             if found.level != "ok" and any(path.stem != "gateway" for path in client.paths.readers.glob("*.json")):
                 found = found._replace(level="warning", fix="nothing, if another reader of the outbox delivers it")
@@ -32,7 +32,7 @@ def of_routes(client: Client) -> Iterator[Finding]:
 
 
 def of_gateway() -> Iterator[Finding]:
-    places = Places()
+    paths = GatewayPaths()
     if not (now := report(None)):
         return
     try:
@@ -40,13 +40,13 @@ def of_gateway() -> Iterator[Finding]:
     except SettingsError as error:
         yield Finding("problem", "settings", str(error), "correct that file")
         return
-    yield Finding("ok", "settings", str(places.settings))
-    yield from of_env_file(places.environment)
+    yield Finding("ok", "settings", str(paths.settings))
+    yield from of_env_file(paths.environment)
     yield from _of_choices(settings)
-    secrets = [path for secret in values_in(settings, Secret) for path in secret.files(places.settings)]
-    yield modes_of([places.state, places.environment, *secrets])
+    secrets = [path for secret in values_in(settings, Secret) for path in secret.files(paths.settings)]
+    yield modes_of([paths.state, paths.environment, *secrets])
     try:
-        with extra.libraries(), as_the_unit_sees_it(places.environment, forgiving=True):
+        with extra.libraries(), as_the_unit_sees_it(paths.environment, forgiving=True):
             yield from asyncio.run(_of_services(settings, now.running))
     except SettingsError as error:
         yield Finding("problem", "libraries", str(error), "install the gateway extra")

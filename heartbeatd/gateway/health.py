@@ -14,7 +14,7 @@ from contextlib import suppress
 import msgspec
 
 from heartbeatd import __version__
-from heartbeatd.gateway.paths import Places
+from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.store import records
 from heartbeatd.store.files import try_lock
 
@@ -27,15 +27,15 @@ class Trouble(msgspec.Struct, frozen=True):
     since: float
 
 
-class Published(records.Versioned):
+class PublishedHealth(records.Versioned):
     pid: int
     version: str
     troubles: dict[str, Trouble] = {}
 
 
 class Health:
-    def __init__(self, places: Places, show: Callable[[str], None]) -> None:
-        self._places = places
+    def __init__(self, paths: GatewayPaths, show: Callable[[str], None]) -> None:
+        self._paths = paths
         self._show = show
         self.troubles: dict[str, Trouble] = {}
         self.counts: Counter[tuple[str, str]] = Counter()  # By what happened and the channel, for the metrics.
@@ -57,12 +57,14 @@ class Health:
     def publish(self) -> None:
         self._show(f"failing: {', '.join(list(self.troubles)[:5])}" if self.troubles else "serving")
         with suppress(OSError):
-            records.save(self._places.health, Published(pid=os.getpid(), version=__version__, troubles=self.troubles))
+            records.save(
+                self._paths.health, PublishedHealth(pid=os.getpid(), version=__version__, troubles=self.troubles)
+            )
 
 
-def is_running(places: Places) -> bool:
+def is_running(paths: GatewayPaths) -> bool:
     try:
-        with places.lock.open("rb") as file:
+        with paths.lock.open("rb") as file:
             return not try_lock(file.fileno(), fcntl.LOCK_SH)
     except FileNotFoundError:
         return False

@@ -8,7 +8,7 @@ from contextlib import suppress
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.paths import AgentPaths, agent_names, default_files
 from heartbeatd.base.text import decode
-from heartbeatd.gateway.paths import Places
+from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.store import records
 
 log = logging.getLogger(__name__)
@@ -21,12 +21,12 @@ class _Moved(records.Versioned):
 class Moves:
     """Always read from the file, since a command that sends by itself may learn of a move too."""
 
-    def __init__(self, places: Places) -> None:
-        self._places = places
+    def __init__(self, paths: GatewayPaths) -> None:
+        self._paths = paths
 
     def record(self, old: str, new: str) -> None:
         if (known := self._known()).get(old) != new:
-            records.save(self._places.moves, _Moved(routes=known | {old: new}))
+            records.save(self._paths.moves, _Moved(routes=known | {old: new}))
             log.warning("The chat %s has become %s. Both work; change the old id to the new in your settings", old, new)
 
     def names(self, route: str) -> list[str]:
@@ -38,18 +38,18 @@ class Moves:
         return [f"{name}{slash}{topic}" for name in (current, *former)]
 
     def _known(self) -> dict[str, str]:
-        moved = self._places.load(self._places.moves, _Moved, "A chat with a new id must be named by that id")
+        moved = self._paths.load(self._paths.moves, _Moved, "A chat with a new id must be named by that id")
         return moved.routes if moved else {}
 
 
-def advice(places: Places) -> Iterator[str]:
+def advice(paths: GatewayPaths) -> Iterator[str]:
     """For each file of settings that still has a chat's old id, what to change. It changes nothing."""
     moved = None
     with suppress(HeartbeatError, OSError):
-        moved = records.load(places.moves, _Moved)
+        moved = records.load(paths.moves, _Moved)
     if not moved:
         return
-    for path in (places.settings, *default_files(), *(AgentPaths(name).settings for name in agent_names())):
+    for path in (paths.settings, *default_files(), *(AgentPaths(name).settings for name in agent_names())):
         with suppress(OSError):
             ids = set(re.findall(r"-\d+", re.sub(r"(?m)(^|\s)#.*", "", decode(path.read_bytes()))))
             for old, new in moved.routes.items():

@@ -14,7 +14,7 @@ T = TypeVar("T")
 UNIT = "heartbeat-gateway.service"
 
 
-class Places:
+class GatewayPaths:
     def __init__(self) -> None:
         self.settings = gateway_settings()
         self.environment = self.settings.with_suffix(".env")

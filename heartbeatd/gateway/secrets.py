@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote, urlsplit
 from heartbeatd.base.errors import HeartbeatError, SettingsError
 from heartbeatd.base.text import one_line
 from heartbeatd.config.values import Secret
-from heartbeatd.gateway.paths import Places
+from heartbeatd.gateway.paths import GatewayPaths
 
 _known: set[str] = set()
 _SHORTEST = 4  # Hiding anything shorter would wreck the text around it.
@@ -16,7 +16,7 @@ _SHORTEST = 4  # Hiding anything shorter would wreck the text around it.
 
 def reveal(secret: Secret, key: str) -> str:
     try:
-        value = secret.reveal(Places().environment).strip()
+        value = secret.reveal(GatewayPaths().environment).strip()
     except HeartbeatError as error:
         raise SettingsError(f"cannot use {key} in gateway.toml: {error}") from None
     if not value:

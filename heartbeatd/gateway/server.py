@@ -16,11 +16,11 @@ from heartbeatd.gateway.access import Access
 from heartbeatd.gateway.agents import Agents
 from heartbeatd.gateway.health import Health
 from heartbeatd.gateway.http.server import HttpServer
-from heartbeatd.gateway.inbound.router import Desk
+from heartbeatd.gateway.inbound.router import ChatRouter
 from heartbeatd.gateway.outbound.courier import Courier
 from heartbeatd.gateway.outbound.follower import Follower, agents_at_first_start
 from heartbeatd.gateway.outbound.presence import Presence
-from heartbeatd.gateway.paths import Places
+from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.gateway.services.base import ChatService, Halted, TryAgain, as_failures, new_session
 from heartbeatd.store import durable
 from heartbeatd.store.locks import locked
@@ -39,23 +39,23 @@ def run() -> None:
     secrets.keep_out_of_the_log()
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Until the loop can handle a reload.
     load_gateway_settings()  # Without settings, no state is made.
-    places = Places()
-    with locked(places.lock, patience=0.5) as held:  # `status` takes it for a moment.
+    paths = GatewayPaths()
+    with locked(paths.lock, patience=0.5) as held:  # `status` takes it for a moment.
         if not held:
             raise HeartbeatError("cannot start the gateway: it is already running. See `heartbeatctl gateway status`")
-        asyncio.run(_serve(places))
+        asyncio.run(_serve(paths))
 
 
-async def _serve(places: Places) -> None:
+async def _serve(paths: GatewayPaths) -> None:
     """A reload makes a new Gateway. The old one is stopped only when the new one's settings have proved usable."""
     notifier = Notifier()
-    health = Health(places, notifier.status)
+    health = Health(paths, notifier.status)
     async with new_session() as session:
 
         def prepare() -> Gateway:
             # systemd reads that file only at a start, and in the foreground nothing else does.
-            with as_the_unit_sees_it(places.environment, forgiving=True):
-                return Gateway(load_gateway_settings(), places, session, health)
+            with as_the_unit_sees_it(paths.environment, forgiving=True):
+                return Gateway(load_gateway_settings(), paths, session, health)
 
         gateway = prepare()
         successor: Gateway | None = gateway
@@ -91,11 +91,11 @@ async def _serve(places: Places) -> None:
 
 
 class Gateway:
-    def __init__(self, settings: GatewaySettings, places: Places, session: ClientSession, health: Health) -> None:
+    def __init__(self, settings: GatewaySettings, paths: GatewayPaths, session: ClientSession, health: Health) -> None:
         """Reads the secrets, and touches no state."""
         self.stopped = Bell()
         self._settings = settings
-        self._places = places
+        self._paths = paths
         self._health = health
         self._agents = Agents()
         self._services = {channel: services.make(channel, settings, session) for channel in settings.channels}
@@ -107,19 +107,19 @@ class Gateway:
         settings, health = self._settings, self._health
         health.troubles.clear()
         self._watcher = Watcher()
-        self._access = Access(settings, self._places)
-        self._courier = Courier(settings, self._places, self._services, self._agents, self._access, health)
+        self._access = Access(settings, self._paths)
+        self._courier = Courier(settings, self._paths, self._services, self._agents, self._access, health)
         self._presence = Presence(settings, self._chats, self._access)
-        self._old_agents = agents_at_first_start(self._places)
-        desk = Desk(settings, self._places, self._chats, self._agents, self._access, self._courier, health)
+        self._old_agents = agents_at_first_start(self._paths)
+        router = ChatRouter(settings, self._paths, self._chats, self._agents, self._access, self._courier, health)
         self._courier.recover()
         try:
             async with asyncio.TaskGroup() as group:
                 self._find_agents(group)
-                desk.resume()
+                router.resume()
                 delivering = group.create_task(self._courier.run(self._watcher))
                 loops = [self._watch_agents(group), notifier.feed_watchdog(lambda: True)]
-                loops += [self._listen(channel, service, desk) for channel, service in self._chats.items()]
+                loops += [self._listen(channel, service, router) for channel, service in self._chats.items()]
                 tasks = [group.create_task(loop) for loop in loops]
                 if self.http:
                     await self.http.start()
@@ -135,7 +135,7 @@ class Gateway:
         finally:
             if self.http:
                 await self.http.close()
-            for part in (desk, self._presence, self._watcher):
+            for part in (router, self._presence, self._watcher):
                 part.close()
 
     def _announce(self, notifier: Notifier) -> None:
@@ -158,24 +158,24 @@ class Gateway:
             await self._courier.patiently(partial(self._find_agents, group))
 
     def _find_agents(self, group: asyncio.TaskGroup) -> None:
-        durable.make_folder(folder := self._places.settings.with_name("agents"))
+        durable.make_folder(folder := self._paths.settings.with_name("agents"))
         for each in (folder, folder.parent):
             self._watcher.watch(each, self._agents.changed.ring)
         self._agents.refresh()
         for name, (follower, task) in list(self._followers.items()):
             follower.bell.ring()
-            if self._agents.links.get(name) is not follower.link:
+            if self._agents.by_name.get(name) is not follower.agent:
                 task.cancel()
                 del self._followers[name]
-        for name, link in self._agents.links.items():
+        for name, agent in self._agents.by_name.items():
             if name not in self._followers:
-                parts = self._settings, self._places, self._access, self._courier, self._presence
-                follower = Follower(link, name not in self._old_agents, *parts)
+                parts = self._settings, self._paths, self._access, self._courier, self._presence
+                follower = Follower(agent, name not in self._old_agents, *parts)
                 with suppress(OSError):  # Its loop tries again, and reports it.
                     follower.take()  # Before anything is sent: see the follower's invariant.
                 self._followers[name] = follower, group.create_task(follower.run(self._watcher))
 
-    async def _listen(self, channel: str, service: ChatService, desk: Desk) -> None:
+    async def _listen(self, channel: str, service: ChatService, router: ChatRouter) -> None:
         what, pace = f"receiving from {channel}", self._settings.delivery.retry_delay
         has_worked = False
 
@@ -189,7 +189,7 @@ class Gateway:
         while True:
             try:
                 with as_failures():
-                    await service.listen(desk.hear, on_working)
+                    await service.listen(router.receive, on_working)
                 await asyncio.sleep(pace / 10)
             except Halted as error:
                 self._health.failing(what, str(error))

@@ -8,9 +8,9 @@ import msgspec
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.text import clip, count, one_line, span
 from heartbeatd.gateway import moves
-from heartbeatd.gateway.health import Published, Trouble, is_running
+from heartbeatd.gateway.health import PublishedHealth, Trouble, is_running
 from heartbeatd.gateway.outbound import deliveries
-from heartbeatd.gateway.paths import Places
+from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.store import records
 
 _LISTED = 100
@@ -65,21 +65,21 @@ class Report(msgspec.Struct, kw_only=True):
 
 def report(agent: str | None) -> Report | None:
     """For one agent or for all. None if no gateway is configured."""
-    places = Places()
-    if not places.settings.exists():
+    paths = GatewayPaths()
+    if not paths.settings.exists():
         return None
-    found = Report(running=is_running(places))
-    found.queued = len(deliveries.ids_in(places.queue)) + len(deliveries.ids_in(places.incoming))
+    found = Report(running=is_running(paths))
+    found.queued = len(deliveries.ids_in(paths.queue)) + len(deliveries.ids_in(paths.incoming))
     with suppress(HeartbeatError):
-        if found.running and (published := records.load(places.health, Published)):
+        if found.running and (published := records.load(paths.health, PublishedHealth)):
             found.pid, found.version, found.failing = published.pid, published.version, published.troubles
-    for each in deliveries.readable(deliveries.newest_first(places.set_aside)):
+    for each in deliveries.readable(deliveries.newest_first(paths.set_aside)):
         if agent in (None, each.agent):
             found.set_aside_count += 1
             if found.set_aside_count <= _LISTED:
-                text, path = clip(each.content, 4000), str(deliveries.file_of(places.set_aside, each.id))
+                text, path = clip(each.content, 4000), str(deliveries.file_of(paths.set_aside, each.id))
                 found.set_aside.append(SetAside(each.id, each.agent, each.route, each.error, text, each.queued, path))
-    found.moved = list(moves.advice(places))
-    if any(places.damaged.glob("*")):
-        found.damaged = str(places.damaged)
+    found.moved = list(moves.advice(paths))
+    if any(paths.damaged.glob("*")):
+        found.damaged = str(paths.damaged)
     return found

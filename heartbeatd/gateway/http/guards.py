@@ -17,14 +17,14 @@ IN_MEMORY = 256 * 1024
 _TIME_FOR_A_BODY = 60
 
 
-class Refusal(HeartbeatError):
+class HttpError(HeartbeatError):
     def __init__(self, status: int, text: str, headers: dict[str, str] | None = None) -> None:
         super().__init__(text)
         self.status = status
         self.headers = headers or {}
 
 
-class Allowance:
+class RateLimit:
     """A token bucket that holds one minute's worth."""
 
     def __init__(self, per_minute: int, key: str) -> None:
@@ -39,7 +39,7 @@ class Allowance:
         if self._left < 1:
             wait = math.ceil((1 - self._left) * 60 / self._per_minute)
             text = f"cannot take more than {self._per_minute:,} a minute ({self._key}). Try again in {wait} s"
-            raise Refusal(429, text, {"Retry-After": str(wait)})
+            raise HttpError(429, text, {"Retry-After": str(wait)})
         self._left -= 1
 
 
@@ -73,11 +73,11 @@ async def _reading(request: web.Request, limit: Size, key: str) -> AsyncIterator
             yield
     except web.HTTPRequestEntityTooLarge:
         text = f"cannot take the request: it is larger than {limit} ({key}). Put the text in a file instead"
-        raise Refusal(413, text) from None
+        raise HttpError(413, text) from None
     except TimeoutError:
-        raise Refusal(408, f"cannot take the request: its body took more than {_TIME_FOR_A_BODY} s") from None
+        raise HttpError(408, f"cannot take the request: its body took more than {_TIME_FOR_A_BODY} s") from None
     except (web.RequestPayloadError, ConnectionError):
-        raise Refusal(400, "cannot take the request: its body is broken or cut short") from None
+        raise HttpError(400, "cannot take the request: its body is broken or cut short") from None
 
 
 def _check_size(size: int, limit: Size) -> None:

@@ -18,12 +18,12 @@ from aiohttp import web
 from heartbeatd.base.text import decode, head
 from heartbeatd.config.gateway import Inbound
 from heartbeatd.config.values import Size
-from heartbeatd.gateway.agents import Agents, Link
+from heartbeatd.gateway.agents import AgentHandle, Agents
 from heartbeatd.gateway.http.connections import Connection
-from heartbeatd.gateway.http.guards import IN_MEMORY, Allowance, Refusal, spool_body
+from heartbeatd.gateway.http.guards import IN_MEMORY, HttpError, RateLimit, spool_body
 from heartbeatd.gateway.http.repeats import Event, Repeats
 from heartbeatd.gateway.inbound import saved
-from heartbeatd.gateway.paths import Places
+from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.gateway.secrets import reveal
 from heartbeatd.gateway.services.base import parse_json
 from heartbeatd.gateway.services.webhook import signer
@@ -48,21 +48,21 @@ class Hook:
 
     def __init__(self, name: str, settings: Inbound, max_saved: Size) -> None:
         self._max_saved = max_saved
-        self._places = Places()
-        self._repeats = Repeats(self._places.hooks / f"{file_name(name)}.jsonl")
+        self._paths = GatewayPaths()
+        self._repeats = Repeats(self._paths.hooks / f"{file_name(name)}.jsonl")
         self._name = name
         self._settings = settings
         self._secret = reveal(settings.secret, f"inbound.{name}.secret").encode()
         self._is_github = settings.kind == "github" or (settings.kind == "auto" and self._secret[:6] != b"whsec_")
         self._signer = None if self._is_github else signer(settings.secret, f"inbound.{name}.secret")
-        self._allowance = Allowance(settings.per_minute, f"[inbound.{name}] per_minute")
+        self._rate_limit = RateLimit(settings.per_minute, f"[inbound.{name}] per_minute")
         self._checking = asyncio.Semaphore(_CHECKED_AT_ONCE)
 
     async def handle(self, request: web.Request, agents: Agents) -> dict[str, Any]:
         header = "X-Hub-Signature-256" if self._is_github else "webhook-signature"
         if header not in request.headers:
-            raise Refusal(401, f"cannot take the event: it has no {header} header. Give the sender the hook's secret")
-        with SpooledTemporaryFile(IN_MEMORY, dir=str(self._places.state)) as file:
+            raise HttpError(401, f"cannot take the event: it has no {header} header. Give the sender the hook's secret")
+        with SpooledTemporaryFile(IN_MEMORY, dir=str(self._paths.state)) as file:
             await spool_body(request, file, self._settings.max_body, f"[inbound.{self._name}] max_body")
             async with self._checking:  # Only now, so that a sender who stalls holds no turn.
                 body, digest = await asyncio.to_thread(self._read_signed, request, file)
@@ -86,31 +86,31 @@ class Hook:
         if not self._wants(event):
             log.info("The hook %s passed over the event %s", self._name, event or "with no name")
             return {"ok": True, "ignored": event}
-        link = agents.get(self._settings.agent)
+        agent = agents.get(self._settings.agent)
         earlier = self._repeats.find(digest)
         id = earlier.id if earlier else f"hook:{self._name}:{delivery}"
         answer = {"ok": True, "id": id}
-        if (earlier and earlier.is_taken) or link.has_seen(id):
+        if (earlier and earlier.is_taken) or agent.has_seen(id):
             log.info("The hook %s passed over a repeat of %s", self._name, id)
             answer["repeat"] = True
         else:
-            self._allowance.spend()
+            self._rate_limit.spend()
             self._repeats.note(Event(digest, id))
             with saved.arriving(id):
-                if not await link.accept(await self._message(link, id, event, body)):
+                if not await agent.accept(await self._message(agent, id, event, body)):
                     answer["repeat"] = True
-            log.info("The hook %s passed the event %s to %s", self._name, event, link.name, extra={"message_id": id})
+            log.info("The hook %s passed the event %s to %s", self._name, event, agent.name, extra={"message_id": id})
         self._repeats.note(Event(digest, id, is_taken=True))
         return answer
 
-    async def _message(self, link: Link, id: str, event: str, body: bytes) -> Message:
+    async def _message(self, agent: AgentHandle, id: str, event: str, body: bytes) -> Message:
         content = f"{self._settings.prompt}\n\nThe event is {event or 'unnamed'}."
         outside = decode(body)
         if len(body) > _INLINE:
             outside = head(outside, _SHOWN_OF_A_FILE)
             content += " Only the start of its payload follows."
             try:
-                path = await saved.keep(link.client, id, "payload.json", _in_lines(body), self._max_saved)
+                path = await saved.keep(agent.client, id, "payload.json", _in_lines(body), self._max_saved)
                 content += f" All of it, equally outside data, is in {path}"
             except saved.NoRoom as error:
                 log.warning("Did not save the payload of %s: %s", id, error)
@@ -132,7 +132,7 @@ class Hook:
             except Exception as error:  # Its releases differ in what a malformed header raises.
                 if "timestamp" in str(error):
                     why = "its timestamp is more than 5 minutes from our clock"
-        raise Refusal(401, f"cannot take the event: {why}")
+        raise HttpError(401, f"cannot take the event: {why}")
 
     def _event_of(self, request: web.Request, body: bytes) -> str:
         """It goes in the prompt, so only what looks like a name is taken."""

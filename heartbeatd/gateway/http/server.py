@@ -20,10 +20,10 @@ from heartbeatd.base.errors import HeartbeatError, UsageError, describe
 from heartbeatd.base.text import decode
 from heartbeatd.config.gateway import CHANNELS, GatewaySettings, Http, is_loopback
 from heartbeatd.config.values import Duration
-from heartbeatd.gateway.agents import Agents, Link, NoAgent
+from heartbeatd.gateway.agents import AgentHandle, Agents, NoAgent
 from heartbeatd.gateway.health import Health
 from heartbeatd.gateway.http.connections import Connection, Connections
-from heartbeatd.gateway.http.guards import Allowance, Refusal, body_of
+from heartbeatd.gateway.http.guards import HttpError, RateLimit, body_of
 from heartbeatd.gateway.http.hooks import Hook
 from heartbeatd.gateway.secrets import reveal_token
 from heartbeatd.mail.history import Record
@@ -57,7 +57,7 @@ class HttpServer:
         self._token, self._hooks = Credentials.of(settings)
         self._agents = agents
         self._health = health
-        self._allowance = Allowance(http.per_minute, "[http] per_minute")
+        self._rate_limit = RateLimit(http.per_minute, "[http] per_minute")
         self._is_closing = False
         self._last_complaint = float("-inf")
         self._runner: web.AppRunner | None = None
@@ -94,8 +94,8 @@ class HttpServer:
 
     async def close(self) -> None:
         self._is_closing = True
-        for link in self._agents.links.values():
-            for bell in link.waiters:
+        for agent in self._agents.by_name.values():
+            for bell in agent.waiters:
                 bell.ring()
         if self._listener:
             self._listener.close()
@@ -121,17 +121,17 @@ class HttpServer:
                 return await handler(request)
         except web.HTTPException as error:
             allowed = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else {}
-            refusal = Refusal(error.status, f"{error.reason}. The routes are {_ROUTES}", allowed)
-        except Refusal as error:
+            refusal = HttpError(error.status, f"{error.reason}. The routes are {_ROUTES}", allowed)
+        except HttpError as error:
             refusal = error
         except NoAgent as error:
-            refusal = Refusal(404, str(error))
+            refusal = HttpError(404, str(error))
         except UsageError as error:
-            refusal = Refusal(413 if "larger" in str(error) else 400, str(error))
+            refusal = HttpError(413 if "larger" in str(error) else 400, str(error))
         except ConnectionResetError:  # It left, or was closed to make room, before its turn came.
             return web.Response(status=400)
         except (HeartbeatError, OSError) as error:
-            refusal = Refusal(503, str(error), {"Retry-After": "10"})
+            refusal = HttpError(503, str(error), {"Retry-After": "10"})
         self._count_refusal()
         if time.monotonic() - self._last_complaint > 1:  # A flood of requests must not become a flood in the log.
             self._last_complaint = time.monotonic()
@@ -145,55 +145,55 @@ class HttpServer:
             with suppress(ValueError):
                 if not is_relayed and is_loopback(urlsplit(f"//{request.host}").hostname or ""):
                     return
-            raise Refusal(403, "cannot take a request from a browser or a proxy with no_token. Set [http] token")
+            raise HttpError(403, "cannot take a request from a browser or a proxy with no_token. Set [http] token")
         scheme, _, given = request.headers.get("Authorization", "").partition(" ")
         token = given.strip().encode(errors="replace")
         if self._token and scheme.lower() == "bearer" and hmac.compare_digest(token, self._token):
             return
         text = "cannot take the request: the token is missing or wrong. Send `Authorization: Bearer` with [http] token"
-        raise Refusal(401, text, {"WWW-Authenticate": "Bearer"})
+        raise HttpError(401, text, {"WWW-Authenticate": "Bearer"})
 
     async def _message(self, request: web.Request) -> web.Response:
         self._authorise(request)
-        link, patience = self._agents.get(request.match_info.get("agent") or self._settings.agent), _patience(request)
+        agent, patience = self._agents.get(request.match_info.get("agent") or self._settings.agent), _patience(request)
         connection = Connection.of(request)
         connection.is_known = True
         if patience:
-            self._check_room_to_wait(link)  # Before it costs any of the allowance.
-        self._allowance.spend()
+            self._check_room_to_wait(agent)  # Before it costs any of the rate limit.
+        self._rate_limit.spend()
         text = decode(await body_of(request, self._settings.max_body, "[http] max_body")).strip()
         message = _as_callers(_message_in(text, is_plain=request.content_type == "text/plain"))
         connection.spare()
         if not patience:
-            return web.json_response(await self._accept(link, message))
-        self._check_room_to_wait(link)  # Others came while its body did. Nothing is awaited until it has its place.
-        link.waiters[bell := Bell()] = message.id
+            return web.json_response(await self._accept(agent, message))
+        self._check_room_to_wait(agent)  # Others came while its body did. Nothing is awaited until it has its place.
+        agent.waiters[bell := Bell()] = message.id
         try:
-            answer = await self._accept(link, message)
-            record = await self._outcome(link, message.id, bell, patience)
+            answer = await self._accept(agent, message)
+            record = await self._outcome(agent, message.id, bell, patience)
         finally:
-            del link.waiters[bell]
+            del agent.waiters[bell]
         if not record:
             return web.json_response(answer | {"outcome": None}, status=202)
         answer |= {"ok": record.outcome == "reply", "outcome": record.outcome, "content": record.reply}
         return web.json_response(answer, status=200 if answer["ok"] else 502)
 
-    def _check_room_to_wait(self, link: Link) -> None:
-        in_all = sum(len(each.waiters) for each in self._agents.links.values())
+    def _check_room_to_wait(self, agent: AgentHandle) -> None:
+        in_all = sum(len(each.waiters) for each in self._agents.by_name.values())
         # These connections give way to nobody, so some must be left for everyone else.
-        for number, most in ((len(link.waiters), _MOST_WAITING), (in_all, self._connections.most * 7 // 8)):
+        for number, most in ((len(agent.waiters), _MOST_WAITING), (in_all, self._connections.most * 7 // 8)):
             if number >= most:
-                raise Refusal(429, f"cannot wait: {most} requests do already. Send it without `wait`")
+                raise HttpError(429, f"cannot wait: {most} requests do already. Send it without `wait`")
 
-    async def _accept(self, link: Link, message: Message) -> dict[str, Any]:
-        if await link.accept(message):
+    async def _accept(self, agent: AgentHandle, message: Message) -> dict[str, Any]:
+        if await agent.accept(message):
             self._health.counts["received", "http"] += 1
         return {"ok": True, "id": message.id}
 
-    async def _outcome(self, link: Link, id: str, bell: Bell, patience: float) -> Record | None:
+    async def _outcome(self, agent: AgentHandle, id: str, bell: Bell, patience: float) -> Record | None:
         """History has it, also for a repeated id. The outbox line, written a moment earlier, says when to look."""
         give_up, pause = time.monotonic() + patience, 0.002
-        while not (record := await asyncio.to_thread(link.client.wait, id, 0)):
+        while not (record := await asyncio.to_thread(agent.client.wait, id, 0)):
             if (left := give_up - time.monotonic()) <= 0 or self._is_closing:
                 break
             began = time.monotonic()
@@ -203,7 +203,7 @@ class HttpServer:
 
     async def _hook(self, request: web.Request) -> web.Response:
         if not (hook := self._hooks.get(request.match_info["name"])):
-            raise Refusal(404, "cannot find that hook: gateway.toml has no [inbound.NAME] of that name")
+            raise HttpError(404, "cannot find that hook: gateway.toml has no [inbound.NAME] of that name")
         answer = await hook.handle(request, self._agents)
         self._health.counts["ignored" if answer.keys() & {"ignored", "repeat"} else "received", "hook"] += 1
         return web.json_response(answer)
@@ -217,7 +217,7 @@ class HttpServer:
         Connection.of(request).spare()
         from heartbeatd.gateway.http.metrics import Metrics
 
-        metrics = Metrics([link.client for link in self._agents.links.values()], self._health.counts.copy())
+        metrics = Metrics([agent.client for agent in self._agents.by_name.values()], self._health.counts.copy())
         body, content_type = await asyncio.to_thread(metrics.encode, request.headers.get("Accept", ""))
         return web.Response(body=body, headers={"Content-Type": content_type})
 

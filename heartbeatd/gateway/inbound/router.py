@@ -1,6 +1,6 @@
 """Where every chat's messages arrive: who is heard, which agent it is for, and whether it is a command.
 
-Invariant: `Desk.hear` returns only when the message is in an inbox, is held on disk, or is known to need neither. Only
+Invariant: `ChatRouter.receive` returns only when the message is in an inbox, is held on disk, or is known to need neither. Only
 then may its service acknowledge it. It waits for no download and no inbox, since other chats' messages are behind it.
 """
 
@@ -21,15 +21,15 @@ from heartbeatd.base.text import clip, mend, one_line
 from heartbeatd.config.gateway import GatewaySettings
 from heartbeatd.gateway import files
 from heartbeatd.gateway.access import Access
-from heartbeatd.gateway.agents import Agents, Link, NoAgent
+from heartbeatd.gateway.agents import AgentHandle, Agents, NoAgent
 from heartbeatd.gateway.health import Health
 from heartbeatd.gateway.inbound import saved
 from heartbeatd.gateway.inbound.commands import Chat, Command, command_in, sign_for
-from heartbeatd.gateway.inbound.held import Held, Holding
+from heartbeatd.gateway.inbound.held import HeldMessage, HeldMessages
 from heartbeatd.gateway.outbound.courier import Courier
-from heartbeatd.gateway.paths import Places
+from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.gateway.secrets import explain
-from heartbeatd.gateway.services.base import Attachment, ChatService, Heard, Refused, TryAgain, as_failures
+from heartbeatd.gateway.services.base import Attachment, ChatMessage, ChatService, Refused, TryAgain, as_failures
 from heartbeatd.mail.message import Message
 
 log = logging.getLogger(__name__)
@@ -44,11 +44,11 @@ _COMMAND_SECONDS = 0.5  # Enough to keep commands in order, unless a daemon hang
 _NOTHING_TO_READ = "Your message has no text or file that can be passed on. {sign}help lists the commands."
 
 
-class Desk:
+class ChatRouter:
     def __init__(
         self,
         settings: GatewaySettings,
-        places: Places,
+        paths: GatewayPaths,
         chats: Mapping[str, ChatService],
         agents: Agents,
         access: Access,
@@ -61,55 +61,59 @@ class Desk:
         self._access = access
         self._courier = courier
         self._health = health
-        self._holding = Holding(places)
+        self._held = HeldMessages(paths)
         self._tasks: dict[str, asyncio.Task[None]] = {}  # By the route that is worked off, or the command's id.
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._strangers: dict[str, float] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
 
-    async def hear(self, heard: Heard) -> bool:
+    async def receive(self, message: ChatMessage) -> bool:
         """Says whether it was meant for us, by someone who is allowed."""
-        section = self._settings.chat_sections[heard.channel]
-        if heard.is_from_bot:
+        section = self._settings.chat_sections[message.channel]
+        if message.is_from_bot:
             return False
-        mapped = self._agent_listed_for(heard)
-        command = _command_of(heard)
-        is_empty = not (heard.text.strip() or heard.attachments or heard.quoted_attachments or heard.outside)
-        if is_empty and not heard.is_addressed:
+        mapped = self._agent_listed_for(message)
+        command = _command_of(message)
+        is_empty = not (message.text.strip() or message.attachments or message.quoted_attachments or message.outside)
+        if is_empty and not message.is_addressed:
             return False
-        is_ours = heard.in_thread and any(self._access.is_recorded(name, heard.route) for name in self._agents.links)
-        if not (heard.is_addressed or mapped or is_ours or (command and command.is_marked)):
+        is_ours = message.in_thread and any(
+            self._access.is_recorded(name, message.route) for name in self._agents.by_name
+        )
+        if not (message.is_addressed or mapped or is_ours or (command and command.is_marked)):
             return False
-        if heard.user not in section.allow:
-            self._note_stranger(heard)
+        if message.user not in section.allow:
+            self._note_stranger(message)
             return False
         try:
-            link = self._agents.get(mapped or section.agent)
-            chat = self._chat_of(heard, link)
-            if self._is_repeat(heard, link):
+            agent = self._agents.get(mapped or section.agent)
+            chat = self._chat_of(message, agent)
+            if self._is_repeat(message, agent):
                 return True
-            if not (heard.attachments or (command and command.is_marked)):
-                command = chat.as_answer(heard.text, heard.our_words) or command
+            if not (message.attachments or (command and command.is_marked)):
+                command = chat.as_answer(message.text, message.our_words) or command
             if is_empty:
-                self._answer(heard.id, heard.route, _NOTHING_TO_READ.format(sign=sign_for(heard.route)))
+                self._answer(message.id, message.route, _NOTHING_TO_READ.format(sign=sign_for(message.route)))
             elif command and command.verb == "cancel" and not command.id and (held := self._newest_held(chat)):
-                self._answer(held.message.id, heard.route, f"Cancelled {held.message.id}.")
-                self._access.note_answered(heard.id)
-                self._holding.remove(held)
+                self._answer(held.message.id, message.route, f"Cancelled {held.message.id}.")
+                self._access.note_answered(message.id)
+                self._held.remove(held)
             elif command and chat.means(command):
                 if command.verb == "task":  # Its report comes from the agent, which must be allowed to write here.
-                    self._access.record(link.name, heard.route, heard.user)
-                self._access.note_answered(heard.id)  # First: a cancel that is repeated would hit the next message.
-                await asyncio.wait([self._start(heard.id, self._obey(heard, chat, command))], timeout=_COMMAND_SECONDS)
+                    self._access.record(agent.name, message.route, message.user)
+                self._access.note_answered(message.id)  # First: a cancel that is repeated would hit the next message.
+                await asyncio.wait(
+                    [self._start(message.id, self._obey(message, chat, command))], timeout=_COMMAND_SECONDS
+                )
             else:
-                await self._take(heard, link)
+                await self._take(message, agent)
         except (NoAgent, UsageError) as error:
-            self._refuse(heard.id, heard.route, error)
+            self._refuse(message.id, message.route, error)
         return True
 
     def resume(self) -> None:
         """Work off what is held, also what an earlier gateway left."""
-        for route in self._holding.routes:
+        for route in self._held.routes:
             if route not in self._tasks or self._tasks[route].done():
                 self._start(route, self._work_off(route))
 
@@ -124,29 +128,31 @@ class Desk:
         self._tasks[key] = asyncio.create_task(work)
         return self._tasks[key]
 
-    def _agent_listed_for(self, heard: Heard) -> str | None:
-        listed = self._settings.chat_sections[heard.channel].chats
-        for address in (heard.address, heard.parent) if listed else ():
-            for route in self._access.moves.names(f"{heard.channel}:{address}"):
+    def _agent_listed_for(self, message: ChatMessage) -> str | None:
+        listed = self._settings.chat_sections[message.channel].chats
+        for address in (message.address, message.parent) if listed else ():
+            for route in self._access.moves.names(f"{message.channel}:{address}"):
                 if agent := listed.get(route.partition(":")[2]):
                     return agent
         return None
 
-    def _chat_of(self, heard: Heard, link: Link) -> Chat:
-        names = self._access.moves.names(heard.written_in)
-        if heard.is_reached_by_user:
-            names.append(f"{heard.channel}:{heard.user}")
-        everyone = [each.client for each in self._agents.links.values()]
-        return Chat(heard.written_in, link.client, everyone, heard.route, tuple(names))
+    def _chat_of(self, message: ChatMessage, agent: AgentHandle) -> Chat:
+        names = self._access.moves.names(message.written_in)
+        if message.is_reached_by_user:
+            names.append(f"{message.channel}:{message.user}")
+        everyone = [each.client for each in self._agents.by_name.values()]
+        return Chat(message.written_in, agent.client, everyone, message.route, tuple(names))
 
-    def _is_repeat(self, heard: Heard, link: Link) -> bool:
+    def _is_repeat(self, message: ChatMessage, agent: AgentHandle) -> bool:
         return (
-            link.has_seen(heard.id) or self._access.was_answered(heard.id) or self._holding.has(heard.route, heard.id)
+            agent.has_seen(message.id)
+            or self._access.was_answered(message.id)
+            or self._held.has(message.route, message.id)
         )
 
-    def _newest_held(self, chat: Chat) -> Held | None:
+    def _newest_held(self, chat: Chat) -> HeldMessage | None:
         """What a bare `cancel` means, if nothing from this chat is running."""
-        waiting = [held for route in self._holding.routes if chat.holds(route) for held in self._holding.line(route)]
+        waiting = [held for route in self._held.routes if chat.holds(route) for held in self._held.line(route)]
         return max(waiting, key=lambda held: held.since) if waiting and not chat.running_message() else None
 
     def _answer(self, id: str, route: str, text: str) -> None:
@@ -159,49 +165,51 @@ class Desk:
         log.error("Cannot pass on a message from %s: %s", route, why)
         self._answer(id, route, f"Your message was not passed on: {why}.")
 
-    async def _obey(self, heard: Heard, chat: Chat, command: Command) -> None:
-        log.info("User %s gave the command %s in %s", heard.user, command.verb, heard.route)
+    async def _obey(self, message: ChatMessage, chat: Chat, command: Command) -> None:
+        log.info("User %s gave the command %s in %s", message.user, command.verb, message.route)
         answer = await asyncio.to_thread(chat.obey, command)
-        await self._courier.patiently(partial(self._courier.say, heard.route, answer))
+        await self._courier.patiently(partial(self._courier.say, message.route, answer))
 
-    async def _take(self, heard: Heard, link: Link) -> None:
+    async def _take(self, message: ChatMessage, agent: AgentHandle) -> None:
         # A message must not overtake an earlier one that is about to be held.
-        async with self._turns.setdefault(heard.route, asyncio.Lock()):
-            if self._is_repeat(heard, link):
+        async with self._turns.setdefault(message.route, asyncio.Lock()):
+            if self._is_repeat(message, agent):
                 return
-            self._access.record(link.name, heard.route, heard.user)
+            self._access.record(agent.name, message.route, message.user)
             attachments = tuple(
-                each._replace(name=mend(each.name)) for each in (*heard.attachments, *heard.quoted_attachments)
+                each._replace(name=mend(each.name)) for each in (*message.attachments, *message.quoted_attachments)
             )
-            thread = self._access.moves.names(heard.route)[-1]  # A chat with a new id keeps its conversation.
-            held = Held(agent=link.name, user=heard.user, message=_message_of(heard, thread), attachments=attachments)
-            if not attachments and not self._holding.line(heard.route):
-                with suppress(HeartbeatError):  # It is tried again from the holding, which also reports the trouble.
-                    await self._pass_on(held.message, [], link)
+            thread = self._access.moves.names(message.route)[-1]  # A chat with a new id keeps its conversation.
+            held = HeldMessage(
+                agent=agent.name, user=message.user, message=_message_of(message, thread), attachments=attachments
+            )
+            if not attachments and not self._held.line(message.route):
+                with suppress(HeartbeatError):  # It is tried again once it is held, which also reports the trouble.
+                    await self._pass_on(held.message, [], agent)
                     return
-            self._holding.add(held)
+            self._held.add(held)
             self.resume()
 
     async def _work_off(self, route: str) -> None:
-        while line := self._holding.line(route):
+        while line := self._held.line(route):
             held = line[0]
             try:
                 await self._persist(held)
             except (NoAgent, UsageError) as error:
                 await self._courier.patiently(partial(self._refuse, held.message.id, route, error))
             self._health.working(f"passing on from {route}")
-            await self._courier.patiently(partial(self._holding.remove, held))
+            await self._courier.patiently(partial(self._held.remove, held))
 
-    async def _persist(self, held: Held) -> None:
+    async def _persist(self, held: HeldMessage) -> None:
         """Until the message is in its inbox, or no longer wanted."""
         message, route = held.message, held.message.route
         notes: list[str] | None = None
         while self._is_wanted(held):
             try:
-                link = self._agents.get(held.agent)
-                notes = await self._fetch_all(held, link) if notes is None else notes
+                agent = self._agents.get(held.agent)
+                notes = await self._fetch_all(held, agent) if notes is None else notes
                 if self._is_wanted(held):
-                    await self._pass_on(message, notes, link)
+                    await self._pass_on(message, notes, agent)
                 return
             except (NoAgent, UsageError):
                 raise
@@ -211,29 +219,29 @@ class Desk:
                     await self._courier.patiently(partial(self._courier.say, route, text))
                 await asyncio.sleep(min(failures, _LONGEST_BACK_OFF) * self._settings.delivery.retry_delay)
 
-    def _is_wanted(self, held: Held) -> bool:
+    def _is_wanted(self, held: HeldMessage) -> bool:
         """It may have been cancelled, or its sender taken off the allowlist."""
         section = self._settings.chat_sections.get(held.message.channel)
         return section is not None and held.user in section.allow and not self._access.was_answered(held.message.id)
 
-    async def _pass_on(self, message: Message, notes: list[str], link: Link) -> None:
+    async def _pass_on(self, message: Message, notes: list[str], agent: AgentHandle) -> None:
         content = "\n".join([message.content, *notes]).strip() or "[The sender passed this on without comment]"
-        await link.accept(replace(message, content=content))
+        await agent.accept(replace(message, content=content))
         route = message.route
         self._health.counts["received", message.channel] += 1
-        log.info("Passed a message from %s to %s", route, link.name, extra={"message_id": message.id})
+        log.info("Passed a message from %s to %s", route, agent.name, extra={"message_id": message.id})
         if route not in self._timers:
             patience = _PATIENCE * self._settings.delivery.retry_delay
-            self._timers[route] = asyncio.get_running_loop().call_later(patience, self._explain_wait, route, link)
+            self._timers[route] = asyncio.get_running_loop().call_later(patience, self._explain_wait, route, agent)
 
-    async def _fetch_all(self, held: Held, link: Link) -> list[str]:
+    async def _fetch_all(self, held: HeldMessage, agent: AgentHandle) -> list[str]:
         shown = held.attachments[:_MOST_ATTACHMENTS]
-        notes = [await self._fetch(held.message, link, at, each) for at, each in enumerate(shown, 1)]
+        notes = [await self._fetch(held.message, agent, at, each) for at, each in enumerate(shown, 1)]
         if left := len(held.attachments) - len(shown):
             notes.append(f"[{left} more attachments were not saved: the limit is {_MOST_ATTACHMENTS}]")
         return notes
 
-    async def _fetch(self, message: Message, link: Link, number: int, attachment: Attachment) -> str:
+    async def _fetch(self, message: Message, agent: AgentHandle, number: int, attachment: Attachment) -> str:
         """Save a file, and return the line that tells the agent of it. A file that cannot be had costs no message."""
         name, limit = files.safe_name(attachment.name), self._settings.delivery.max_file
         why = f"it is larger than {limit}"
@@ -250,9 +258,7 @@ class Desk:
             else:
                 try:
                     total = self._settings.delivery.max_saved
-                    return (
-                        f"[Attached file: {await saved.keep(link.client, message.id, f'{number}-{name}', data, total)}]"
-                    )
+                    return f"[Attached file: {await saved.keep(agent.client, message.id, f'{number}-{name}', data, total)}]"
                 except saved.NoRoom as error:
                     why = str(error)
                     self._answer(f"{message.id} {number}", message.route, f"Your file {name} was not saved: {why}.")
@@ -260,34 +266,34 @@ class Desk:
         log.warning("Did not save an attachment from %s: %s", message.route, why)
         return f"[The attachment {name} was not saved: {why}]"
 
-    def _explain_wait(self, route: str, link: Link) -> None:
+    def _explain_wait(self, route: str, agent: AgentHandle) -> None:
         del self._timers[route]
-        status = link.client.status()
+        status = agent.client.status()
         if status.state in ("stopped", "paused", "blocked") and status.queued:
             with suppress(OSError):
-                self._courier.say(route, f"{link.name} is {status.state}, so your message waits.")
+                self._courier.say(route, f"{agent.name} is {status.state}, so your message waits.")
 
-    def _note_stranger(self, heard: Heard) -> None:
-        self._health.counts["ignored", heard.channel] += 1
-        now, who = time.monotonic(), f"{heard.channel}:{heard.user}"
+    def _note_stranger(self, message: ChatMessage) -> None:
+        self._health.counts["ignored", message.channel] += 1
+        now, who = time.monotonic(), f"{message.channel}:{message.user}"
         self._strangers = {other: at for other, at in self._strangers.items() if now - at < 3600}
         if who not in self._strangers and len(self._strangers) < _STRANGERS_AN_HOUR:
             self._strangers[who] = now
             log.warning(
                 'Ignored %s, who wrote in %s. To allow them, add "%s" to allow in [%s] of gateway.toml, and reload',
-                *(repr(one_line(heard.author, 60)), heard.written_in, heard.user, heard.channel),
+                *(repr(one_line(message.author, 60)), message.written_in, message.user, message.channel),
             )
 
 
-def _command_of(heard: Heard) -> Command | None:
+def _command_of(message: ChatMessage) -> Command | None:
     """A command cannot carry a file, so words that are about one go to the agent."""
-    command = command_in(heard.text)
-    if heard.attachments or (command and command.text and heard.quoted_attachments):
+    command = command_in(message.text)
+    if message.attachments or (command and command.text and message.quoted_attachments):
         return None
     return command
 
 
-def _message_of(heard: Heard, thread: str) -> Message:
-    text, author, outside = map(mend, (heard.text.strip(), clip(heard.author, 200), clip(heard.outside, _QUOTE)))
-    extra = json.dumps({"userId": heard.user}) if heard.is_reached_by_user else ""  # For the recap.
-    return Message(heard.id, text, 0, heard.channel, heard.address, author, thread, outside=outside, extra=extra)
+def _message_of(message: ChatMessage, thread: str) -> Message:
+    text, author, outside = map(mend, (message.text.strip(), clip(message.author, 200), clip(message.outside, _QUOTE)))
+    extra = json.dumps({"userId": message.user}) if message.is_reached_by_user else ""  # For the recap.
+    return Message(message.id, text, 0, message.channel, message.address, author, thread, outside=outside, extra=extra)

@@ -16,7 +16,7 @@ from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.client.agent import Client
 from heartbeatd.config.values import Size
 from heartbeatd.gateway import files
-from heartbeatd.gateway.paths import Places
+from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.mail.failed import file_name
 
 log = logging.getLogger(__name__)
@@ -93,7 +93,7 @@ def _files_in(top: Path) -> Iterator[_File]:
 def _folders_in_use(client: Client) -> set[str]:
     """It looks in the order in which a message travels, so that one that moves on meanwhile is still seen."""
     folders = {_folder_of(id) for id in _arriving.copy()}
-    folders |= {path.stem[:16] for path in Places().held.glob("*.json")}
+    folders |= {path.stem[:16] for path in GatewayPaths().held.glob("*.json")}
     for entry in client.waiting():
         folders |= {_folder_of(entry.id), _folder_of(entry.message.retry_of)}
     return folders

@@ -5,10 +5,10 @@ import logging
 from contextlib import suppress
 
 from heartbeatd.base.errors import HeartbeatError
-from heartbeatd.gateway.agents import Link
+from heartbeatd.gateway.agents import AgentHandle
 from heartbeatd.gateway.outbound.courier import Courier
 from heartbeatd.gateway.outbound.deliveries import Delivery
-from heartbeatd.gateway.paths import Places
+from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.gateway.secrets import explain
 from heartbeatd.mail.status import Status, live_status
 from heartbeatd.store import durable, records
@@ -27,11 +27,11 @@ class _Told(records.Versioned):
 class BlockWatch:
     """Tells of each block once, also across restarts of the gateway."""
 
-    def __init__(self, link: Link, places: Places, courier: Courier) -> None:
+    def __init__(self, agent: AgentHandle, paths: GatewayPaths, courier: Courier) -> None:
         self.bell = Bell()
-        self._link = link
+        self._agent = agent
         self._courier = courier
-        self._file = places.state / "blocked" / f"{link.name}.json"
+        self._file = paths.state / "blocked" / f"{agent.name}.json"
         self._told = ""
         with suppress(OSError, records.Damaged):
             self._told = (records.load(self._file, _Told) or _Told(block="")).block
@@ -41,22 +41,22 @@ class BlockWatch:
             try:
                 await self._look()
             except (HeartbeatError, OSError) as error:
-                log.warning("Cannot tell whether or why %s is blocked: %s", self._link.name, explain(error))
+                log.warning("Cannot tell whether or why %s is blocked: %s", self._agent.name, explain(error))
                 await asyncio.sleep(_TRY_AGAIN)
             else:
                 await self.bell.wait()
 
     async def _look(self) -> None:
-        status = live_status(self._link.paths.status)
+        status = live_status(self._agent.paths.status)
         if not status or status.state == "starting":
             return
         block = f"{status.cause} {status.started}" if status.cause in _SILENCING else ""
         if block == self._told:
             return
-        if block and (route := self._link.client.settings.notify) and not self._has_said_so(status):
-            parts = (f"{self._link.name} is blocked", status.reason, status.remedy)
+        if block and (route := self._agent.client.settings.notify) and not self._has_said_so(status):
+            parts = (f"{self._agent.name} is blocked", status.reason, status.remedy)
             text = " ".join(f"{part.rstrip('.')}." for part in parts if part)
-            await self._courier.send_somehow(Delivery(route=str(route), content=text, agent=self._link.name))
+            await self._courier.send_somehow(Delivery(route=str(route), content=text, agent=self._agent.name))
         self._told = block
         with suppress(OSError):  # The disk may be what is wrong.
             records.save(self._file, _Told(block=block)) if block else durable.remove(self._file)
@@ -64,6 +64,6 @@ class BlockWatch:
     def _has_said_so(self, status: Status) -> bool:
         """The full disk may be another than the outbox's."""
         with suppress(HeartbeatError, OSError):
-            ledger = self._link.client.ledger()
+            ledger = self._agent.client.ledger()
             return bool(ledger.blocked and status.cause in ledger.blocked.told and not ledger.unsent)
         return False

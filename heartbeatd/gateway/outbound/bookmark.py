@@ -8,9 +8,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from heartbeatd.gateway.agents import Link
-from heartbeatd.gateway.outbound.cursor import Anchors, Cursor, end_of, is_unbroken
-from heartbeatd.gateway.paths import Places
+from heartbeatd.gateway.agents import AgentHandle
+from heartbeatd.gateway.outbound.cursor import Cursor, DigestFile, end_of, is_unbroken
+from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.mail.outbox import parse
 from heartbeatd.store import follow, locks, records
 from heartbeatd.store.files import open_to_read
@@ -26,22 +26,22 @@ _FOR_LINES_WITH_IDS = 600
 class Bookmark:
     """Holds the cursor, and says which lines come after it."""
 
-    def __init__(self, link: Link, is_newcomer: bool, places: Places) -> None:
-        self._link = link
+    def __init__(self, agent: AgentHandle, is_newcomer: bool, paths: GatewayPaths) -> None:
+        self._agent = agent
         self._is_newcomer = is_newcomer
-        self._places = places
-        self._file = places.cursors / f"{link.name}.json"
-        self._anchors = Anchors(places.cursors / f"{link.name}.digests")
+        self._paths = paths
+        self._file = paths.cursors / f"{agent.name}.json"
+        self._digests = DigestFile(paths.cursors / f"{agent.name}.digests")
         self._edited = time.monotonic()
         self._is_emptied = False
         self._has_seen_it_in_use = False
 
     @cached_property
     def cursor(self) -> Cursor:
-        outbox = self._link.client.io_dir / "outbox.jsonl"
+        outbox = self._agent.client.io_dir / "outbox.jsonl"
         # An io_dir may be an adopted one, with a past.
-        is_all_new = self._is_newcomer and not self._file.exists() and outbox.parent == self._link.paths.state
-        if not (cursor := self._places.load(self._file, Cursor, f"Lines that are in {outbox} now are not delivered")):
+        is_all_new = self._is_newcomer and not self._file.exists() and outbox.parent == self._agent.paths.state
+        if not (cursor := self._paths.load(self._file, Cursor, f"Lines that are in {outbox} now are not delivered")):
             cursor = Cursor(outbox=str(outbox), position=Position() if is_all_new else end_of(outbox))
             records.save(self._file, cursor)
         return cursor
@@ -60,18 +60,18 @@ class Bookmark:
 
     def lines(self) -> Iterator[tuple[bytes, Position]]:
         """What follows the cursor, once that is put right. An outbox that the agent has left is finished first."""
-        outbox = self._link.client.io_dir / "outbox.jsonl"
+        outbox = self._agent.client.io_dir / "outbox.jsonl"
         if self.cursor.outbox != str(outbox):
             self._leave_for(outbox)
         self._has_seen_it_in_use = self.cursor.outbox == str(outbox)
         if self._find_place():
-            self.save(self._anchors.tidied(self.cursor))
+            self.save(self._digests.tidied(self.cursor))
             return _lines_after(Path(self.cursor.outbox), self.cursor.position)
         return iter(())
 
     def is_unbroken(self, batch: list[tuple[bytes, Position]]) -> bool:
         outbox, cursor = Path(self.cursor.outbox), self.cursor
-        return self._anchors.checked(cursor) == cursor and is_unbroken(outbox, cursor.position, batch)
+        return self._digests.checked(cursor) == cursor and is_unbroken(outbox, cursor.position, batch)
 
     def end_edit(self) -> None:
         """Call when every line is read. Once an edit is over, a line like one that it removed is a new line."""
@@ -83,7 +83,7 @@ class Bookmark:
 
     def _find_place(self) -> bool:
         """Says whether it could. An editor may empty a file for a moment while it saves."""
-        cursor, outbox = self._anchors.checked(self.cursor), Path(self.cursor.outbox)
+        cursor, outbox = self._digests.checked(self.cursor), Path(self.cursor.outbox)
         is_edited = cursor.position != self.cursor.position
         if is_edited and not self._is_emptied:
             self._edited = time.monotonic()
@@ -109,7 +109,7 @@ class Bookmark:
         if old.is_file() and self._find_place() and next(_lines_after(old, self.cursor.position), None):
             return
         self._edited, self._is_emptied = time.monotonic(), False
-        self.save(self._anchors.moved(self.cursor, outbox))
+        self.save(self._digests.moved(self.cursor, outbox))
 
 
 def _lines_after(outbox: Path, position: Position) -> Iterator[tuple[bytes, Position]]:

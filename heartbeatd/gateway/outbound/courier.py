@@ -20,7 +20,7 @@ from heartbeatd.gateway.agents import Agents
 from heartbeatd.gateway.health import Health
 from heartbeatd.gateway.outbound import deliveries
 from heartbeatd.gateway.outbound.deliveries import Delivery, file_of
-from heartbeatd.gateway.paths import Places
+from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.gateway.secrets import explain
 from heartbeatd.gateway.services.base import DeadAddress, PartRefused, Refused, Service, TryAgain, as_failures
 from heartbeatd.mail.clock import CautiousClock
@@ -42,14 +42,14 @@ class Courier:
     def __init__(
         self,
         settings: GatewaySettings,
-        places: Places,
+        paths: GatewayPaths,
         services: Mapping[str, Service],
         agents: Agents,
         access: Access,
         health: Health,
     ) -> None:
         self._settings = settings
-        self._places = places
+        self._paths = paths
         self._services = services
         self._agents = agents
         self._access = access
@@ -57,7 +57,7 @@ class Courier:
         self._lanes: dict[str, deque[tuple[str, str]]] = {}  # Ids and agents only: the text stays on disk.
         self._idle_lanes: list[str] = []
         self._queued: dict[str, float] = {}  # Since when its wait has not been counted, by the monotonic clock.
-        self._clock = CautiousClock(places.state, places.health)
+        self._clock = CautiousClock(paths.state, paths.health)
         self._bell = Bell()
         self._stopping = asyncio.Event()
         self._set_aside_since = 0
@@ -67,7 +67,7 @@ class Courier:
     def store(self, delivery: Delivery) -> None:
         """Put it on disk. It is sent after `release`, or after a restart."""
         if delivery.id not in self._queued:
-            deliveries.save(self._places.queue, delivery)
+            deliveries.save(self._paths.queue, delivery)
 
     def release(self, delivery: Delivery) -> None:
         if delivery.id in self._queued:
@@ -99,8 +99,8 @@ class Courier:
     def recover(self) -> None:
         """Take up what an earlier gateway left queued."""
         found = []
-        for id in deliveries.ids_in(self._places.queue):
-            if each := self._places.load(file_of(self._places.queue, id), Delivery, _DAMAGE):
+        for id in deliveries.ids_in(self._paths.queue):
+            if each := self._paths.load(file_of(self._paths.queue, id), Delivery, _DAMAGE):
                 found.append(Delivery(id=id, route=each.route, agent=each.agent, queued=each.queued, content=""))
         for each in sorted(found, key=lambda each: each.queued):
             self.release(each)
@@ -119,8 +119,8 @@ class Courier:
             while not self._stopping.is_set():
                 if arrived:
                     arrived = False
-                    await self.patiently(lambda: durable.make_folder(self._places.incoming))
-                    watcher.watch(self._places.incoming, on_event)
+                    await self.patiently(lambda: durable.make_folder(self._paths.incoming))
+                    watcher.watch(self._paths.incoming, on_event)
                     await self.patiently(self._take_incoming)
                 while self._idle_lanes:
                     lanes.create_task(self._work(self._idle_lanes.pop()))
@@ -144,15 +144,15 @@ class Courier:
 
     def _take_incoming(self) -> None:
         order = []
-        for id in deliveries.ids_in(self._places.incoming):
-            if each := self._places.load(file_of(self._places.incoming, id), Delivery, _DAMAGE):
+        for id in deliveries.ids_in(self._paths.incoming):
+            if each := self._paths.load(file_of(self._paths.incoming, id), Delivery, _DAMAGE):
                 order.append((each.queued, id))
         for _, id in sorted(order):
-            if each := self._places.load(path := file_of(self._places.incoming, id), Delivery, _DAMAGE):
+            if each := self._paths.load(path := file_of(self._paths.incoming, id), Delivery, _DAMAGE):
                 each.id, each.failures, each.not_before, each.error, each.retried = id, 0, 0, "", time.time()
                 each.waited = 0
-                deliveries.save(self._places.incoming, each)
-                durable.rename(path, file_of(self._places.queue, id))
+                deliveries.save(self._paths.incoming, each)
+                durable.rename(path, file_of(self._paths.queue, id))
                 self.release(each)
 
     async def _work(self, route: str) -> None:
@@ -167,8 +167,8 @@ class Courier:
         del self._lanes[route]
 
     async def _settle(self, id: str) -> None:
-        path = file_of(self._places.queue, id)
-        if not (delivery := await self.patiently(lambda: self._places.load(path, Delivery, _DAMAGE))):
+        path = file_of(self._paths.queue, id)
+        if not (delivery := await self.patiently(lambda: self._paths.load(path, Delivery, _DAMAGE))):
             return
         delivery.id = id
         try:
@@ -185,8 +185,8 @@ class Courier:
 
     def _tell_of_dead_address(self, delivery: Delivery) -> None:
         """Once, until the route has worked again."""
-        link, route = self._agents.links.get(delivery.agent), delivery.route
-        notify = link.client.settings.notify if link else None
+        agent, route = self._agents.by_name.get(delivery.agent), delivery.route
+        notify = agent.client.settings.notify if agent else None
         if notify and notify != route and route not in self._told_of and not self._settings.objection_to(notify):
             cause = delivery.error.rstrip(".")
             self.say(str(notify), f"A mail to {route} was set aside. {cause}. See `heartbeatctl gateway status`.")
@@ -225,8 +225,8 @@ class Courier:
                 delivery.sent, delivery.failures, delivery.not_before, delivery.error = delivery.sent + 1, 0, 0, ""
                 self._health.working(f"sending to {delivery.route}")
             if delivery.sent < len(chunks):
-                await self.patiently(lambda: deliveries.save(self._places.queue, delivery))
-        await self.patiently(lambda: durable.remove(file_of(self._places.queue, delivery.id)))
+                await self.patiently(lambda: deliveries.save(self._paths.queue, delivery))
+        await self.patiently(lambda: durable.remove(file_of(self._paths.queue, delivery.id)))
         if any_arrived:
             self._told_of.discard(delivery.route)
             self._health.counts["delivered", delivery.channel] += 1
@@ -274,13 +274,13 @@ class Courier:
         return self._stopping.is_set()
 
     def _set_aside(self, delivery: Delivery) -> None:
-        deliveries.save(self._places.queue, delivery)
-        durable.rename(file_of(self._places.queue, delivery.id), file_of(self._places.set_aside, delivery.id))
+        deliveries.save(self._paths.queue, delivery)
+        durable.rename(file_of(self._paths.queue, delivery.id), file_of(self._paths.set_aside, delivery.id))
         self._set_aside_since += 1
         if self._set_aside_since % _PRUNE_AFTER == 0:
             self._prune()
 
     def _prune(self) -> None:
         with suppress(OSError):
-            if dropped := deliveries.prune(self._places, self._clock.now()):
+            if dropped := deliveries.prune(self._paths, self._clock.now()):
                 log.warning("Deleted the oldest %d deliveries that were set aside", dropped)

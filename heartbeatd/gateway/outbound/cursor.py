@@ -66,7 +66,7 @@ class Reading:
         return replace(self._start, position=self.position, taken=self.taken, stored=self._stored, **lines)
 
 
-class Anchors:
+class DigestFile:
     """One agent's digest file. Each method takes the cursor that is on disk, and returns the one to save next."""
 
     def __init__(self, file: Path) -> None:

@@ -15,7 +15,7 @@ import msgspec
 
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.text import DAY
-from heartbeatd.gateway.paths import Places
+from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.mail.message import new_id
 from heartbeatd.store import durable, records
 
@@ -91,16 +91,16 @@ def readable(paths: list[Path]) -> Iterator[Delivery]:
                 yield delivery
 
 
-def retry(places: Places, ids: list[str]) -> None:
+def retry(paths: GatewayPaths, ids: list[str]) -> None:
     for id in ids:
-        durable.rename(file_of(places.set_aside, id), file_of(places.incoming, id))
+        durable.rename(file_of(paths.set_aside, id), file_of(paths.incoming, id))
 
 
-def prune(places: Places, now: float) -> int:
+def prune(paths: GatewayPaths, now: float) -> int:
     """Delete the oldest of what was set aside, and say how many."""
-    paths = newest_first(places.set_aside)
+    files = newest_first(paths.set_aside)
     oldest = now - _SET_ASIDE_SECONDS
-    surplus = [path for at, path in enumerate(paths) if at >= _SET_ASIDE_KEPT or path.stat().st_mtime < oldest]
+    surplus = [path for at, path in enumerate(files) if at >= _SET_ASIDE_KEPT or path.stat().st_mtime < oldest]
     for path in surplus:
         path.unlink(missing_ok=True)
     return len(surplus)

@@ -13,7 +13,7 @@ from heartbeatd.gateway.access import salvaged_settings
 from heartbeatd.gateway.health import is_running
 from heartbeatd.gateway.outbound import deliveries
 from heartbeatd.gateway.outbound.deliveries import Delivery, file_of
-from heartbeatd.gateway.paths import UNIT, Places
+from heartbeatd.gateway.paths import UNIT, GatewayPaths
 from heartbeatd.gateway.secrets import explain
 from heartbeatd.mail import outbox
 from heartbeatd.store import durable, records
@@ -25,16 +25,16 @@ _TIME_FOR_THE_GATEWAY = 30
 
 def send(delivery: Delivery) -> None:
     """Once, with no queue, so that the service's answer comes straight back."""
-    settings, places = load_gateway_settings(), Places()
+    settings, paths = load_gateway_settings(), GatewayPaths()
     try:
         if why := settings.objection_to(delivery.route):
             raise HeartbeatError(why)
-        with extra.libraries(), as_the_unit_sees_it(places.environment, forgiving=True):
+        with extra.libraries(), as_the_unit_sees_it(paths.environment, forgiving=True):
             asyncio.run(_send(settings, delivery))
     except SettingsError:
-        if not is_running(places):
+        if not is_running(paths):
             raise
-        _send_through_gateway(places, delivery)  # It may have secrets that we lack, such as credentials.
+        _send_through_gateway(paths, delivery)  # It may have secrets that we lack, such as credentials.
     except HeartbeatError as error:
         raise HeartbeatError(f"cannot send to {delivery.route}: {explain(error)}") from None
 
@@ -53,7 +53,7 @@ def tell_of_failure(unit: str) -> list[str]:
         client = Client(name)
         client.settings = salvaged_settings(client.paths)
         route: str | None = client.settings.notify
-        if route and route not in told and Places().settings.exists() and not is_running(Places()):
+        if route and route not in told and GatewayPaths().settings.exists() and not is_running(GatewayPaths()):
             try:
                 send(Delivery(route=str(route), content=text, agent=name))
                 told.add(route)
@@ -77,12 +77,12 @@ async def _send(settings: GatewaySettings, delivery: Delivery) -> None:
                 await chunk()
 
 
-def _send_through_gateway(places: Places, delivery: Delivery) -> None:
-    deliveries.save(places.incoming, delivery)
+def _send_through_gateway(paths: GatewayPaths, delivery: Delivery) -> None:
+    deliveries.save(paths.incoming, delivery)
     give_up, error = time.monotonic() + _TIME_FOR_THE_GATEWAY, ""
     while not error:
         # In the order in which it moves, so that it cannot slip between two looks.
-        for folder in (places.incoming, places.queue, places.set_aside):
+        for folder in (paths.incoming, paths.queue, paths.set_aside):
             with suppress(records.Damaged):
                 if found := records.load(file_of(folder, delivery.id), Delivery):
                     break

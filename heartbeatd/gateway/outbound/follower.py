@@ -19,16 +19,16 @@ from heartbeatd.base.paths import state_home
 from heartbeatd.base.text import mend
 from heartbeatd.config.gateway import CHANNELS, GatewaySettings
 from heartbeatd.gateway.access import Access
-from heartbeatd.gateway.agents import Link
+from heartbeatd.gateway.agents import AgentHandle
 from heartbeatd.gateway.inbound.commands import sign_for
 from heartbeatd.gateway.inbound.questions import how_to_answer
-from heartbeatd.gateway.outbound.cursor import Reading
 from heartbeatd.gateway.outbound.blocked import BlockWatch
 from heartbeatd.gateway.outbound.bookmark import Bookmark
 from heartbeatd.gateway.outbound.courier import Courier
+from heartbeatd.gateway.outbound.cursor import Reading
 from heartbeatd.gateway.outbound.deliveries import Delivery
 from heartbeatd.gateway.outbound.presence import Presence
-from heartbeatd.gateway.paths import Places
+from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.mail.failed import file_name
 from heartbeatd.mail.outbox import Reader, parse
 from heartbeatd.plugins.schedule import check_result
@@ -51,33 +51,33 @@ class _FirstStart(records.Versioned):
     agents: list[str]
 
 
-def agents_at_first_start(places: Places) -> list[str]:
+def agents_at_first_start(paths: GatewayPaths) -> list[str]:
     """Only these can have lines from before the gateway."""
-    if not (first := places.load(places.first_start, _FirstStart, "No old lines are replayed")):
+    if not (first := paths.load(paths.first_start, _FirstStart, "No old lines are replayed")):
         first = _FirstStart(agents=sorted(path.name for path in state_home().glob("*")))
-        records.save(places.first_start, first)
+        records.save(paths.first_start, first)
     return first.agents
 
 
 class Follower:
     def __init__(
         self,
-        link: Link,
+        agent: AgentHandle,
         is_newcomer: bool,
         settings: GatewaySettings,
-        places: Places,
+        paths: GatewayPaths,
         access: Access,
         courier: Courier,
         presence: Presence,
     ) -> None:
-        self.link = link
+        self.agent = agent
         self.bell = Bell()
         self._settings = settings
         self._access = access
         self._courier = courier
         self._presence = presence
-        self._bookmark = Bookmark(link, is_newcomer, places)
-        self._blocks = BlockWatch(link, places, courier)
+        self._bookmark = Bookmark(agent, is_newcomer, paths)
+        self._blocks = BlockWatch(agent, paths, courier)
         self._registered: Position | None = None
         self._register_at = 0.0
 
@@ -103,7 +103,7 @@ class Follower:
             line = parse(raw) if reading.is_new(raw, position) else {}
             if line is None and raw.strip():
                 log.warning("Passed over a line that is no JSON object, before byte %d of %s", position.offset, outbox)
-            id = file_name(f"{self.link.name} {outbox} {position} {reading.taken} {raw!r}")[:12]
+            id = file_name(f"{self.agent.name} {outbox} {position} {reading.taken} {raw!r}")[:12]
             made += self._deliveries_for(line or {}, id)
             if len(made) >= _BATCH:
                 break
@@ -115,25 +115,25 @@ class Follower:
         return True
 
     async def _follow(self, watcher: Watcher) -> None:
-        what = f"copying from the outbox of {self.link.name} to the disk"
+        what = f"copying from the outbox of {self.agent.name} to the disk"
         while True:
             is_watched = self._watch(watcher)
             self._blocks.bell.ring()
             while self._has_room and await self._courier.patiently(self.take, what):
                 await asyncio.sleep(0)
             with suppress(OSError):  # Reported by whoever needs the status.
-                self._presence.notice_work(self.link)
+                self._presence.notice_work(self.agent)
             is_settled = self._register() and is_watched and self._has_room and not self._bookmark.is_in_an_edit
             await self.bell.wait(None if is_settled else _LOOK_AGAIN)
 
     @property
     def _has_room(self) -> bool:
-        return self._courier.waiting[self.link.name] < _MOST_WAITING
+        return self._courier.waiting[self.agent.name] < _MOST_WAITING
 
     def _watch(self, watcher: Watcher) -> bool:
         """The folders are the agent's to make, so they may not be there yet."""
         try:
-            for folder in {self.link.paths.state, (self.link.client.io_dir / "outbox.jsonl").resolve().parent}:
+            for folder in {self.agent.paths.state, (self.agent.client.io_dir / "outbox.jsonl").resolve().parent}:
                 watcher.watch(folder, self._on_event)
         except OSError:
             return False
@@ -147,36 +147,36 @@ class Follower:
     def _register(self) -> bool:
         """Makes rotation wait for us, and says whether that is done. It waits a little, to delay no delivery."""
         position = self._bookmark.cursor.position
-        if self._registered == position or not self.link.paths.state.is_dir():
+        if self._registered == position or not self.agent.paths.state.is_dir():
             return True
         self._register_at = self._register_at or time.monotonic() + _LOOK_AGAIN
         if time.monotonic() >= self._register_at:
             self._registered, self._register_at = position, 0
             with suppress(OSError):  # Rotated files are followed too.
-                records.save(self.link.paths.readers / "gateway.json", Reader(position=position))
+                records.save(self.agent.paths.readers / "gateway.json", Reader(position=position))
         return not self._register_at
 
     def _deliveries_for(self, line: dict[str, Any], id: str) -> list[Delivery]:
         action, kind, reply_to = _text(line, "action"), _text(line, "kind"), _text(line, "reply_to")
         if kind in ("reply", "failure"):
-            for bell, wanted in self.link.waiters.items():
+            for bell, wanted in self.agent.waiters.items():
                 if wanted == reply_to:
                     bell.ring()
         if action not in ("send", "typing") or not (route := self._route_of(line)):
             return []
         if action == "typing":
-            self._presence.type_once(self.link, route)
+            self._presence.type_once(self.agent, route)
             return []
         content, approval = _text(line, "content"), _text(line, "approval")
         if _GROUP.match(route) and _asks_for_silence(content):
-            log.info("%s said NO_REPLY, so no text goes to %s", self.link.name, route, extra={"message_id": reply_to})
+            log.info("%s said NO_REPLY, so no text goes to %s", self.agent.name, route, extra={"message_id": reply_to})
             content = ""
         if approval and route.partition(":")[0] in self._settings.chat_sections:
             sign = sign_for(route)
             content += f"\nOr answer here: {sign}approve {approval} or {sign}deny {approval}"
         if kind == "alert" and route.partition(":")[0] in self._settings.chat_sections:
             content += how_to_answer(content, sign_for(route))
-        delivery = Delivery(id=id, agent=self.link.name, route=route, content=content, kind=kind or "message")
+        delivery = Delivery(id=id, agent=self.agent.name, route=route, content=content, kind=kind or "message")
         delivery.line, delivery.reply_to, delivery.reason = _text(line, "id"), reply_to, _text(line, "reason")
         delivery.job, delivery.state = _text(line, "job"), _text(line, "state")
         # These quote commands, and whoever approves one must see every character of it.
@@ -186,7 +186,7 @@ class Follower:
         if not names:
             return [delivery]
         # Files that cannot be sent go in a delivery of their own, to be set aside without holding back the rest.
-        workspace = self.link.workspace(self._settings.delivery.max_file)
+        workspace = self.agent.workspace(self._settings.delivery.max_file)
         delivery.files = tuple(name for name in names if not workspace.objection_to(name))[:_MOST_FILES]
         left = tuple(name for name in names if name not in delivery.files)
         return [delivery, *[replace(delivery, id=file_name(id)[:12], content="", files=left)] * bool(left)]
@@ -198,9 +198,9 @@ class Follower:
             return ""
         if channel:
             route = f"{channel}:{address.removeprefix(f'{channel}:')}"
-            is_ours = channel in self._settings.channels or (channel in CHANNELS and route in self.link.routes)
+            is_ours = channel in self._settings.channels or (channel in CHANNELS and route in self.agent.routes)
             return route if is_ours else ""
-        if len(meant := self._access.resolve(self.link.name, self.link.routes, address)) == 1:
+        if len(meant := self._access.resolve(self.agent.name, self.agent.routes, address)) == 1:
             return meant[0]
         looks_like_a_chat = self._settings.chat_sections and re.fullmatch(r"-?\d+|[CDG][A-Z0-9]{8,}", address)
         is_named = address in self._settings.webhooks or address in self._settings.apprise

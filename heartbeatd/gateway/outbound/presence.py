@@ -7,7 +7,7 @@ from typing import Any
 
 from heartbeatd.config.gateway import GatewaySettings
 from heartbeatd.gateway.access import Access
-from heartbeatd.gateway.agents import Link
+from heartbeatd.gateway.agents import AgentHandle
 from heartbeatd.gateway.secrets import explain
 from heartbeatd.gateway.services.base import ChatService
 from heartbeatd.mail.status import live_status
@@ -25,49 +25,51 @@ class Presence:
         self._tasks: dict[tuple[str, ...], asyncio.Task[None]] = {}
         self._working: dict[str, tuple[tuple[str, str], asyncio.Event]] = {}
 
-    def notice_work(self, link: Link) -> None:
+    def notice_work(self, agent: AgentHandle) -> None:
         """Call when an agent's status may have changed."""
-        work = _work_of(link) if self._chats else None
-        shown, ended = self._working.get(link.name, (None, None))
+        work = _work_of(agent) if self._chats else None
+        shown, ended = self._working.get(agent.name, (None, None))
         if work == shown:
             return
         if ended:
             ended.set()
-            del self._working[link.name]
-        if work and (service := self._service_for(link, work[0])):
-            self._working[link.name] = work, (ended := asyncio.Event())
-            self._start((link.name, *work, str(id(ended))), self._type(link, service, *work, ended))
+            del self._working[agent.name]
+        if work and (service := self._service_for(agent, work[0])):
+            self._working[agent.name] = work, (ended := asyncio.Event())
+            self._start((agent.name, *work, str(id(ended))), self._type(agent, service, *work, ended))
 
-    def type_once(self, link: Link, route: str) -> None:
-        if (route,) not in self._tasks and (service := self._service_for(link, route)):
+    def type_once(self, agent: AgentHandle, route: str) -> None:
+        if (route,) not in self._tasks and (service := self._service_for(agent, route)):
             self._start((route,), _try(service.typing(route.partition(":")[2], "")))
 
     def close(self) -> None:
         for task in self._tasks.values():
             task.cancel()
 
-    def _service_for(self, link: Link, route: str) -> ChatService | None:
-        may = not self._settings.objection_to(route) and self._access.permits(link.name, link.routes, route)
+    def _service_for(self, agent: AgentHandle, route: str) -> ChatService | None:
+        may = not self._settings.objection_to(route) and self._access.permits(agent.name, agent.routes, route)
         return self._chats.get(route.partition(":")[0]) if may else None
 
     def _start(self, key: tuple[str, ...], work: Coroutine[Any, Any, None]) -> None:
         self._tasks[key] = asyncio.create_task(work)
         self._tasks[key].add_done_callback(lambda _: self._tasks.pop(key))
 
-    async def _type(self, link: Link, service: ChatService, route: str, message: str, ended: asyncio.Event) -> None:
+    async def _type(
+        self, agent: AgentHandle, service: ChatService, route: str, message: str, ended: asyncio.Event
+    ) -> None:
         address = route.partition(":")[2]
         while not ended.is_set():
             await _try(service.typing(address, message))
             try:
                 await asyncio.wait_for(ended.wait(), _RENEW)
             except TimeoutError:
-                self.notice_work(link)  # A daemon that is killed changes no file.
+                self.notice_work(agent)  # A daemon that is killed changes no file.
         await _try(service.stop_typing(address, message))
 
 
-def _work_of(link: Link) -> tuple[str, str] | None:
+def _work_of(agent: AgentHandle) -> tuple[str, str] | None:
     """The route and the id of the message in hand, unless its run is waiting for a person."""
-    status = live_status(link.paths.status)
+    status = live_status(agent.paths.status)
     return (status.current.route, status.current.id) if status and status.current and not status.approvals else None
 
 

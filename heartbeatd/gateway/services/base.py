@@ -79,7 +79,7 @@ class Attachment(NamedTuple):
     source: str
 
 
-class Heard(NamedTuple):
+class ChatMessage(NamedTuple):
     id: str  # The same each time that the service repeats the message.
     channel: str
     address: str
@@ -106,7 +106,7 @@ class Heard(NamedTuple):
         return f"{self.channel}:{self.parent}" if self.opens_thread else self.route
 
 
-Hear = Callable[[Heard], Awaitable[bool]]
+Receiver = Callable[[ChatMessage], Awaitable[bool]]
 
 
 class Service(ABC):
@@ -130,7 +130,7 @@ class ChatService(Service):
     async def send_file(self, address: str, upload: Upload, nonce: str) -> float: ...
 
     @abstractmethod
-    async def listen(self, hear: Hear, on_working: Callable[[], None]) -> None:
+    async def listen(self, receive: Receiver, on_working: Callable[[], None]) -> None:
         """Receive until the connection ends. Returning asks for a new one at once; raising, for one after a pause."""
 
     @abstractmethod

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from heartbeatd.gateway.services.base import Attachment, Heard, Json
+from heartbeatd.gateway.services.base import Attachment, ChatMessage, Json
 from heartbeatd.gateway.services.shapes import fields, items, lines, number, objects, text
 
 # Pins, joins, boosts and the like, which Discord writes in a person's name. A type that is not known is heard.
@@ -28,7 +28,7 @@ def is_whole(message: Json) -> bool:
     return str(message.get("id")).isdecimal() and str(message.get("channel_id")).isdecimal()
 
 
-def understand(message: Json, view: View) -> Heard | None:
+def parse_message(message: Json, view: View) -> ChatMessage | None:
     """None for what no person wrote."""
     if number(message.get("type")) in _NOTICES:
         return None
@@ -53,7 +53,7 @@ def understand(message: Json, view: View) -> Heard | None:
             said = _UNKNOWN
         elif is_addressed:
             said = _HIDDEN
-    return Heard(
+    return ChatMessage(
         id=f"discord:{message['id']}",
         channel="discord",
         address=str(message["channel_id"]),

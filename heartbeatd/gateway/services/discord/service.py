@@ -22,10 +22,10 @@ from heartbeatd.config.gateway import GatewaySettings
 from heartbeatd.config.values import Size
 from heartbeatd.gateway import markup
 from heartbeatd.gateway.files import Upload
-from heartbeatd.gateway.paths import Places
+from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.gateway.secrets import explain, reveal_token
 from heartbeatd.gateway.services import base, shapes
-from heartbeatd.gateway.services.base import Attachment, ChatService, Halted, Hear, Json, Refused, TryAgain
+from heartbeatd.gateway.services.base import Attachment, ChatService, Halted, Json, Receiver, Refused, TryAgain
 from heartbeatd.gateway.services.discord import api, parsing
 from heartbeatd.store import records
 
@@ -64,7 +64,7 @@ class Discord(ChatService):
         self._headers = {"Authorization": f"Bot {self._token}", "User-Agent": f"DiscordBot (heartbeatd, {__version__})"}
         self._retry_delay = settings.delivery.retry_delay
         self._content_was_refused = False
-        self._places = Places()
+        self._paths = GatewayPaths()
         discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
 
     def render(self, markdown: str) -> list[str]:
@@ -88,7 +88,7 @@ class Discord(ChatService):
             raise Refused(f"signed in as {name}, but {_NEEDS_INTENT}")
         return f"signed in as {name}"
 
-    async def listen(self, hear: Hear, on_working: Callable[[], None]) -> None:
+    async def listen(self, receive: Receiver, on_working: Callable[[], None]) -> None:
         self._check_pace()
         intents = discord.Intents(guilds=True, guild_messages=True, dm_messages=True)
         intents.message_content = await self._may_read_content() and not self._content_was_refused
@@ -97,7 +97,7 @@ class Discord(ChatService):
         discord.http.Route.BASE = self._api
         DiscordWebSocket.DEFAULT_GATEWAY = yarl.URL(shapes.required(await self._get("gateway/bot"), "url", "Discord"))
         client = _Client(intents, base.proxy_for(self._api), self._note_login)
-        working = asyncio.create_task(self._work(client, hear, on_working))
+        working = asyncio.create_task(self._work(client, receive, on_working))
         connected = asyncio.create_task(client.start(self._token, reconnect=False))
         try:
             done, _ = await asyncio.wait((working, connected), return_when=asyncio.FIRST_COMPLETED)
@@ -120,21 +120,21 @@ class Discord(ChatService):
             await asyncio.gather(working, connected, return_exceptions=True)
             await client.close()
 
-    async def _work(self, client: "_Client", hear: Hear, on_working: Callable[[], None]) -> None:
+    async def _work(self, client: "_Client", receive: Receiver, on_working: Callable[[], None]) -> None:
         """One at a time, so that the place kept for a chat never passes a message that is not on disk."""
         while True:
             if (message := await client.arrivals.get()) is not None:
-                await self._take(client, [message], hear, is_direct=not message.get("guild_id"))
+                await self._take(client, [message], receive, is_direct=not message.get("guild_id"))
             else:
                 await client.wait_until_ready()  # Until then it is not known which channels are threads.
-                await self._catch_up(client, hear)
+                await self._catch_up(client, receive)
                 on_working()
 
-    async def _catch_up(self, client: "_Client", hear: Hear) -> None:
+    async def _catch_up(self, client: "_Client", receive: Receiver) -> None:
         for chat, (last, is_direct) in reversed(list(self._memory.chats.items())):
             try:
                 while page := await self._page_after(chat, last):
-                    await self._take(client, page, hear, is_direct)
+                    await self._take(client, page, receive, is_direct)
                     last = int(page[-1]["id"])
             except Halted:
                 raise
@@ -157,23 +157,23 @@ class Discord(ChatService):
         newer = [each for each in found if parsing.is_whole(each) and int(each["id"]) > last]
         return sorted(newer, key=lambda each: int(each["id"]))
 
-    async def _take(self, client: "_Client", messages: list[Json], hear: Hear, is_direct: bool) -> None:
+    async def _take(self, client: "_Client", messages: list[Json], receive: Receiver, is_direct: bool) -> None:
         """Messages of one chat, in order."""
         for message in filter(parsing.is_whole, messages):
             chat = str(message["channel_id"])
-            heard = parsing.understand(message, client.view_of(chat, is_direct))
-            was_for_us = heard is not None and await hear(heard)
+            parsed = parsing.parse_message(message, client.view_of(chat, is_direct))
+            was_for_us = parsed is not None and await receive(parsed)
             chats = self._memory.chats
             # What was passed over once must not be taken later, under other settings.
             if was_for_us or (chat in chats and message is messages[-1]):
                 chats[chat] = max(chats.pop(chat, (0, is_direct)), (int(message["id"]), is_direct))
                 self._memory.chats = dict(list(chats.items())[-_CHATS_CAUGHT_UP:])
-                records.save(self._places.discord, self._memory)
+                records.save(self._paths.discord, self._memory)
 
     @cached_property
     def _memory(self) -> _Memory:
         consequence = "Discord messages from while the gateway was down are not fetched"
-        return self._places.load(self._places.discord, _Memory, consequence) or _Memory()
+        return self._paths.load(self._paths.discord, _Memory, consequence) or _Memory()
 
     def _check_pace(self) -> None:
         if wait := wait_before_login(self._memory.logins, time.time()):
@@ -182,7 +182,7 @@ class Discord(ChatService):
     def _note_login(self) -> None:
         self._check_pace()
         self._memory.logins = [*self._memory.logins[-99:], time.time()]
-        records.save(self._places.discord, self._memory)
+        records.save(self._paths.discord, self._memory)
 
     async def _may_read_content(self) -> bool:
         application = shapes.fields(await self._get("oauth2/applications/@me"))

@@ -16,10 +16,10 @@ import msgspec
 
 from heartbeatd.config.gateway import GatewaySettings
 from heartbeatd.gateway.inbound.commands import command_in
-from heartbeatd.gateway.paths import Places
+from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.gateway.secrets import explain
 from heartbeatd.gateway.services import shapes
-from heartbeatd.gateway.services.base import Hear, Heard, Json, Refused, TryAgain
+from heartbeatd.gateway.services.base import ChatMessage, Json, Receiver, Refused, TryAgain
 from heartbeatd.gateway.services.slack import parsing
 from heartbeatd.gateway.services.slack.api import Api
 from heartbeatd.store import records
@@ -44,7 +44,7 @@ class Intake:
         self._section = settings.slack
         self._retry_delay = settings.delivery.retry_delay
         self._api = api
-        self._places = Places()
+        self._paths = GatewayPaths()
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # By channel.
         self._behind: dict[str, str] = {}  # The chats with something still to fetch, and from where.
         self.me = ""
@@ -57,17 +57,17 @@ class Intake:
         last_first = list(self._behind)[::-1]
         return sorted(last_first, key=lambda chat: "/" in chat)
 
-    async def take(self, event: Json, hear: Hear) -> None:
+    async def take(self, event: Json, receive: Receiver) -> None:
         if parsing.is_whole(event):
             async with self._turns[event["channel"]]:
-                await self._take(event, hear)
+                await self._take(event, receive)
 
-    async def catch_up(self, chat: str, hear: Hear) -> None:
+    async def catch_up(self, chat: str, receive: Receiver) -> None:
         """Until it is done. Between tries, new messages get their turn."""
         for failures in count():
             try:
                 async with self._turns[chat.partition("/")[0]]:
-                    await self._fetch_missed(chat, hear)
+                    await self._fetch_missed(chat, receive)
                     del self._behind[chat]
                 return
             except Refused as error:
@@ -79,12 +79,12 @@ class Intake:
                     log.warning("Cannot yet fetch what was missed in slack:%s: %s", chat, error)
                 await asyncio.sleep(error.after or min(2**failures, _LONGEST_BACK_OFF) * self._retry_delay)
 
-    async def _fetch_missed(self, chat: str, hear: Hear) -> None:
+    async def _fetch_missed(self, chat: str, receive: Receiver) -> None:
         for message in await self._after(chat, self._behind[chat]):
-            await self._take(message, hear)
+            await self._take(message, receive)
             if message.get("reply_count") and "/" not in chat:  # A thread that began during the break.
                 for reply in await self._after(f"{chat}/{message['ts']}", message["ts"]):
-                    await self._take(reply, hear)
+                    await self._take(reply, receive)
             self._behind[chat] = message["ts"]
             self._move(chat, message["ts"])
 
@@ -93,47 +93,47 @@ class Intake:
         newer = [each for each in found if parsing.is_whole(each) and Decimal(each["ts"]) > Decimal(last)]
         return sorted(newer, key=lambda each: Decimal(each["ts"]))
 
-    async def _take(self, event: Json, hear: Hear) -> None:
-        if not (heard := parsing.understand(event, self.me)):
+    async def _take(self, event: Json, receive: Receiver) -> None:
+        if not (message := parsing.parse_message(event, self.me)):
             return
-        known, command = self._memory.chats, command_in(heard.text)
+        known, command = self._memory.chats, command_in(message.text)
         is_command = bool(command and command.is_marked)  # The agent sees nothing of it, so its thread stays new.
-        if heard.in_thread and heard.address not in known and self._is_for_us(heard):
-            heard = await self._with_first_message(heard)
-        was_for_us = await hear(heard)
+        if message.in_thread and message.address not in known and self._is_for_us(message):
+            message = await self._with_first_message(message)
+        was_for_us = await receive(message)
         # What was passed over once must not be taken later, under other settings.
-        moved = {heard.address if heard.in_thread else heard.parent} & known.keys()
+        moved = {message.address if message.in_thread else message.parent} & known.keys()
         if was_for_us:
-            moved |= ({heard.parent} if is_command else {heard.parent, heard.address}) - known.keys()
+            moved |= ({message.parent} if is_command else {message.parent, message.address}) - known.keys()
         for chat in moved - self._behind.keys():
             self._move(chat, event["ts"])
 
-    def _is_for_us(self, heard: Heard) -> bool:
-        is_listed = heard.parent in self._section.chats or heard.address in self._section.chats
-        return heard.user in self._section.allow and not heard.is_from_bot and (heard.is_addressed or is_listed)
+    def _is_for_us(self, message: ChatMessage) -> bool:
+        is_listed = message.parent in self._section.chats or message.address in self._section.chats
+        return message.user in self._section.allow and not message.is_from_bot and (message.is_addressed or is_listed)
 
-    async def _with_first_message(self, heard: Heard) -> Heard:
+    async def _with_first_message(self, message: ChatMessage) -> ChatMessage:
         """An event does not hold what it replies to."""
-        channel, _, thread = heard.address.partition("/")
+        channel, _, thread = message.address.partition("/")
         try:
             async with asyncio.timeout(_TIME_FOR_A_FIRST_MESSAGE):
                 answer = await self._api.call("conversations_replies", channel=channel, ts=thread, limit=1)
         except (Refused, TryAgain, TimeoutError) as error:
             why = "no answer came in time" if isinstance(error, TimeoutError) else explain(error)
-            log.warning("Cannot fetch the first message of %s: %s", heard.route, why)
+            log.warning("Cannot fetch the first message of %s: %s", message.route, why)
             note = f"[The message that this replies to could not be fetched: {why}]"
-            return heard._replace(outside=shapes.lines(heard.outside, note))
+            return message._replace(outside=shapes.lines(message.outside, note))
         first = next((each for each in shapes.objects(answer.get("messages")) if each.get("ts") == thread), {})
-        return parsing.as_reply_to(heard, first, self.me)
+        return parsing.as_reply_to(message, first, self.me)
 
     def _move(self, chat: str, ts: str) -> None:
         chats = self._memory.chats
         chats[chat] = max(chats.pop(chat, ts), ts, key=Decimal)
         for old in [each for each in chats if ("/" in each) == ("/" in chat)][:-_KEPT]:
             del chats[old]
-        records.save(self._places.slack, self._memory)
+        records.save(self._paths.slack, self._memory)
 
     @cached_property
     def _memory(self) -> _Memory:
         consequence = "Slack messages from while the gateway was down are not fetched"
-        return self._places.load(self._places.slack, _Memory, consequence) or _Memory()
+        return self._paths.load(self._paths.slack, _Memory, consequence) or _Memory()

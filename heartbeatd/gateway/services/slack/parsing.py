@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Iterator
 
-from heartbeatd.gateway.services.base import Attachment, Heard, Json
+from heartbeatd.gateway.services.base import Attachment, ChatMessage, Json
 from heartbeatd.gateway.services.shapes import fields, items, lines, number, objects, text
 
 # Joins, edits, pins and the like, which Slack writes in a person's name. A subtype that is not known is heard.
@@ -20,7 +20,7 @@ def is_whole(event: Json) -> bool:
     return bool(text(event.get("channel")) and re.fullmatch(r"[0-9]+\.[0-9]+", text(event.get("ts"))))
 
 
-def understand(event: Json, me: str) -> Heard | None:
+def parse_message(event: Json, me: str) -> ChatMessage | None:
     """None for what no person wrote."""
     if event.get("hidden") or _NOTICE.fullmatch(text(event.get("subtype"))):
         return None
@@ -32,7 +32,7 @@ def understand(event: Json, me: str) -> Heard | None:
     said, outside, files = _plain(written), "\n\n".join(_attached(event)), _files(event)
     if not (said.strip() or outside or files or mentions):
         said = _UNKNOWN
-    return Heard(
+    return ChatMessage(
         # Not the event's id: a mention comes as two events, with one each.
         id=f"slack:{channel}:{event['ts']}",
         channel="slack",
@@ -56,13 +56,13 @@ def thread_of(event: Json) -> str:
     return "" if event.get("thread_ts") == event["ts"] else text(event.get("thread_ts"))
 
 
-def as_reply_to(heard: Heard, first: Json, me: str) -> Heard:
+def as_reply_to(message: ChatMessage, first: Json, me: str) -> ChatMessage:
     """With the words and the files of its thread's first message."""
     files = _files(first)
     shown = lines(_plain(_written(first)), *_attached(first), *(f"[File: {each.name}]" for each in files))
-    outside = lines(heard.outside, f"The message that this replies to:\n{shown}" if shown else "")
+    outside = lines(message.outside, f"The message that this replies to:\n{shown}" if shown else "")
     our_words = _plain(_written(first)) if first.get("user") == me else ""
-    return heard._replace(outside=outside, quoted_attachments=tuple(files), our_words=our_words)
+    return message._replace(outside=outside, quoted_attachments=tuple(files), our_words=our_words)
 
 
 def _is_pasted(attachment: Json) -> bool:

@@ -13,7 +13,7 @@ from heartbeatd.gateway import markup
 from heartbeatd.gateway.files import Upload
 from heartbeatd.gateway.secrets import reveal_token
 from heartbeatd.gateway.services import base, shapes
-from heartbeatd.gateway.services.base import Attachment, ChatService, Hear, Json, Limited, Refused, TryAgain
+from heartbeatd.gateway.services.base import Attachment, ChatService, Json, Limited, Receiver, Refused, TryAgain
 from heartbeatd.gateway.services.slack.api import Api
 from heartbeatd.gateway.services.slack.intake import Intake
 
@@ -107,7 +107,7 @@ class Slack(ChatService):
             raise Limited(f"{found}, but the app lacks the scope {', '.join(missing)}")
         return found
 
-    async def listen(self, hear: Hear, on_working: Callable[[], None]) -> None:
+    async def listen(self, receive: Receiver, on_working: Callable[[], None]) -> None:
         intake = self._intake
         if not self._was_asked_to_reconnect:  # Slack repeats what falls in so short a gap.
             intake.note_break()
@@ -118,7 +118,9 @@ class Slack(ChatService):
             try:
                 # Envelopes are handled side by side: a slow one must not keep us from answering pings.
                 async with asyncio.TaskGroup() as handling:
-                    catching_up = [handling.create_task(intake.catch_up(chat, hear)) for chat in intake.chats_behind()]
+                    catching_up = [
+                        handling.create_task(intake.catch_up(chat, receive)) for chat in intake.chats_behind()
+                    ]
                     reason = None
                     while reason is None and (frame := await socket.receive()).type is aiohttp.WSMsgType.TEXT:
                         envelope = shapes.fields(base.parse_json(frame.data.encode(), object))
@@ -127,7 +129,7 @@ class Slack(ChatService):
                         elif envelope.get("type") == "disconnect":
                             reason = shapes.text(envelope.get("reason"))
                         elif "envelope_id" in envelope:
-                            handling.create_task(self._handle(socket, envelope, hear))
+                            handling.create_task(self._handle(socket, envelope, receive))
                     for task in catching_up:
                         task.cancel()
             except ExceptionGroup as errors:
@@ -136,10 +138,10 @@ class Slack(ChatService):
             raise TryAgain(f"Slack closed the connection{f' ({reason})' if reason else ''}")
         self._was_asked_to_reconnect = True
 
-    async def _handle(self, socket: aiohttp.ClientWebSocketResponse, envelope: Json, hear: Hear) -> None:
+    async def _handle(self, socket: aiohttp.ClientWebSocketResponse, envelope: Json, receive: Receiver) -> None:
         event = shapes.fields(shapes.fields(envelope.get("payload")).get("event"))
         if event.get("type") in ("message", "app_mention"):
-            await self._intake.take(event, hear)
+            await self._intake.take(event, receive)
         await socket.send_json({"envelope_id": envelope["envelope_id"]})
 
     async def _show(self, address: str, message: str, is_working: bool) -> None:

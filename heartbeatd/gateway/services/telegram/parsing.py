@@ -1,8 +1,8 @@
-"""Turns Telegram's updates into what the desk hears: who said what, and whether to us."""
+"""Turns Telegram's updates into chat messages: who said what, and whether to us."""
 
 import re
 
-from heartbeatd.gateway.services.base import Attachment, Heard, Json
+from heartbeatd.gateway.services.base import Attachment, ChatMessage, Json
 from heartbeatd.gateway.services.telegram import content as content
 from heartbeatd.gateway.services.telegram.pieces import id_of, joined, place_of
 
@@ -10,7 +10,7 @@ _COMMAND_FOR_A_BOT = re.compile(r"/\w+@\w+(?!\S)", re.ASCII)
 _ESSENTIALS = ("message_id", "from", "chat", "is_topic_message", "message_thread_id")
 
 
-def heard_in(updates: list[Json], me: Json) -> Heard | None:
+def parse_message(updates: list[Json], me: Json) -> ChatMessage | None:
     """The updates are the pieces of one message; most often there is one. None if nobody said anything to us."""
     messages = joined([update["message"] for update in updates])
     first = messages[0]
@@ -35,7 +35,7 @@ def heard_in(updates: list[Json], me: Json) -> Heard | None:
     if "forward_origin" in first:
         outside.append(f"A forwarded message{_from(first['forward_origin'])}:\n{text or '[A file]'}")
         text = ""
-    return Heard(
+    return ChatMessage(
         id=f"telegram:{id_of(updates[0])}",
         channel="telegram",
         address=place_of(first),

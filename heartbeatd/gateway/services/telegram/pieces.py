@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from itertools import pairwise
 
 from heartbeatd.gateway.inbound.commands import command_in
-from heartbeatd.gateway.paths import Places
+from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.gateway.services.base import Json
 from heartbeatd.store import records
 
@@ -27,10 +27,10 @@ class _Kept(records.Versioned):
 
 
 class Pieces:
-    def __init__(self, places: Places, pass_on: Callable[[list[Json]], Awaitable[None]]) -> None:
-        self._path = places.telegram
+    def __init__(self, paths: GatewayPaths, pass_on: Callable[[list[Json]], Awaitable[None]]) -> None:
+        self._path = paths.telegram
         self._pass_on = pass_on
-        self._kept = places.load(self._path, _Kept, "An album or a long text may be missing") or _Kept()
+        self._kept = paths.load(self._path, _Kept, "An album or a long text may be missing") or _Kept()
         self._due = dict.fromkeys(self._kept.waiting, time.monotonic() + _QUIET)
 
     @property

@@ -20,12 +20,12 @@ from heartbeatd.config.values import Size
 from heartbeatd.gateway import markup
 from heartbeatd.gateway.files import Upload
 from heartbeatd.gateway.moves import Moves
-from heartbeatd.gateway.paths import Places
+from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.gateway.secrets import reveal_token
 from heartbeatd.gateway.services import base
-from heartbeatd.gateway.services.base import Attachment, ChatService, Hear, Json, Refused, TryAgain
+from heartbeatd.gateway.services.base import Attachment, ChatService, Json, Receiver, Refused, TryAgain
 from heartbeatd.gateway.services.telegram.content import ODD_SHAPE
-from heartbeatd.gateway.services.telegram.parsing import bare, heard_in
+from heartbeatd.gateway.services.telegram.parsing import bare, parse_message
 from heartbeatd.gateway.services.telegram.pieces import Pieces
 
 log = logging.getLogger(__name__)
@@ -56,8 +56,8 @@ class Telegram(ChatService):
         self._api = settings.telegram.api_url.rstrip("/")
         self._token = reveal_token(settings.telegram.token, "telegram.token")
         self._allow = settings.telegram.allow
-        self._places = Places()
-        self._moves = Moves(self._places)
+        self._paths = GatewayPaths()
+        self._moves = Moves(self._paths)
         self._me: Json = {}
         self._offset: int | None = None
         self._last_update = 0.0  # By the wall clock, which also runs while the machine sleeps.
@@ -115,15 +115,15 @@ class Telegram(ChatService):
             raise Refused("the bot has a webhook, so it cannot be polled. Call deleteWebhook, or use another bot")
         return f"signed in as @{me['username']}"
 
-    async def listen(self, hear: Hear, on_working: Callable[[], None]) -> None:
+    async def listen(self, receive: Receiver, on_working: Callable[[], None]) -> None:
         self._me = self._me or await self._who_we_are()
-        pieces = Pieces(self._places, partial(self._pass_on, hear))
+        pieces = Pieces(self._paths, partial(self._pass_on, receive))
         seconds = 0  # The first poll returns at once, so that a recovery shows at once.
         while True:
             asked_at = monotonic()
             updates = await self._poll(seconds)
             for update in updates:
-                await self._take(update, pieces, hear)
+                await self._take(update, pieces, receive)
                 self._offset, self._last_update = update["update_id"] + 1, time.time()
             if len(updates) < _MOST_UPDATES:
                 await pieces.finish_quiet(asked_at)
@@ -149,7 +149,7 @@ class Telegram(ChatService):
             raise TryAgain("Telegram's updates have no ids. Check [telegram] api_url")
         return updates
 
-    async def _take(self, update: Json, pieces: Pieces, hear: Hear) -> None:
+    async def _take(self, update: Json, pieces: Pieces, receive: Receiver) -> None:
         if "message" not in update:
             return
         try:
@@ -159,18 +159,18 @@ class Telegram(ChatService):
             if str(message.get("from", {}).get("id")) in self._allow:
                 await pieces.add(update)
             else:  # Nothing of a stranger's is stored.
-                await self._pass_on(hear, [update])
+                await self._pass_on(receive, [update])
         except ODD_SHAPE as error:  # It must not block those behind it.
             log.warning("Passed over a Telegram update of an unknown shape: %r", error)
 
-    async def _pass_on(self, hear: Hear, updates: list[Json]) -> None:
+    async def _pass_on(self, receive: Receiver, updates: list[Json]) -> None:
         try:
-            heard = heard_in(updates, self._me)
+            message = parse_message(updates, self._me)
         except ODD_SHAPE as error:
             log.warning("Cannot read all of a Telegram message of an unknown shape: %r", error)
-            heard = heard_in([bare(update) for update in updates], self._me)
-        if heard:
-            await hear(heard)
+            message = parse_message([bare(update) for update in updates], self._me)
+        if message:
+            await receive(message)
 
     def _note_move(self, old: object, new: object) -> None:
         if old != new and isinstance(old, int) and isinstance(new, int):
