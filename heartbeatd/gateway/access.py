@@ -17,7 +17,7 @@ from heartbeatd.base.text import decode
 from heartbeatd.config.agent import Settings
 from heartbeatd.config.gateway import CHANNELS, GatewaySettings
 from heartbeatd.gateway.moves import Moves
-from heartbeatd.gateway.paths import GatewayPaths
+from heartbeatd.gateway.paths import GatewayPaths, StateFile
 from heartbeatd.store import records
 
 T = TypeVar("T")
@@ -26,56 +26,55 @@ _COMMANDS_KEPT = 200
 
 
 class _Chats(records.Versioned):
+    """What `chats.json` holds."""
+
     agents: dict[str, dict[str, str]] = {}  # For each agent its routes, oldest first, with the user who wrote there.
     commands: list[str] = []  # The last messages that we answered ourselves, since a service may repeat them.
 
 
 class Access:
+    """Decides where an agent may write, and remembers the chats that were opened to it."""
+
     def __init__(self, settings: GatewaySettings, paths: GatewayPaths) -> None:
         self._settings = settings
-        self._path = paths.chats
         self.moves = Moves(paths)
         consequence = "Replies to a chat are set aside until someone writes in it again"
-        self._chats = paths.load(self._path, _Chats, consequence) or _Chats()
+        self._chats = StateFile(paths.chats, _Chats, consequence)
 
-    def record(self, agent: str, route: str, user: str) -> None:
-        known = self._chats.agents.get(agent, {})
+    def record(self, agent: str, route: Route, user: str) -> None:
+        known = self._chats.value.agents.get(agent, {})
         if known.get(route) != user or route in list(known)[: -_CHATS_KEPT // 2]:
             kept = [each for each in known.items() if each[0] != route][1 - _CHATS_KEPT :]
-            self._save(agents=self._chats.agents | {agent: dict([*kept, (route, user)])})
+            self._chats.update(agents=self._chats.value.agents | {agent: dict([*kept, (str(route), user)])})
 
-    def is_recorded(self, agent: str, route: str) -> bool:
+    def is_recorded(self, agent: str, route: Route) -> bool:
         """Taking a user off the allowlist also closes the chats that they opened."""
-        section = self._settings.chat_sections.get(route.partition(":")[0])
-        return section is not None and self._chats.agents.get(agent, {}).get(route) in section.allow
+        section = self._settings.chat_sections.get(route.channel)
+        return section is not None and self._chats.value.agents.get(agent, {}).get(route) in section.allow
 
     def was_answered(self, id: str) -> bool:
-        return id in self._chats.commands
+        return id in self._chats.value.commands
 
     def note_answered(self, id: str) -> None:
-        self._save(commands=[*self._chats.commands, id][-_COMMANDS_KEPT:])
+        self._chats.update(commands=[*self._chats.value.commands, id][-_COMMANDS_KEPT:])
 
-    def permits(self, agent: str, own: set[str], route: str) -> bool:
+    def permits(self, agent: str, own: set[Route], route: Route) -> bool:
         """`own` are the routes in the agent's settings. A configured chat includes its threads."""
         configured = own.union(configured_for(self._settings, agent))
 
-        def is_granted(name: str) -> bool:
+        def is_granted(name: Route) -> bool:
             return name in configured or name.partition("/")[0] in configured or self.is_recorded(agent, name)
 
         return is_granted(route) or any(map(is_granted, self.moves.names(route)))
 
-    def resolve(self, agent: str, own: set[str], channel_id: str) -> list[str]:
+    def resolve(self, agent: str, own: set[Route], channel_id: str) -> list[Route]:
         """The routes that a line with no `channel` may mean."""
-        if channel_id.partition(":")[0] in CHANNELS and ":" in channel_id:
-            return [channel_id]
-        return [route for channel in CHANNELS if self.permits(agent, own, route := f"{channel}:{channel_id}")]
-
-    def _save(self, **changes: Any) -> None:
-        records.save(self._path, changed := msgspec.structs.replace(self._chats, **changes))
-        self._chats = changed
+        if ":" in channel_id and Route(channel_id).channel in CHANNELS:
+            return [Route(channel_id)]
+        return [route for channel in CHANNELS if self.permits(agent, own, route := Route.of(channel, channel_id))]
 
 
-def configured_for(settings: GatewaySettings, agent: str) -> Iterator[str]:
+def configured_for(settings: GatewaySettings, agent: str) -> Iterator[Route]:
     """The routes that gateway.toml gives an agent."""
 
     def is_chosen(choice: str | None) -> bool:
@@ -84,12 +83,12 @@ def configured_for(settings: GatewaySettings, agent: str) -> Iterator[str]:
     yield from settings.routes.get(agent, ())
     yield from (hook.reply_to for hook in settings.inbound.values() if hook.reply_to and is_chosen(hook.agent))
     for channel, section in settings.chat_sections.items():
-        yield from (f"{channel}:{chat}" for chat, owner in section.chats.items() if owner == agent)
+        yield from (Route.of(channel, chat) for chat, owner in section.chats.items() if owner == agent)
         if channel != "discord" and is_chosen(section.agent):  # There a user's id is also their direct chat's.
-            yield from (f"{channel}:{user}" for user in section.allow if user not in section.chats)
+            yield from (Route.of(channel, user) for user in section.allow if user not in section.chats)
 
 
-def routes_in(settings: msgspec.Struct) -> Iterator[str]:
+def routes_in(settings: msgspec.Struct) -> Iterator[Route]:
     return values_in(settings, Route)
 
 

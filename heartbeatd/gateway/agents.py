@@ -14,6 +14,7 @@ import msgspec
 
 from heartbeatd.base.errors import HeartbeatError, SettingsError, UsageError, describe, suggest
 from heartbeatd.base.paths import agent_names
+from heartbeatd.base.routes import Route
 from heartbeatd.base.text import DAY, mend, one_line
 from heartbeatd.client.agent import Client
 from heartbeatd.config.agent import load_settings
@@ -34,19 +35,23 @@ _RECALLED_BYTES = 1024 * 1024
 
 
 class NoAgent(HeartbeatError):
-    pass
+    """No agent has that name, or none was named."""
 
 
 class _Taken(msgspec.Struct):
+    """The part of an inbox line that tells a repeat."""
+
     id: str
 
 
 class AgentHandle:
+    """One agent: its settings, its routes and the way into its inbox."""
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.client = Client(name)
         self.paths = self.client.paths
-        self.routes: set[str] = set()  # Those that its own settings name.
+        self.routes: set[Route] = set()  # Those that its own settings name.
         self.waiters: dict[Bell, str] = {}  # Each is rung when the message with that id closes.
         self._batch: dict[str, bytes] = {}
         self._written: asyncio.Future[str] | None = None
@@ -86,12 +91,13 @@ class AgentHandle:
             if isinstance(error, BlockingIOError) and time.monotonic() < give_up:  # The loop must not wait for a lock.
                 self._batch, self._written = batch, written
                 asyncio.get_running_loop().call_later(0.01, self._write, written, give_up)
-                return None
-            return written.set_result(f"cannot send to {self.name}: {describe(error)}. Nothing was queued")
+            else:
+                written.set_result(f"cannot send to {self.name}: {describe(error)}. Nothing was queued")
+            return
         self._seen.update(dict.fromkeys(batch, time.time()))
         if len(self._seen) > 2 * _IDS_KEPT:
             self._seen = dict(list(self._seen.items())[-_IDS_KEPT:])
-        return written.set_result("")
+        written.set_result("")
 
     @cached_property
     def _seen(self) -> dict[str, float]:
@@ -105,6 +111,8 @@ class AgentHandle:
 
 
 class Agents:
+    """All of the user's agents."""
+
     def __init__(self) -> None:
         self.by_name: dict[str, AgentHandle] = {}
         self.changed = Bell()
@@ -121,8 +129,10 @@ class Agents:
         if name and name not in self.by_name and name in agent_names():
             self.refresh()
             self.changed.ring()
-        if name in self.by_name or (name is None and len(self.by_name) == 1):
-            return self.by_name[name or next(iter(self.by_name))]
+        if name in self.by_name:
+            return self.by_name[name]
+        if name is None and len(self.by_name) == 1:
+            return next(iter(self.by_name.values()))
         if name is None:
             raise NoAgent("cannot tell which agent is meant: gateway.toml names none for this. Set `agent` there")
         raise NoAgent(
@@ -132,9 +142,8 @@ class Agents:
 
 
 def _line_of(message: Message) -> bytes:
-    fields = {
-        name: mend(value) if type(value) is str else value for name, value in msgspec.to_builtins(message).items()
-    }
+    given = msgspec.to_builtins(message)
+    fields = {name: mend(value) if type(value) is str else value for name, value in given.items()}
     fields.setdefault("ts", time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()))
     extra = json.loads(fields.pop("extra", "{}"))
     line = records.encode_lines([fields | {name: value for name, value in extra.items() if name not in fields}])

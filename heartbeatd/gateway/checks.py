@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from heartbeatd.base.errors import HeartbeatError, SettingsError, suggest
 from heartbeatd.base.paths import agent_names
+from heartbeatd.base.routes import Route
 from heartbeatd.client.agent import Client
 from heartbeatd.config.gateway import GatewaySettings, load_gateway_settings
 from heartbeatd.config.values import Secret
@@ -57,7 +58,7 @@ def of_gateway() -> Iterator[Finding]:
         yield Finding("warning", "process", text, more[-1].strip() if more else "")
 
 
-def _of_route(settings: GatewaySettings, route: str) -> Finding:
+def _of_route(settings: GatewaySettings, route: Route) -> Finding:
     if why := settings.objection_to(route):
         return Finding("problem", "route", f"nothing delivers to {route}: {why}", "correct the route, or gateway.toml")
     return Finding("ok", "route", route)
@@ -75,14 +76,15 @@ def _of_choices(settings: GatewaySettings) -> Iterator[Finding]:
         if not section.allow:
             fix = "write to the bot; the gateway's log then gives your id"
             yield Finding("warning", channel, "allow is empty, so nobody is heard", fix)
-    chats = (f"{channel}:{chat}" for channel, section in settings.chat_sections.items() for chat in section.chats)
+    chats = (Route.of(channel, chat) for channel, section in settings.chat_sections.items() for chat in section.chats)
     yield from (_of_route(settings, route) for route in dict.fromkeys((*routes_in(settings), *chats)))
 
 
 async def _of_services(settings: GatewaySettings, is_running: bool) -> list[Finding]:
     from heartbeatd.gateway import services
     from heartbeatd.gateway.http.server import Credentials
-    from heartbeatd.gateway.services.base import Limited, as_failures, new_session
+    from heartbeatd.gateway.services.errors import Limited, as_failures
+    from heartbeatd.gateway.services.transport import new_session
 
     async def check(name: str) -> Finding:
         try:
@@ -99,4 +101,5 @@ async def _of_services(settings: GatewaySettings, is_running: bool) -> list[Find
             return Finding("warning" if is_unknown else "problem", name, explain(error), "check it in gateway.toml")
 
     async with new_session() as session:
-        return await asyncio.gather(*map(check, settings.channels + ["http"] * bool(settings.http or settings.inbound)))
+        names = [*settings.channels, "http"] if settings.http or settings.inbound else settings.channels
+        return await asyncio.gather(*map(check, names))

@@ -1,25 +1,29 @@
 """Files that travel with messages.
 
-Invariant: an incoming file is whole on disk before the message that names it. An outgoing file is opened first and
-judged afterwards, so a link that is swapped in between cannot lead out of the workspace.
+Invariant: an outgoing file is opened first and judged afterwards, so a link that is swapped in between
+cannot lead out of the workspace.
 """
 
 import os
 import re
 import stat
 import unicodedata
+from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from heartbeatd.base.errors import HeartbeatError
-from heartbeatd.base.paths import AgentPaths
 from heartbeatd.base.text import mend, tail
 from heartbeatd.config.values import Size
-from heartbeatd.mail.failed import file_name
-from heartbeatd.store import durable
+
+
+class TooLarge(Exception):
+    """A file is over its limit."""
 
 
 class Upload(NamedTuple):
+    """A file to send."""
+
     name: str
     data: bytes
 
@@ -43,21 +47,31 @@ class Workspace(NamedTuple):
 
     def _open(self, name: str) -> BinaryIO:
         try:
-            # O_PATH opens nothing yet, so a FIFO or a device is harmless.
-            fd = os.open(self.folder / os.path.expanduser(name), os.O_PATH)
-            try:
-                status, handle = os.fstat(fd), f"/proc/self/fd/{fd}"
-                if not Path(os.readlink(handle)).is_relative_to(self.folder.resolve()):
-                    raise ValueError(f"it is outside the workspace {self.folder}")
-                if not stat.S_ISREG(status.st_mode):
-                    raise ValueError("it is not an ordinary file")
-                if status.st_size > self.max_file:
-                    raise ValueError(f"it is larger than {self.max_file} ([delivery] max_file)")
-                return open(handle, "rb")
-            finally:
-                os.close(fd)
+            path, folder = self.folder / os.path.expanduser(name), self.folder.resolve()
+            return open_checked(
+                path, self.max_file, f"the workspace {self.folder}", lambda real: real.is_relative_to(folder)
+            )
+        except TooLarge:
+            why: object = f"it is larger than {self.max_file} ([delivery] max_file)"
         except (OSError, ValueError) as error:
-            raise HeartbeatError(f"cannot send the file {name}: {getattr(error, 'strerror', error)}") from None
+            why = getattr(error, "strerror", error)
+        raise HeartbeatError(f"cannot send the file {name}: {why}")
+
+
+def open_checked(path: Path, limit: Size, place: str, is_in_place: Callable[[Path], bool]) -> BinaryIO:
+    """Raises ValueError for anything but an ordinary file whose real path is in that place."""
+    fd = os.open(path, os.O_PATH)  # Opens nothing yet, so a FIFO or a device is harmless.
+    try:
+        status, handle = os.fstat(fd), Path(f"/proc/self/fd/{fd}")
+        if not is_in_place(handle.readlink()):
+            raise ValueError(f"it is outside {place}")
+        if not stat.S_ISREG(status.st_mode):
+            raise ValueError("it is not an ordinary file")
+        if status.st_size > limit:
+            raise TooLarge
+        return handle.open("rb")
+    finally:
+        os.close(fd)
 
 
 def safe_name(given: str) -> str:
@@ -72,10 +86,3 @@ def _may_be_in_a_name(character: str) -> bool:
     # Letters, their marks, digits and symbols; then joiners, and emoji with their tags, also those newer than Python.
     is_writing = unicodedata.category(character)[0] in "LMNS" and character != "\ufffd"
     return is_writing or bool(re.match("[\u200c\u200d་・·׳״\U0001f000-\U0001faff\U000e0020-\U000e007f]", character))
-
-
-def keep(paths: AgentPaths, message_id: str, name: str, data: bytes) -> Path:
-    """Save an incoming file where the agent may read it. A repeat of the message writes the same path."""
-    path = paths.attachments / file_name(message_id)[:16] / name
-    durable.replace(path, data)
-    return path

@@ -22,18 +22,24 @@ log = logging.getLogger(__name__)
 
 
 class Trouble(msgspec.Struct, frozen=True):
+    """One thing that keeps failing."""
+
     error: str
     failures: int
     since: float
 
 
-class PublishedHealth(records.Versioned):
+class Published(records.Versioned):
+    """What `health.json` holds."""
+
     pid: int
     version: str
     troubles: dict[str, Trouble] = {}
 
 
 class Health:
+    """Counts what happens, and publishes what is failing."""
+
     def __init__(self, paths: GatewayPaths, show: Callable[[str], None]) -> None:
         self._paths = paths
         self._show = show
@@ -57,9 +63,7 @@ class Health:
     def publish(self) -> None:
         self._show(f"failing: {', '.join(list(self.troubles)[:5])}" if self.troubles else "serving")
         with suppress(OSError):
-            records.save(
-                self._paths.health, PublishedHealth(pid=os.getpid(), version=__version__, troubles=self.troubles)
-            )
+            records.save(self._paths.health, Published(pid=os.getpid(), version=__version__, troubles=self.troubles))
 
 
 def is_running(paths: GatewayPaths) -> bool:

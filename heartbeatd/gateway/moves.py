@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.paths import AgentPaths, agent_names, default_files
+from heartbeatd.base.routes import Route
 from heartbeatd.base.text import decode
 from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.store import records
@@ -15,6 +16,8 @@ log = logging.getLogger(__name__)
 
 
 class _Moved(records.Versioned):
+    """What `moves.json` holds."""
+
     routes: dict[str, str] = {}  # The new one for each old one.
 
 
@@ -24,18 +27,18 @@ class Moves:
     def __init__(self, paths: GatewayPaths) -> None:
         self._paths = paths
 
-    def record(self, old: str, new: str) -> None:
+    def record(self, old: Route, new: Route) -> None:
         if (known := self._known()).get(old) != new:
-            records.save(self._paths.moves, _Moved(routes=known | {old: new}))
+            records.save(self._paths.moves, _Moved(routes=known | {str(old): str(new)}))
             log.warning("The chat %s has become %s. Both work; change the old id to the new in your settings", old, new)
 
-    def names(self, route: str) -> list[str]:
+    def names(self, route: Route) -> list[Route]:
         """Every route of the same chat or topic, from today's to the first."""
         chat, slash, topic = route.partition("/")
         known = self._known()
         current = known.get(chat, chat)
         former = [old for old, new in known.items() if new == current]
-        return [f"{name}{slash}{topic}" for name in (current, *former)]
+        return [Route(name + slash + topic) for name in (current, *former)]
 
     def _known(self) -> dict[str, str]:
         moved = self._paths.load(self._paths.moves, _Moved, "A chat with a new id must be named by that id")
@@ -53,5 +56,5 @@ def advice(paths: GatewayPaths) -> Iterator[str]:
         with suppress(OSError):
             ids = set(re.findall(r"-\d+", re.sub(r"(?m)(^|\s)#.*", "", decode(path.read_bytes()))))
             for old, new in moved.routes.items():
-                if (id := old.partition(":")[2]) in ids:
-                    yield f"the chat {old} has become {new}\n  Change {id} to {new.partition(':')[2]} in {path}"
+                if (id := Route(old).address) in ids:
+                    yield f"the chat {old} has become {new}\n  Change {id} to {Route(new).address} in {path}"

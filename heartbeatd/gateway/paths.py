@@ -2,19 +2,22 @@
 
 import logging
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
 import platformdirs
+from msgspec.structs import replace
 
 from heartbeatd.base.paths import gateway_settings
 from heartbeatd.store import durable, records
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
+T = TypeVar("T", bound=records.Versioned)
 UNIT = "heartbeat-gateway.service"
 
 
 class GatewayPaths:
+    """The gateway's settings, and the files and folders of its state."""
+
     def __init__(self) -> None:
         self.settings = gateway_settings()
         self.environment = self.settings.with_suffix(".env")
@@ -40,10 +43,20 @@ class GatewayPaths:
         try:
             return records.load(path, kind)
         except records.Damaged:
-            log.error("%s is damaged, and was set aside as %s. %s", path, self.keep_damaged(path), consequence)
+            copy = records.set_aside(path, self.damaged)
+            durable.remove(path)
+            log.error("%s is damaged, and was set aside as %s. %s", path, copy, consequence)
             return None
 
-    def keep_damaged(self, path: Path) -> Path:
-        copy = records.set_aside(path, self.damaged)
-        durable.remove(path)
-        return copy
+
+class StateFile(Generic[T]):
+    """A small file that is read once, and written whole. If it is missing or damaged, it starts empty."""
+
+    def __init__(self, path: Path, kind: type[T], consequence: str) -> None:
+        self._path = path
+        self.value = GatewayPaths().load(path, kind, consequence) or kind()
+
+    def update(self, **changes: Any) -> None:
+        """The value changes only once the file has."""
+        records.save(self._path, changed := replace(self.value, **changes))
+        self.value = changed

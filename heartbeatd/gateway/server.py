@@ -9,6 +9,7 @@ from functools import partial
 from aiohttp import ClientSession
 
 from heartbeatd import __version__
+from heartbeatd.base.back_off import back_off
 from heartbeatd.base.errors import HeartbeatError, SettingsError
 from heartbeatd.config.gateway import GatewaySettings, load_gateway_settings
 from heartbeatd.gateway import extra, secrets, services
@@ -21,7 +22,9 @@ from heartbeatd.gateway.outbound.courier import Courier
 from heartbeatd.gateway.outbound.follower import Follower, agents_at_first_start
 from heartbeatd.gateway.outbound.presence import Presence
 from heartbeatd.gateway.paths import GatewayPaths
-from heartbeatd.gateway.services.base import ChatService, Halted, TryAgain, as_failures, new_session
+from heartbeatd.gateway.services.base import ChatService
+from heartbeatd.gateway.services.errors import Halted, TryAgain, as_failures
+from heartbeatd.gateway.services.transport import new_session
 from heartbeatd.store import durable
 from heartbeatd.store.locks import locked
 from heartbeatd.store.watch import Bell, Watcher
@@ -91,6 +94,8 @@ async def _serve(paths: GatewayPaths) -> None:
 
 
 class Gateway:
+    """Everything that runs under one reading of the settings."""
+
     def __init__(self, settings: GatewaySettings, paths: GatewayPaths, session: ClientSession, health: Health) -> None:
         """Reads the secrets, and touches no state."""
         self.stopped = Bell()
@@ -149,8 +154,8 @@ class Gateway:
                 log.warning("%s: %s", key, error)
         self._health.publish()
         notifier.ready()
-        serving = ", ".join([*self._services, *["http"] * bool(self.http)]) or "nothing yet"
-        log.info("heartbeat-gateway %s is ready, and serves %s", __version__, serving)
+        serving = [*self._services, "http"] if self.http else list(self._services)
+        log.info("heartbeat-gateway %s is ready, and serves %s", __version__, ", ".join(serving) or "nothing yet")
 
     async def _watch_agents(self, group: asyncio.TaskGroup) -> None:
         while True:
@@ -201,5 +206,5 @@ class Gateway:
                 if failures == 1 and not isinstance(error, HeartbeatError):
                     log.exception("That was unexpected")
                 # It starts gently, since most breaks are short and someone is waiting.
-                own = pace * min(0.1 * 1.2 ** min(failures, 40), 30)
+                own = pace * back_off(0.1, failures, longest=30, growth=1.2)
                 await asyncio.sleep(max(own, error.after if isinstance(error, TryAgain) else 0))

@@ -8,7 +8,7 @@ import msgspec
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.text import clip, count, one_line, span
 from heartbeatd.gateway import moves
-from heartbeatd.gateway.health import PublishedHealth, Trouble, is_running
+from heartbeatd.gateway.health import Published, Trouble, is_running
 from heartbeatd.gateway.outbound import deliveries
 from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.store import records
@@ -18,6 +18,8 @@ _NOTED = 3
 
 
 class SetAside(msgspec.Struct, frozen=True):
+    """A delivery that was given up, as `status` shows it."""
+
     id: str
     agent: str
     route: str
@@ -28,6 +30,8 @@ class SetAside(msgspec.Struct, frozen=True):
 
 
 class Report(msgspec.Struct, kw_only=True):
+    """The gateway's state, as `status` shows it."""
+
     running: bool
     pid: int | None = None
     version: str | None = None
@@ -42,7 +46,7 @@ class Report(msgspec.Struct, kw_only=True):
     def notes(self) -> list[str]:
         notes = []
         if not self.running:
-            waiting = f"; {self.queued:,} to deliver" * bool(self.queued)
+            waiting = f"; {self.queued:,} to deliver" if self.queued else ""
             notes.append(f"gateway: stopped{waiting}\n  systemctl --user start heartbeat-gateway")
         for what, trouble in self.failing.items():
             how_long = f"{count(trouble.failures, 'failure')} in {span(time.time() - trouble.since)}"
@@ -71,7 +75,7 @@ def report(agent: str | None) -> Report | None:
     found = Report(running=is_running(paths))
     found.queued = len(deliveries.ids_in(paths.queue)) + len(deliveries.ids_in(paths.incoming))
     with suppress(HeartbeatError):
-        if found.running and (published := records.load(paths.health, PublishedHealth)):
+        if found.running and (published := records.load(paths.health, Published)):
             found.pid, found.version, found.failing = published.pid, published.version, published.troubles
     for each in deliveries.readable(deliveries.newest_first(paths.set_aside)):
         if agent in (None, each.agent):

@@ -18,6 +18,8 @@ _TIME_FOR_A_BODY = 60
 
 
 class HttpError(HeartbeatError):
+    """A request that is refused, with the status of the answer."""
+
     def __init__(self, status: int, text: str, headers: dict[str, str] | None = None) -> None:
         super().__init__(text)
         self.status = status

@@ -15,6 +15,7 @@ from urllib.parse import unquote_to_bytes
 import msgspec
 from aiohttp import web
 
+from heartbeatd.base.routes import Route
 from heartbeatd.base.text import decode, head
 from heartbeatd.config.gateway import Inbound
 from heartbeatd.config.values import Size
@@ -25,7 +26,7 @@ from heartbeatd.gateway.http.repeats import Event, Repeats
 from heartbeatd.gateway.inbound import saved
 from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.gateway.secrets import reveal
-from heartbeatd.gateway.services.base import parse_json
+from heartbeatd.gateway.services.shapes import parse_json
 from heartbeatd.gateway.services.webhook import signer
 from heartbeatd.mail.failed import file_name
 from heartbeatd.mail.message import Message
@@ -39,6 +40,8 @@ _CHECKED_AT_ONCE = 2  # Each is whole in memory meanwhile.
 
 
 class _Envelope(msgspec.Struct):
+    """The fields of a payload that name its event."""
+
     action: Any = None
     type: Any = None
 
@@ -115,8 +118,8 @@ class Hook:
             except saved.NoRoom as error:
                 log.warning("Did not save the payload of %s: %s", id, error)
                 content += f" The rest was not saved: {error}."
-        channel, _, address = (self._settings.reply_to or f"hook:{self._name}").partition(":")
-        return Message(id, content, 0, channel, address, f"hook:{self._name}", outside=outside or "(empty)")
+        route, author = self._settings.reply_to or Route.of("hook", self._name), f"hook:{self._name}"
+        return Message(id, content, 0, route.channel, route.address, author, outside=outside or "(empty)")
 
     def _verify(self, request: web.Request, body: bytes) -> None:
         why = "its signature does not match. Check that both sides have the same secret"

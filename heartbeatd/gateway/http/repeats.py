@@ -3,6 +3,7 @@
 Invariant: an event's message id is on disk before its message. After a crash in between, a repeat gets the same id.
 """
 
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
@@ -25,22 +26,19 @@ class Repeats:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._loaded: dict[str, Event] | None = None
 
     def find(self, digest: str) -> Event | None:
-        return self._events().get(digest)
+        return self._events.get(digest)
 
     def note(self, event: Event) -> None:
-        events = self._events()
-        if events.get(event.digest) == event:
+        if self._events.get(event.digest) == event:
             return
         durable.append(self._path, records.encode_lines([event]))
-        events[event.digest] = event
-        if len(events) > _KEPT + _KEPT // 10:
-            self._loaded = dict(list(events.items())[-_KEPT:])
-            durable.replace(self._path, records.encode_lines(self._loaded.values()))
+        self._events[event.digest] = event
+        if len(self._events) > _KEPT + _KEPT // 10:
+            self._events = dict(list(self._events.items())[-_KEPT:])
+            durable.replace(self._path, records.encode_lines(self._events.values()))
 
+    @cached_property
     def _events(self) -> dict[str, Event]:
-        if self._loaded is None:
-            self._loaded = {each.digest: each for each in records.read_lines(self._path, Event)}
-        return self._loaded
+        return {each.digest: each for each in records.read_lines(self._path, Event)}

@@ -40,6 +40,8 @@ _EXAMPLE = 'Send an object like {"content": "hello"}, or plain text as text/plai
 
 
 class Credentials(NamedTuple):
+    """The token and the hooks, with their secrets read."""
+
     token: bytes | None
     hooks: dict[str, Hook]
 
@@ -52,6 +54,8 @@ class Credentials(NamedTuple):
 
 
 class HttpServer:
+    """Listens, checks who calls, and passes messages to the agents."""
+
     def __init__(self, settings: GatewaySettings, agents: Agents, health: Health) -> None:
         self._settings = http = settings.http or Http()
         self._token, self._hooks = Credentials.of(settings)

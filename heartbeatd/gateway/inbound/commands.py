@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from heartbeatd.base.errors import HeartbeatError, describe
+from heartbeatd.base.routes import Route
 from heartbeatd.base.text import count, one_line, span
 from heartbeatd.client.agent import Client
 from heartbeatd.gateway.inbound.questions import Questions, task_asking_in
@@ -29,6 +30,8 @@ This chat is the route {route}"""
 
 
 class Command(NamedTuple):
+    """A chat message that the gateway may answer by itself."""
+
     verb: str
     id: str
     is_marked: bool  # By a leading / or !. Without one, "cancel" may be an answer to the agent's question.
@@ -38,11 +41,11 @@ class Command(NamedTuple):
 class Chat(NamedTuple):
     """A chat with its own agent, and all the agents that may have asked something in it."""
 
-    route: str
+    route: Route
     client: Client
     everyone: Iterable[Client]
-    answered_in: str  # The route, or the thread that is opened in it.
-    other_names: tuple[str, ...] = ()  # Routes that lead here too.
+    answered_in: Route  # The route, or the thread that is opened in it.
+    other_names: tuple[Route, ...] = ()  # Routes that lead here too.
 
     def as_answer(self, text: str, our_words: str) -> Command | None:
         """The answer that a reply to a blocked task's question is, if it is one."""
@@ -89,7 +92,7 @@ class Chat(NamedTuple):
         return Questions(self.client, self.everyone, self.holds)
 
     def _add_task(self, title: str) -> str:
-        id = self.client.command("add a task", id=new_id()[:8], title=title, route=self.answered_in)
+        id = self.client.command("add a task", id=new_id()[:8], title=title, route=str(self.answered_in))
         if not self.client.settings.heartbeat.every:
             name = self.client.name
             return f"Added task {id}. The heartbeat of {name} is off, so it waits for `heartbeatctl beat {name}`."
@@ -105,7 +108,7 @@ class Chat(NamedTuple):
             about = one_line(work.text, 80) if self.holds(work.route) else f"a {work.source} from elsewhere"
             lines.append(f"Working for {span(round(time.time() - work.started))} on {about} ({work.id})")
         for request in status.approvals:
-            given = f": {one_line(request.input)}" * self.holds(request.route)
+            given = f": {one_line(request.input)}" if self.holds(request.route) else ""
             lines.append(f"Request {request.id} asks to use {request.tool}{given}")
         lines.append(f"{status.queued:,} waiting, {status.failed:,} failed; {count(status.today.runs, 'run')} today")
         return "\n".join([*lines, f"This chat is the route {self.route}", *self._card()])
@@ -127,16 +130,19 @@ class Chat(NamedTuple):
         if running := self.running_message():
             return running
         with suppress(HeartbeatError, OSError):
-            return ["", *(entry.id for entry in self.client.waiting() if self.holds(entry.message.route))][-1]
+            if own := [entry.id for entry in self.client.waiting() if self.holds(entry.message.route)]:
+                return own[-1]
         return ""
 
     def _decide(self, command: Command) -> str:
         found = self._requests(command.id)
         if len(found) == 1:
-            return found[0][0].command(command.verb, id=found[0][1].id)
+            [(client, request)] = found
+            return client.command(command.verb, id=request.id)
         if found:
             return f"Several requests are waiting. Name one: {', '.join(request.id for _, request in found)}"
-        return f"No {'such ' * bool(command.id)}request is waiting here. It may have timed out."
+        what = "such request" if command.id else "request"
+        return f"No {what} is waiting here. It may have timed out."
 
     def _requests(self, id: str) -> list[tuple[Client, Approval]]:
         """Those that were asked in this chat, and by its id any of this chat's agent."""
@@ -164,6 +170,6 @@ def command_in(text: str) -> Command | None:
     return Command(found[2].lower(), found[3] or "", bool(found[1])) if found else None
 
 
-def sign_for(route: str) -> str:
+def sign_for(route: Route) -> str:
     """Slack keeps whatever starts with a slash for itself."""
-    return "!" if route.startswith("slack:") else "/"
+    return "!" if route.channel == "slack" else "/"

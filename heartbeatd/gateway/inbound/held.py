@@ -9,13 +9,15 @@ from pathlib import Path
 import msgspec
 
 from heartbeatd.gateway.paths import GatewayPaths
-from heartbeatd.gateway.services.base import Attachment
+from heartbeatd.gateway.services.messages import Attachment
 from heartbeatd.mail.failed import file_name
 from heartbeatd.mail.message import Message
 from heartbeatd.store import durable, records
 
 
 class HeldMessage(records.Versioned):
+    """A message with what is still to be fetched for it."""
+
     agent: str
     user: str
     message: Message
@@ -24,6 +26,8 @@ class HeldMessage(records.Versioned):
 
 
 class HeldMessages:
+    """The waiting lines, by route."""
+
     def __init__(self, paths: GatewayPaths) -> None:
         self._folder = paths.held
         self._lines: dict[str, dict[str, HeldMessage]] = {}

@@ -19,6 +19,8 @@ _SHORTEST_PREFIX = 4  # A shorter word is more likely the start of the answer.
 
 
 class _Found(NamedTuple):
+    """A task that this chat may answer."""
+
     client: Client
     task: Task
     reports_here: bool

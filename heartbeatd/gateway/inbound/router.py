@@ -1,6 +1,6 @@
 """Where every chat's messages arrive: who is heard, which agent it is for, and whether it is a command.
 
-Invariant: `ChatRouter.receive` returns only when the message is in an inbox, is held on disk, or is known to need neither. Only
+Invariant: `receive` returns only when the message is in an inbox, is held on disk, or is known to need neither. Only
 then may its service acknowledge it. It waits for no download and no inbox, since other chats' messages are behind it.
 """
 
@@ -17,8 +17,10 @@ from weakref import WeakValueDictionary
 from msgspec.structs import replace
 
 from heartbeatd.base.errors import HeartbeatError, UsageError
+from heartbeatd.base.routes import Route
 from heartbeatd.base.text import clip, mend, one_line
 from heartbeatd.config.gateway import GatewaySettings
+from heartbeatd.config.values import Size
 from heartbeatd.gateway import files
 from heartbeatd.gateway.access import Access
 from heartbeatd.gateway.agents import AgentHandle, Agents, NoAgent
@@ -29,7 +31,9 @@ from heartbeatd.gateway.inbound.held import HeldMessage, HeldMessages
 from heartbeatd.gateway.outbound.courier import Courier
 from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.gateway.secrets import explain
-from heartbeatd.gateway.services.base import Attachment, ChatMessage, ChatService, Refused, TryAgain, as_failures
+from heartbeatd.gateway.services.base import ChatService
+from heartbeatd.gateway.services.errors import Refused, TryAgain, as_failures
+from heartbeatd.gateway.services.messages import Attachment, ChatMessage
 from heartbeatd.mail.message import Message
 
 log = logging.getLogger(__name__)
@@ -45,6 +49,8 @@ _NOTHING_TO_READ = "Your message has no text or file that can be passed on. {sig
 
 
 class ChatRouter:
+    """Passes each chat message to its agent, answers it as a command, or ignores it."""
+
     def __init__(
         self,
         settings: GatewaySettings,
@@ -69,17 +75,15 @@ class ChatRouter:
 
     async def receive(self, message: ChatMessage) -> bool:
         """Says whether it was meant for us, by someone who is allowed."""
-        section = self._settings.chat_sections[message.channel]
+        section, route = self._settings.chat_sections[message.channel], message.route
         if message.is_from_bot:
             return False
         mapped = self._agent_listed_for(message)
         command = _command_of(message)
-        is_empty = not (message.text.strip() or message.attachments or message.quoted_attachments or message.outside)
+        is_empty = not (message.text.strip() or message.files or message.outside)
         if is_empty and not message.is_addressed:
             return False
-        is_ours = message.in_thread and any(
-            self._access.is_recorded(name, message.route) for name in self._agents.by_name
-        )
+        is_ours = message.in_thread and any(self._access.is_recorded(name, route) for name in self._agents.by_name)
         if not (message.is_addressed or mapped or is_ours or (command and command.is_marked)):
             return False
         if message.user not in section.allow:
@@ -93,14 +97,14 @@ class ChatRouter:
             if not (message.attachments or (command and command.is_marked)):
                 command = chat.as_answer(message.text, message.our_words) or command
             if is_empty:
-                self._answer(message.id, message.route, _NOTHING_TO_READ.format(sign=sign_for(message.route)))
+                self._answer(message.id, route, _NOTHING_TO_READ.format(sign=sign_for(route)))
             elif command and command.verb == "cancel" and not command.id and (held := self._newest_held(chat)):
-                self._answer(held.message.id, message.route, f"Cancelled {held.message.id}.")
+                self._answer(held.message.id, route, f"Cancelled {held.message.id}.")
                 self._access.note_answered(message.id)
                 self._held.remove(held)
             elif command and chat.means(command):
                 if command.verb == "task":  # Its report comes from the agent, which must be allowed to write here.
-                    self._access.record(agent.name, message.route, message.user)
+                    self._access.record(agent.name, route, message.user)
                 self._access.note_answered(message.id)  # First: a cancel that is repeated would hit the next message.
                 await asyncio.wait(
                     [self._start(message.id, self._obey(message, chat, command))], timeout=_COMMAND_SECONDS
@@ -108,7 +112,7 @@ class ChatRouter:
             else:
                 await self._take(message, agent)
         except (NoAgent, UsageError) as error:
-            self._refuse(message.id, message.route, error)
+            self._refuse(message.id, route, error)
         return True
 
     def resume(self) -> None:
@@ -131,24 +135,21 @@ class ChatRouter:
     def _agent_listed_for(self, message: ChatMessage) -> str | None:
         listed = self._settings.chat_sections[message.channel].chats
         for address in (message.address, message.parent) if listed else ():
-            for route in self._access.moves.names(f"{message.channel}:{address}"):
-                if agent := listed.get(route.partition(":")[2]):
+            for route in self._access.moves.names(Route.of(message.channel, address)):
+                if agent := listed.get(route.address):
                     return agent
         return None
 
     def _chat_of(self, message: ChatMessage, agent: AgentHandle) -> Chat:
         names = self._access.moves.names(message.written_in)
         if message.is_reached_by_user:
-            names.append(f"{message.channel}:{message.user}")
+            names.append(Route.of(message.channel, message.user))
         everyone = [each.client for each in self._agents.by_name.values()]
         return Chat(message.written_in, agent.client, everyone, message.route, tuple(names))
 
     def _is_repeat(self, message: ChatMessage, agent: AgentHandle) -> bool:
-        return (
-            agent.has_seen(message.id)
-            or self._access.was_answered(message.id)
-            or self._held.has(message.route, message.id)
-        )
+        id = message.id
+        return agent.has_seen(id) or self._access.was_answered(id) or self._held.has(message.route, id)
 
     def _newest_held(self, chat: Chat) -> HeldMessage | None:
         """What a bare `cancel` means, if nothing from this chat is running."""
@@ -176,13 +177,10 @@ class ChatRouter:
             if self._is_repeat(message, agent):
                 return
             self._access.record(agent.name, message.route, message.user)
-            attachments = tuple(
-                each._replace(name=mend(each.name)) for each in (*message.attachments, *message.quoted_attachments)
-            )
-            thread = self._access.moves.names(message.route)[-1]  # A chat with a new id keeps its conversation.
-            held = HeldMessage(
-                agent=agent.name, user=message.user, message=_message_of(message, thread), attachments=attachments
-            )
+            attachments = tuple(each._replace(name=mend(each.name)) for each in message.files)
+            # A chat with a new id keeps its conversation.
+            for_inbox = _message_of(message, thread=str(self._access.moves.names(message.route)[-1]))
+            held = HeldMessage(agent=agent.name, user=message.user, message=for_inbox, attachments=attachments)
             if not attachments and not self._held.line(message.route):
                 with suppress(HeartbeatError):  # It is tried again once it is held, which also reports the trouble.
                     await self._pass_on(held.message, [], agent)
@@ -243,28 +241,28 @@ class ChatRouter:
 
     async def _fetch(self, message: Message, agent: AgentHandle, number: int, attachment: Attachment) -> str:
         """Save a file, and return the line that tells the agent of it. A file that cannot be had costs no message."""
-        name, limit = files.safe_name(attachment.name), self._settings.delivery.max_file
-        why = f"it is larger than {limit}"
-        for tried in range(_DOWNLOAD_TRIES if attachment.size <= limit else 0):
-            await asyncio.sleep(tried * self._settings.delivery.retry_delay)
-            try:
-                with as_failures():
-                    data = await self._chats[message.channel].download(attachment, limit)
-            except TryAgain as error:
-                why = explain(error)
-            except Refused as error:
-                why = explain(error)
-                break
-            else:
-                try:
-                    total = self._settings.delivery.max_saved
-                    return f"[Attached file: {await saved.keep(agent.client, message.id, f'{number}-{name}', data, total)}]"
-                except saved.NoRoom as error:
-                    why = str(error)
-                    self._answer(f"{message.id} {number}", message.route, f"Your file {name} was not saved: {why}.")
-                    break
+        name, limits = files.safe_name(attachment.name), self._settings.delivery
+        try:
+            data = await self._download(self._chats[message.channel], attachment, limits.max_file)
+            path = await saved.keep(agent.client, message.id, f"{number}-{name}", data, limits.max_saved)
+            return f"[Attached file: {path}]"
+        except (Refused, TryAgain) as error:
+            why = explain(error)
+        except saved.NoRoom as error:
+            why = str(error)
+            self._answer(f"{message.id} {number}", message.route, f"Your file {name} was not saved: {why}.")
         log.warning("Did not save an attachment from %s: %s", message.route, why)
         return f"[The attachment {name} was not saved: {why}]"
+
+    async def _download(self, service: ChatService, attachment: Attachment, limit: Size) -> bytes:
+        if attachment.size > limit:
+            raise Refused(f"it is larger than {limit}")
+        for tried in range(1, _DOWNLOAD_TRIES):
+            with suppress(TryAgain), as_failures():
+                return await service.download(attachment, limit)
+            await asyncio.sleep(tried * self._settings.delivery.retry_delay)
+        with as_failures():
+            return await service.download(attachment, limit)
 
     def _explain_wait(self, route: str, agent: AgentHandle) -> None:
         del self._timers[route]
@@ -294,6 +292,7 @@ def _command_of(message: ChatMessage) -> Command | None:
 
 
 def _message_of(message: ChatMessage, thread: str) -> Message:
-    text, author, outside = map(mend, (message.text.strip(), clip(message.author, 200), clip(message.outside, _QUOTE)))
+    text, author = mend(message.text.strip()), mend(clip(message.author, 200))
+    outside = mend(clip(message.outside, _QUOTE))
     extra = json.dumps({"userId": message.user}) if message.is_reached_by_user else ""  # For the recap.
     return Message(message.id, text, 0, message.channel, message.address, author, thread, outside=outside, extra=extra)

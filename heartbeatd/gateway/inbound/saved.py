@@ -1,6 +1,7 @@
 """Saving attachments and payloads within each agent's total limit.
 
-Invariant: the oldest files go first, and never those of a message that has not ended.
+Invariant: a file is whole on disk before the message that names it. The oldest files go first, and never those of a
+message that has not ended.
 """
 
 import asyncio
@@ -15,9 +16,9 @@ from typing import NamedTuple
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.client.agent import Client
 from heartbeatd.config.values import Size
-from heartbeatd.gateway import files
 from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.mail.failed import file_name
+from heartbeatd.store import durable
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +31,8 @@ class NoRoom(HeartbeatError):
 
 
 class _File(NamedTuple):
+    """A saved file. They sort oldest first."""
+
     written: float
     size: int
     path: Path
@@ -47,24 +50,25 @@ def arriving(message_id: str) -> Iterator[None]:
 
 async def keep(client: Client, message_id: str, name: str, data: bytes, limit: Size) -> Path:
     """Save an incoming file, removing older ones if that makes room."""
+    path = client.paths.attachments / _folder_of(message_id) / name  # A repeat of the message writes the same one.
 
-    def save() -> Path:
+    def save() -> None:
         with _one_at_a_time:
-            _make_room(client, message_id, name, len(data), limit)
-            return files.keep(client.paths, message_id, name, data)
+            _make_room(client, path, len(data), limit)
+            durable.replace(path, data)
 
-    return await asyncio.to_thread(save)
+    await asyncio.to_thread(save)
+    return path
 
 
-def _make_room(client: Client, message_id: str, name: str, size: int, limit: Size) -> None:
+def _make_room(client: Client, new: Path, size: int, limit: Size) -> None:
     if size > limit:
         raise NoRoom(f"it is larger than the {limit} that all saved files may take ([delivery] max_saved)")
-    replaced = client.paths.attachments / _folder_of(message_id) / name
-    found = sorted(each for each in _files_in(client.paths.attachments) if each.path != replaced)
+    found = sorted(each for each in _files_in(client.paths.attachments) if each.path != new)
     excess = sum(each.size for each in found) + size - limit
     if excess <= 0:
         return
-    needed = _folders_in_use(client) | {_folder_of(message_id)}
+    needed = _folders_in_use(client) | {new.parent.name}
     going = []
     for each in found:
         if excess > 0 and each.path.parent.name not in needed:

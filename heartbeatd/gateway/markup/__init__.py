@@ -44,6 +44,8 @@ _PARSER.inline.ruler.before("escape", "literal", _keep_literal)
 
 
 class Dialect(NamedTuple):
+    """How one service writes styles, links and code."""
+
     escape: Escape
     styles: dict[str, Mark]  # By the name that markdown-it gives them.
     link: Callable[[str], Mark]
@@ -90,7 +92,10 @@ def without_html(chunk: str) -> str:
 def _render(markdown: str, dialect: Dialect, limit: int) -> list[str]:
     lines, tokens = _parse(markdown)
     writer = _Writer(dialect, lines)
-    writer.blocks(tokens) if tokens else writer.text("\n".join(lines))
+    if tokens:
+        writer.blocks(tokens)
+    else:
+        writer.text("\n".join(lines))
     return split(writer.spans, dialect.escape, limit)
 
 
@@ -110,6 +115,8 @@ def _code_of(token: Token, lines: list[str]) -> tuple[str, str]:
 
 
 class _Writer:
+    """Turns Markdown's tokens into spans of one dialect."""
+
     def __init__(self, dialect: Dialect, lines: list[str]) -> None:
         self.spans: list[Span] = []
         self._dialect = dialect
@@ -193,8 +200,10 @@ class _Writer:
             elif token.type == "link_close":
                 self._inner.pop()
                 self.text(trailers.pop())
-            elif token.nesting:
-                self._inner.append(self._dialect.styles[name]) if token.nesting > 0 else self._inner.pop()
+            elif token.nesting > 0:
+                self._inner.append(self._dialect.styles[name])
+            elif token.nesting < 0:
+                self._inner.pop()
             elif name == "text" and not self._dialect.has_escapes and _SLACK_PAIR.search(token.content):
                 self._with_paths_as_code(token.content)
             else:
@@ -216,9 +225,9 @@ class _Writer:
         outer = (quote,) if quote and self._quotes else ()
         if self.spans:
             self.spans.append(Span("\n" * self._gap, outer if outer == self._outer else ()))
-        indent = "    " * (self._items - bool(self._bullet))
-        prefix = "> " * bool(self._quotes and not quote) + indent + self._bullet
-        self.spans.append(Span(prefix * prefixed, outer))
+        depth = self._items - 1 if self._bullet else self._items
+        quote_sign = "> " if self._quotes and not quote else ""
+        self.spans.append(Span(quote_sign + "    " * depth + self._bullet if prefixed else "", outer))
         self._outer, self._gap, self._bullet = outer, 0, ""
 
 

@@ -21,6 +21,8 @@ _TRY_AGAIN = 30
 
 
 class _Told(records.Versioned):
+    """The block that was last reported."""
+
     block: str
 
 
@@ -56,10 +58,13 @@ class BlockWatch:
         if block and (route := self._agent.client.settings.notify) and not self._has_said_so(status):
             parts = (f"{self._agent.name} is blocked", status.reason, status.remedy)
             text = " ".join(f"{part.rstrip('.')}." for part in parts if part)
-            await self._courier.send_somehow(Delivery(route=str(route), content=text, agent=self._agent.name))
+            await self._courier.send_somehow(Delivery(route=route, content=text, agent=self._agent.name))
         self._told = block
         with suppress(OSError):  # The disk may be what is wrong.
-            records.save(self._file, _Told(block=block)) if block else durable.remove(self._file)
+            if block:
+                records.save(self._file, _Told(block=block))
+            else:
+                durable.remove(self._file)
 
     def _has_said_so(self, status: Status) -> bool:
         """The full disk may be another than the outbox's."""

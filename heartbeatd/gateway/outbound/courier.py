@@ -10,19 +10,25 @@ from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
+from msgspec.structs import replace
+
+from heartbeatd.base.back_off import back_off
 from heartbeatd.base.errors import HeartbeatError, describe
+from heartbeatd.base.routes import Route
 from heartbeatd.base.text import one_line
 from heartbeatd.config.gateway import GatewaySettings
 from heartbeatd.gateway.access import Access
 from heartbeatd.gateway.agents import Agents
 from heartbeatd.gateway.health import Health
 from heartbeatd.gateway.outbound import deliveries
-from heartbeatd.gateway.outbound.deliveries import Delivery, file_of
+from heartbeatd.gateway.outbound.deliveries import UNKNOWN_CHANNEL, Delivery, file_of
 from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.gateway.secrets import explain
-from heartbeatd.gateway.services.base import DeadAddress, PartRefused, Refused, Service, TryAgain, as_failures
+from heartbeatd.gateway.services.base import Service
+from heartbeatd.gateway.services.errors import DeadAddress, PartRefused, Refused, TryAgain, as_failures
 from heartbeatd.mail.clock import CautiousClock
 from heartbeatd.store import durable
 from heartbeatd.store.watch import Bell, Watcher
@@ -35,10 +41,11 @@ _LEAST_RETRIES = 3  # However old it is: after a long stop, the network may not 
 _MOST_CHUNKS = 500
 _QUICK_TO_RENDER = 8000  # Longer Markdown can take seconds, for which no other route should wait.
 _PRUNE_AFTER = 100
-_DAMAGE = "Its text is not delivered"
 
 
 class Courier:
+    """Sends each delivery chunk by chunk, tries again, and sets aside what cannot be sent."""
+
     def __init__(
         self,
         settings: GatewaySettings,
@@ -90,20 +97,15 @@ class Courier:
             self.store(delivery)
         except OSError:
             self._check(delivery)
-            for chunk in self._services[delivery.channel].chunks(delivery, None):
-                with as_failures():
-                    await chunk()
+            await self._services[delivery.channel].send_at_once(delivery)
         else:
             self.release(delivery)
 
     def recover(self) -> None:
         """Take up what an earlier gateway left queued."""
-        found = []
-        for id in deliveries.ids_in(self._paths.queue):
-            if each := self._paths.load(file_of(self._paths.queue, id), Delivery, _DAMAGE):
-                found.append(Delivery(id=id, route=each.route, agent=each.agent, queued=each.queued, content=""))
-        for each in sorted(found, key=lambda each: each.queued):
-            self.release(each)
+        for path in self._oldest_first(self._paths.queue):
+            if delivery := self._load(path):
+                self.release(delivery)
         self._prune()
 
     async def run(self, watcher: Watcher) -> None:
@@ -142,18 +144,24 @@ class Courier:
                 self._health.working(what)
                 return result
 
+    def _load(self, path: Path) -> Delivery | None:
+        """The file's name is the id, whatever the file says."""
+        if delivery := self._paths.load(path, Delivery, "Its text is not delivered"):
+            delivery.id = path.stem
+        return delivery
+
+    def _oldest_first(self, folder: Path) -> list[Path]:
+        """Only one text is in memory at a time."""
+        found = (self._load(file_of(folder, id)) for id in deliveries.ids_in(folder))
+        return [file_of(folder, id) for _, id in sorted((each.queued, each.id) for each in found if each)]
+
     def _take_incoming(self) -> None:
-        order = []
-        for id in deliveries.ids_in(self._paths.incoming):
-            if each := self._paths.load(file_of(self._paths.incoming, id), Delivery, _DAMAGE):
-                order.append((each.queued, id))
-        for _, id in sorted(order):
-            if each := self._paths.load(path := file_of(self._paths.incoming, id), Delivery, _DAMAGE):
-                each.id, each.failures, each.not_before, each.error, each.retried = id, 0, 0, "", time.time()
-                each.waited = 0
-                deliveries.save(self._paths.incoming, each)
-                durable.rename(path, file_of(self._paths.queue, id))
-                self.release(each)
+        for path in self._oldest_first(self._paths.incoming):
+            if found := self._load(path):
+                delivery = replace(found, failures=0, not_before=0, error="", waited=0, retried=time.time())
+                deliveries.save(self._paths.incoming, delivery)
+                durable.rename(path, file_of(self._paths.queue, delivery.id))
+                self.release(delivery)
 
     async def _work(self, route: str) -> None:
         lane = self._lanes[route]
@@ -167,19 +175,13 @@ class Courier:
         del self._lanes[route]
 
     async def _settle(self, id: str) -> None:
-        path = file_of(self._paths.queue, id)
-        if not (delivery := await self.patiently(lambda: self._paths.load(path, Delivery, _DAMAGE))):
+        if not (delivery := await self.patiently(partial(self._load, file_of(self._paths.queue, id)))):
             return
-        delivery.id = id
         try:
             await self._deliver(delivery)
         except Exception as error:  # Whatever it is, one delivery must not stop the gateway at every start.
             delivery.error = explain(error)
-            is_bug = not isinstance(error, HeartbeatError)
-            log.error("Set aside %s for %s: %s", id, one_line(delivery.route), delivery.error, exc_info=is_bug)
-            self._health.counts["set_aside", delivery.channel] += 1
-            self._health.working(f"sending to {delivery.route}")
-            await self.patiently(lambda: self._set_aside(delivery))
+            await self._set_aside(delivery, is_bug=not isinstance(error, HeartbeatError))
             if isinstance(error, DeadAddress):
                 await self.patiently(lambda: self._tell_of_dead_address(delivery))
 
@@ -189,7 +191,7 @@ class Courier:
         notify = agent.client.settings.notify if agent else None
         if notify and notify != route and route not in self._told_of and not self._settings.objection_to(notify):
             cause = delivery.error.rstrip(".")
-            self.say(str(notify), f"A mail to {route} was set aside. {cause}. See `heartbeatctl gateway status`.")
+            self.say(notify, f"A mail to {route} was set aside. {cause}. See `heartbeatctl gateway status`.")
             self._told_of.add(route)
 
     async def _deliver(self, delivery: Delivery) -> None:
@@ -214,15 +216,12 @@ class Courier:
                 self._back_off(delivery, failure)
                 pause = delivery.back_off
             except PartRefused as refusal:
-                log.error("Set aside %s for %s: %s", refusal.part.id, delivery.route, refusal)
-                self._health.counts["set_aside", delivery.channel] += 1
-                self._health.working(f"sending to {delivery.route}")
-                await self.patiently(partial(self._set_aside, refusal.part))
-                delivery.sent, delivery.failures, delivery.not_before, delivery.error = delivery.sent + 1, 0, 0, ""
+                await self._set_aside(refusal.part)
+                delivery.advance()
                 pause, any_arrived = 0, any_arrived or refusal.rest_arrived
             else:
                 any_arrived = True
-                delivery.sent, delivery.failures, delivery.not_before, delivery.error = delivery.sent + 1, 0, 0, ""
+                delivery.advance()
                 self._health.working(f"sending to {delivery.route}")
             if delivery.sent < len(chunks):
                 await self.patiently(lambda: deliveries.save(self._paths.queue, delivery))
@@ -235,14 +234,9 @@ class Courier:
 
     def _check(self, delivery: Delivery) -> None:
         """At the last moment, so that it holds for a retry too, under the settings of today."""
-        agent, route = delivery.agent, delivery.route
-        if delivery.channel == "?" and len(meant := self._meant_by(delivery)) == 1:
-            route = delivery.route = meant[0]
-        if delivery.channel == "?":
-            raise Refused(
-                f"the line has no `channel`, and {one_line(delivery.address, 80)} is not the id of exactly one of "
-                f"{agent}'s routes. Add the route to {agent} under [routes] in gateway.toml"
-            )
+        if delivery.channel == UNKNOWN_CHANNEL:
+            delivery.route = str(self._meant_by(delivery))
+        agent, route = delivery.agent, Route(delivery.route)
         if why := self._settings.objection_to(route):
             raise Refused(f"nothing delivers to it: {why}")
         if agent and not self._access.permits(agent, self._agents.get(agent).routes, route):
@@ -250,8 +244,14 @@ class Courier:
                 f'{agent} may not write there. To allow it, add {agent} = ["{route}"] under [routes] in gateway.toml'
             )
 
-    def _meant_by(self, delivery: Delivery) -> list[str]:
-        return self._access.resolve(delivery.agent, self._agents.get(delivery.agent).routes, delivery.address)
+    def _meant_by(self, delivery: Delivery) -> Route:
+        agent = delivery.agent
+        if len(meant := self._access.resolve(agent, self._agents.get(agent).routes, delivery.address)) == 1:
+            return meant[0]
+        raise Refused(
+            f"the line has no `channel`, and {one_line(delivery.address, 80)} is not the id of exactly one of "
+            f"{agent}'s routes. Add the route to {agent} under [routes] in gateway.toml"
+        )
 
     def _back_off(self, delivery: Delivery, failure: TryAgain) -> None:
         limits, now = self._settings.delivery, time.monotonic()
@@ -259,7 +259,7 @@ class Courier:
         self._queued[delivery.id] = now
         if delivery.waited > limits.give_up and delivery.failures >= _LEAST_RETRIES:
             raise Refused(f"still failing after {limits.give_up}: {failure}")
-        own = limits.retry_delay * min(2 ** min(delivery.failures, 10), _LONGEST_BACK_OFF)
+        own = limits.retry_delay * back_off(1, delivery.failures, _LONGEST_BACK_OFF)
         delivery.back_off = max(failure.after, own / 10) if failure.after else own
         delivery.not_before = time.time() + delivery.back_off
         delivery.failures, delivery.error = delivery.failures + 1, explain(failure)
@@ -273,7 +273,13 @@ class Courier:
                 await asyncio.wait_for(self._stopping.wait(), seconds)
         return self._stopping.is_set()
 
-    def _set_aside(self, delivery: Delivery) -> None:
+    async def _set_aside(self, delivery: Delivery, is_bug: bool = False) -> None:
+        log.error("Set aside %s for %s: %s", delivery.id, one_line(delivery.route), delivery.error, exc_info=is_bug)
+        self._health.counts["set_aside", delivery.channel] += 1
+        self._health.working(f"sending to {delivery.route}")
+        await self.patiently(partial(self._move_aside, delivery))
+
+    def _move_aside(self, delivery: Delivery) -> None:
         deliveries.save(self._paths.queue, delivery)
         durable.rename(file_of(self._paths.queue, delivery.id), file_of(self._paths.set_aside, delivery.id))
         self._set_aside_since += 1

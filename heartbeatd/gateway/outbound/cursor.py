@@ -24,6 +24,8 @@ _KEPT = 200  # In the cursor itself, which is written for every line.
 
 
 class Cursor(records.Versioned):
+    """How far an outbox has been read, and which lines were taken."""
+
     outbox: str
     position: Position
     taken: int = 0

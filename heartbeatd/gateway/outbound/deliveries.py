@@ -14,16 +14,20 @@ from pathlib import Path
 import msgspec
 
 from heartbeatd.base.errors import HeartbeatError
+from heartbeatd.base.routes import Route
 from heartbeatd.base.text import DAY
 from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.mail.message import new_id
 from heartbeatd.store import durable, records
 
+UNKNOWN_CHANNEL = "?"  # Of an outbox line that names none, until the settings say which is meant.
 _SET_ASIDE_KEPT = 10_000
 _SET_ASIDE_SECONDS = 90 * DAY
 
 
 class Delivery(records.Versioned):
+    """A text and its files on their way to one route, and how far they have come."""
+
     route: str
     content: str
     id: str = msgspec.field(default_factory=new_id)
@@ -46,13 +50,21 @@ class Delivery(records.Versioned):
     waited: float = 0  # Seconds in the queue of a running gateway, by a clock that cannot be set.
     reached: dict[str, int] = {}  # Where a route has several recipients, how many chunks each has.
 
+    def __post_init__(self) -> None:
+        self.route = str(self.route)  # msgspec cannot encode a Route.
+
     @property
     def channel(self) -> str:
-        return self.route.partition(":")[0]
+        return Route(self.route).channel
 
     @property
     def address(self) -> str:
-        return self.route.partition(":")[2]
+        return Route(self.route).address
+
+    def advance(self) -> None:
+        """One more chunk is done with, and the next starts with no failures."""
+        self.sent += 1
+        self.failures, self.not_before, self.error = 0, 0, ""
 
     @property
     def markdown(self) -> str:

@@ -55,7 +55,7 @@ def tell_of_failure(unit: str) -> list[str]:
         route: str | None = client.settings.notify
         if route and route not in told and GatewayPaths().settings.exists() and not is_running(GatewayPaths()):
             try:
-                send(Delivery(route=str(route), content=text, agent=name))
+                send(Delivery(route=route, content=text, agent=name))
                 told.add(route)
             except HeartbeatError as error:
                 problems.append(str(error))
@@ -69,12 +69,10 @@ def tell_of_failure(unit: str) -> list[str]:
 
 async def _send(settings: GatewaySettings, delivery: Delivery) -> None:
     from heartbeatd.gateway import services
-    from heartbeatd.gateway.services.base import as_failures, new_session
+    from heartbeatd.gateway.services.transport import new_session
 
     async with new_session() as session:
-        for chunk in services.make(delivery.channel, settings, session).chunks(delivery, None):
-            with as_failures():
-                await chunk()
+        await services.make(delivery.channel, settings, session).send_at_once(delivery)
 
 
 def _send_through_gateway(paths: GatewayPaths, delivery: Delivery) -> None:
@@ -88,6 +86,8 @@ def _send_through_gateway(paths: GatewayPaths, delivery: Delivery) -> None:
                     break
         else:
             return
-        error = found.error or "the gateway has not sent it yet" * (time.monotonic() > give_up)
+        error = found.error
+        if not error and time.monotonic() > give_up:
+            error = "the gateway has not sent it yet"
         time.sleep(0.05)
     raise HeartbeatError(f"cannot send to {delivery.route}: {error}. See `heartbeatctl gateway status`")

@@ -16,6 +16,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from heartbeatd.base.paths import state_home
+from heartbeatd.base.routes import Route
 from heartbeatd.base.text import mend
 from heartbeatd.config.gateway import CHANNELS, GatewaySettings
 from heartbeatd.gateway.access import Access
@@ -26,7 +27,7 @@ from heartbeatd.gateway.outbound.blocked import BlockWatch
 from heartbeatd.gateway.outbound.bookmark import Bookmark
 from heartbeatd.gateway.outbound.courier import Courier
 from heartbeatd.gateway.outbound.cursor import Reading
-from heartbeatd.gateway.outbound.deliveries import Delivery
+from heartbeatd.gateway.outbound.deliveries import UNKNOWN_CHANNEL, Delivery
 from heartbeatd.gateway.outbound.presence import Presence
 from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.mail.failed import file_name
@@ -48,6 +49,8 @@ _GROUP = re.compile(r"telegram:-|slack:[CG]|discord:")
 
 
 class _FirstStart(records.Versioned):
+    """What `first-start.json` holds."""
+
     agents: list[str]
 
 
@@ -60,6 +63,8 @@ def agents_at_first_start(paths: GatewayPaths) -> list[str]:
 
 
 class Follower:
+    """Reads one agent's outbox, and hands the courier what is to be sent."""
+
     def __init__(
         self,
         agent: AgentHandle,
@@ -171,10 +176,10 @@ class Follower:
         if _GROUP.match(route) and _asks_for_silence(content):
             log.info("%s said NO_REPLY, so no text goes to %s", self.agent.name, route, extra={"message_id": reply_to})
             content = ""
-        if approval and route.partition(":")[0] in self._settings.chat_sections:
+        if approval and route.channel in self._settings.chat_sections:
             sign = sign_for(route)
             content += f"\nOr answer here: {sign}approve {approval} or {sign}deny {approval}"
-        if kind == "alert" and route.partition(":")[0] in self._settings.chat_sections:
+        if kind == "alert" and route.channel in self._settings.chat_sections:
             content += how_to_answer(content, sign_for(route))
         delivery = Delivery(id=id, agent=self.agent.name, route=route, content=content, kind=kind or "message")
         delivery.line, delivery.reply_to, delivery.reason = _text(line, "id"), reply_to, _text(line, "reason")
@@ -189,22 +194,23 @@ class Follower:
         workspace = self.agent.workspace(self._settings.delivery.max_file)
         delivery.files = tuple(name for name in names if not workspace.objection_to(name))[:_MOST_FILES]
         left = tuple(name for name in names if name not in delivery.files)
-        return [delivery, *[replace(delivery, id=file_name(id)[:12], content="", files=left)] * bool(left)]
+        return [delivery, replace(delivery, id=file_name(id)[:12], content="", files=left)] if left else [delivery]
 
-    def _route_of(self, line: dict[str, Any]) -> str:
-        """Or "" for a line that is meant for some other reader of the outbox."""
+    def _route_of(self, line: dict[str, Any]) -> Route | None:
+        """None for a line that is meant for some other reader of the outbox."""
         channel, address = _text(line, "channel").lower(), (_text(line, "channelId") or _text(line, "channel_id"))
         if not (address := address.strip()[:200]) or address.lower() == channel:
-            return ""
+            return None
         if channel:
-            route = f"{channel}:{address.removeprefix(f'{channel}:')}"
+            route = Route.of(channel, address.removeprefix(f"{channel}:"))
             is_ours = channel in self._settings.channels or (channel in CHANNELS and route in self.agent.routes)
-            return route if is_ours else ""
+            return route if is_ours else None
         if len(meant := self._access.resolve(self.agent.name, self.agent.routes, address)) == 1:
             return meant[0]
         looks_like_a_chat = self._settings.chat_sections and re.fullmatch(r"-?\d+|[CDG][A-Z0-9]{8,}", address)
         is_named = address in self._settings.webhooks or address in self._settings.apprise
-        return f"?:{address}" if meant or is_named or (looks_like_a_chat and not line.get("kind")) else ""
+        is_ours = bool(meant or is_named or (looks_like_a_chat and not line.get("kind")))
+        return Route.of(UNKNOWN_CHANNEL, address) if is_ours else None
 
 
 def _asks_for_silence(content: str) -> bool:

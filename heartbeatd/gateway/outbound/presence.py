@@ -3,8 +3,9 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Coroutine, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
+from heartbeatd.base.routes import Route
 from heartbeatd.config.gateway import GatewaySettings
 from heartbeatd.gateway.access import Access
 from heartbeatd.gateway.agents import AgentHandle
@@ -17,13 +18,22 @@ log = logging.getLogger(__name__)
 _RENEW = 4  # Telegram shows it for 5 s, and the others for longer.
 
 
+class _Work(NamedTuple):
+    """The message that an agent has in hand."""
+
+    route: Route
+    id: str
+
+
 class Presence:
+    """Keeps the typing sign on while an agent works."""
+
     def __init__(self, settings: GatewaySettings, chats: Mapping[str, ChatService], access: Access) -> None:
         self._settings = settings
         self._chats = chats
         self._access = access
-        self._tasks: dict[tuple[str, ...], asyncio.Task[None]] = {}
-        self._working: dict[str, tuple[tuple[str, str], asyncio.Event]] = {}
+        self._tasks: dict[object, asyncio.Task[None]] = {}
+        self._working: dict[str, tuple[_Work, asyncio.Event]] = {}
 
     def notice_work(self, agent: AgentHandle) -> None:
         """Call when an agent's status may have changed."""
@@ -34,43 +44,43 @@ class Presence:
         if ended:
             ended.set()
             del self._working[agent.name]
-        if work and (service := self._service_for(agent, work[0])):
-            self._working[agent.name] = work, (ended := asyncio.Event())
-            self._start((agent.name, *work, str(id(ended))), self._type(agent, service, *work, ended))
+        if work and (service := self._service_for(agent, work.route)):
+            ended = asyncio.Event()
+            self._working[agent.name] = work, ended
+            self._start(ended, self._type(agent, service, work, ended))
 
-    def type_once(self, agent: AgentHandle, route: str) -> None:
-        if (route,) not in self._tasks and (service := self._service_for(agent, route)):
-            self._start((route,), _try(service.typing(route.partition(":")[2], "")))
+    def type_once(self, agent: AgentHandle, route: Route) -> None:
+        if route not in self._tasks and (service := self._service_for(agent, route)):
+            self._start(route, _try(service.typing(route.address, "")))
 
     def close(self) -> None:
         for task in self._tasks.values():
             task.cancel()
 
-    def _service_for(self, agent: AgentHandle, route: str) -> ChatService | None:
+    def _service_for(self, agent: AgentHandle, route: Route) -> ChatService | None:
         may = not self._settings.objection_to(route) and self._access.permits(agent.name, agent.routes, route)
-        return self._chats.get(route.partition(":")[0]) if may else None
+        return self._chats.get(route.channel) if may else None
 
-    def _start(self, key: tuple[str, ...], work: Coroutine[Any, Any, None]) -> None:
+    def _start(self, key: object, work: Coroutine[Any, Any, None]) -> None:
         self._tasks[key] = asyncio.create_task(work)
         self._tasks[key].add_done_callback(lambda _: self._tasks.pop(key))
 
-    async def _type(
-        self, agent: AgentHandle, service: ChatService, route: str, message: str, ended: asyncio.Event
-    ) -> None:
-        address = route.partition(":")[2]
+    async def _type(self, agent: AgentHandle, service: ChatService, work: _Work, ended: asyncio.Event) -> None:
         while not ended.is_set():
-            await _try(service.typing(address, message))
+            await _try(service.typing(work.route.address, work.id))
             try:
                 await asyncio.wait_for(ended.wait(), _RENEW)
             except TimeoutError:
                 self.notice_work(agent)  # A daemon that is killed changes no file.
-        await _try(service.stop_typing(address, message))
+        await _try(service.stop_typing(work.route.address, work.id))
 
 
-def _work_of(agent: AgentHandle) -> tuple[str, str] | None:
-    """The route and the id of the message in hand, unless its run is waiting for a person."""
+def _work_of(agent: AgentHandle) -> _Work | None:
+    """None while its run waits for a person."""
     status = live_status(agent.paths.status)
-    return (status.current.route, status.current.id) if status and status.current and not status.approvals else None
+    if status and status.current and not status.approvals:
+        return _Work(Route(status.current.route), status.current.id)
+    return None
 
 
 async def _try(request: Awaitable[None]) -> None:

@@ -19,7 +19,8 @@ from heartbeatd.gateway import markup
 from heartbeatd.gateway.files import Upload, Workspace
 from heartbeatd.gateway.outbound.deliveries import Delivery
 from heartbeatd.gateway.secrets import reveal_url
-from heartbeatd.gateway.services.base import Chunk, DeadAddress, Refused, Service, TryAgain
+from heartbeatd.gateway.services.base import Chunk, Service
+from heartbeatd.gateway.services.errors import DeadAddress, Refused, TryAgain
 from heartbeatd.mail.failed import file_name
 
 _LONGEST_TITLE = 80
@@ -35,12 +36,16 @@ _SMTP_REFUSAL = re.compile(r"Socket Exception: .*?\((5\d\d), b['\"](.*)['\"]")
 
 
 class _Recipient(NamedTuple):
+    """One mail address or topic, or else a whole Apprise URL."""
+
     key: str  # Tells nothing of the URL, which is a secret.
     label: str
     service: Any
 
 
 class _Part(NamedTuple):
+    """What goes in one notification."""
+
     text: str
     files: tuple[str, ...] = ()
 
@@ -54,6 +59,8 @@ class _FilesRefused(Refused):
 
 
 class Apprise(Service):
+    """Sends to the URLs in `[apprise]`."""
+
     def __init__(self, settings: GatewaySettings, session: aiohttp.ClientSession) -> None:
         logging.getLogger("apprise").propagate = False  # It quotes parts of URLs. What matters comes back as an error.
         logging.getLogger("apprise").setLevel(logging.DEBUG)  # Only at this level does it give a mail server's answer.
@@ -72,12 +79,14 @@ class Apprise(Service):
         is_ntfy = any(hasattr(each, "topics") and each.service_name == "ntfy" for each in target)
         room = min(each.body_maxlen for each in target)
         # Many services count bytes, and some put the title in the body.
-        limit = max(20, room - len(title) - 8) // (1 if delivery.content.isascii() or room > 30_000 else 3)
+        bytes_each = 1 if delivery.content.isascii() or room > 30_000 else 3
+        limit = max(20, room - len(title) - 8) // bytes_each
         texts = markup.as_plain(text, _NTFY_BYTES, _size_in_ntfy) if is_ntfy else markup.as_plain(text, limit)
         parts = [_Part(each) for each in texts]
         if delivery.files:
             # Many ntfy servers take no files, and the text must not be refused with them.
-            parts.append(_Part(parts.pop().text if parts and not is_ntfy else "", delivery.files))
+            caption = parts.pop().text if parts and not is_ntfy else ""
+            parts.append(_Part(caption, delivery.files))
         mailing = _Mailing(delivery, title, parts, workspace, [one for each in target for one in _recipients(each)])
         return [partial(mailing.send, count) for count in range(1, len(parts) + 1)]
 
@@ -203,9 +212,8 @@ def _failure_in(entries: list[Any]) -> Refused | TryAgain:
     """Only warnings are passed on: the other entries quote the message and the credentials."""
     said = " ".join(entry.message for entry in entries if entry.level in ("WARNING", "ERROR", "CRITICAL"))
     if "SMTP recipient" in said:
-        return _PartlyRefused(
-            " ".join(entry.message for entry in entries if entry.message.startswith("SMTP recipient"))
-        )
+        refusals = [entry.message for entry in entries if entry.message.startswith("SMTP recipient")]
+        return _PartlyRefused(" ".join(refusals))
     for entry in entries:
         if found := _SMTP_REFUSAL.match(entry.message):
             return Refused(f"the mail server answered {found[1]} {found[2]}")

@@ -1,8 +1,25 @@
 """Reading a service's JSON, in which any field may be missing, null or of another type than was promised."""
 
-from typing import Any
+import json
+from contextlib import suppress
+from typing import Any, TypeVar
 
-from heartbeatd.gateway.services.base import Json, TryAgain
+from heartbeatd.base.text import decode, mend
+from heartbeatd.gateway.services.errors import (
+    TryAgain,
+)
+from heartbeatd.store import records
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+
+def parse_json(body: bytes, kind: type[T]) -> T | None:
+    """msgspec refuses a whole text for one lone surrogate or stray byte, as where a sender cut an emoji in two."""
+    if (parsed := records.decode_line(body, kind)) is None:
+        with suppress(ValueError, RecursionError):
+            return records.decode_line(mend(json.dumps(json.loads(decode(body)), ensure_ascii=False)).encode(), kind)
+    return parsed
 
 
 def fields(value: object) -> Json:

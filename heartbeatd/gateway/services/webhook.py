@@ -15,9 +15,10 @@ from heartbeatd.config.values import Secret, Size
 from heartbeatd.gateway.files import Upload, Workspace, safe_name
 from heartbeatd.gateway.outbound.deliveries import Delivery
 from heartbeatd.gateway.secrets import reveal, reveal_url
-from heartbeatd.gateway.services import base
-from heartbeatd.gateway.services.base import Chunk, PartRefused, Refused, Service
+from heartbeatd.gateway.services import transport
+from heartbeatd.gateway.services.base import Chunk, Service, chunks_of
 from heartbeatd.gateway.services.discord import api
+from heartbeatd.gateway.services.errors import PartRefused, Refused
 
 if TYPE_CHECKING:
     import standardwebhooks
@@ -44,6 +45,8 @@ def signer(secret: Secret, key: str) -> "standardwebhooks.Webhook":
 
 
 class Webhook(Service):
+    """Sends to the endpoints in `[webhooks]`."""
+
     def __init__(self, settings: config.GatewaySettings, session: aiohttp.ClientSession) -> None:
         self._endpoints = {name: _Endpoint(name, each, session) for name, each in settings.webhooks.items()}
 
@@ -52,6 +55,8 @@ class Webhook(Service):
 
 
 class _Endpoint:
+    """One `[webhooks.NAME]`."""
+
     def __init__(self, name: str, settings: config.Webhook, session: aiohttp.ClientSession) -> None:
         try:
             self._url = str(config.Url.parse(reveal_url(settings.url, f"webhooks.{name}.url")))
@@ -69,8 +74,8 @@ class _Endpoint:
         from heartbeatd.gateway import markup
 
         if self._kind == "discord":
-            return base.chunks_of(delivery, workspace, markup.for_discord, self._to_discord, self._to_discord)
-        return base.chunks_of(delivery, workspace, markup.for_slack, self._to_slack, self._to_slack)
+            return chunks_of(delivery, workspace, markup.for_discord, self._to_discord, self._to_discord)
+        return chunks_of(delivery, workspace, markup.for_slack, self._to_slack, self._to_slack)
 
     async def _to_discord(self, what: str | Upload, nonce: str) -> float:
         # Without `wait`, Discord answers before it knows whether it will keep the message.
@@ -124,10 +129,10 @@ class _Endpoint:
         headers = {"Content-Type": "application/json", "webhook-id": id, "webhook-timestamp": str(int(now.timestamp()))}
         if self._signer:
             headers["webhook-signature"] = self._signer.sign(id, now, body.decode())
-        await self._post(data=body, headers=headers, **({"timeout": base.SLOW} if uploads else {}))
+        await self._post(data=body, headers=headers, timeout=transport.SLOW if uploads else self._session.timeout)
 
     async def _post(self, **options: object) -> None:
-        answer = await base.request(self._session, "POST", self._url, Size(4000), **options)
+        answer = await transport.request(self._session, "POST", self._url, Size(4000), **options)
         self._is_gone = answer.status == 410
         if answer.status >= 300:
             cause = "redirects are not followed. Correct the URL" if answer.status < 400 else ""

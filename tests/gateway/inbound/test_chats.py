@@ -10,9 +10,9 @@ from types import SimpleNamespace
 
 from heartbeatd.config.files import load_layers
 from heartbeatd.config.gateway import GatewaySettings
-from heartbeatd.gateway.services.base import new_session
 from heartbeatd.gateway.services.discord.service import wait_before_login
 from heartbeatd.gateway.services.telegram import service as telegram_service
+from heartbeatd.gateway.services.transport import new_session
 from support.discord import CHANNEL, THREAD
 from support.telegram import BOT
 

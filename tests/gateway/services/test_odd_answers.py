@@ -12,7 +12,8 @@ from heartbeatd.config.gateway import GatewaySettings
 from heartbeatd.gateway import services
 from heartbeatd.gateway.files import Upload
 from heartbeatd.gateway.outbound.deliveries import Delivery
-from heartbeatd.gateway.services.base import TryAgain, as_failures, new_session
+from heartbeatd.gateway.services.errors import TryAgain, as_failures
+from heartbeatd.gateway.services.transport import new_session
 from support.double import Double
 
 WAITS = ["soon", "2", "Wed, 21 Oct 2015 07:28:00 GMT", "1 Jan 99999999999999999999 0:0", -1, "NaN", 1e308, 10**400]

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from heartbeatd.config.files import load_layers
 from heartbeatd.config.gateway import GatewaySettings
-from heartbeatd.gateway.services.base import new_session
 from heartbeatd.gateway.services.slack import service as slack_service
+from heartbeatd.gateway.services.transport import new_session
 
 
 def files_of(message):

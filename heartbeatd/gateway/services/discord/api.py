@@ -6,15 +6,17 @@ import aiohttp
 import msgspec
 
 from heartbeatd.gateway.files import Upload
-from heartbeatd.gateway.services import base, shapes
-from heartbeatd.gateway.services.base import Answer, Json
+from heartbeatd.gateway.services import shapes, transport
+from heartbeatd.gateway.services.errors import seconds_in
+from heartbeatd.gateway.services.shapes import Json
+from heartbeatd.gateway.services.transport import Answer
 
 # No pings, and no previews: a preview has Discord fetch a link that nobody clicked.
 _QUIETLY: Json = {"allowed_mentions": {"parse": []}, "flags": 1 << 2}
 
 
 async def call(session: aiohttp.ClientSession, method: str, url: str, **options: Any) -> Answer:
-    answer = await base.request(session, method, url, **options)
+    answer = await transport.request(session, method, url, **options)
     if answer.status < 300 and not answer.is_web_page:
         return answer
     body = shapes.fields(answer.json)
@@ -27,10 +29,13 @@ async def post(session: aiohttp.ClientSession, url: str, what: str | Upload, fie
         options["json"] = _QUIETLY | fields | {"content": what}
     else:
         payload = msgspec.json.encode(_QUIETLY | fields | {"attachments": [{"id": 0, "filename": what.name}]})
-        options |= {"data": base.form_with("files[0]", what, payload_json=payload.decode()), "timeout": base.SLOW}
+        options |= {
+            "data": transport.form_with("files[0]", what, payload_json=payload.decode()),
+            "timeout": transport.SLOW,
+        }
     answer = await call(session, "POST", url, **options)
     if "nonce" in fields:  # A bot may repeat itself safely. Other services take Discord's webhooks, and answer less.
         shapes.required(answer.json, "id", "Discord")
     if answer.headers.get("X-RateLimit-Remaining") == "0":
-        return min(base.seconds_in(answer.headers.get("X-RateLimit-Reset-After")), 60)
+        return min(seconds_in(answer.headers.get("X-RateLimit-Reset-After")), 60)
     return 0

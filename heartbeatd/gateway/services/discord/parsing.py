@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from heartbeatd.gateway.services.base import Attachment, ChatMessage, Json
-from heartbeatd.gateway.services.shapes import fields, items, lines, number, objects, text
+from heartbeatd.gateway.services.messages import Attachment, ChatMessage
+from heartbeatd.gateway.services.shapes import Json, fields, items, lines, number, objects, text
 
 # Pins, joins, boosts and the like, which Discord writes in a person's name. A type that is not known is heard.
 _NOTICES = {*range(1, 19), 22, *range(24, 33), *range(36, 40), 44, 46}
@@ -76,14 +76,12 @@ def _forwarded_in(message: Json) -> list[Json]:
 
 
 def _files(message: Json) -> list[Attachment]:
-    return [
-        Attachment(text(each.get("filename")) or "file", number(each.get("size")), text(each.get("url")))
-        for each in objects(message.get("attachments"))
-    ]
+    files = objects(message.get("attachments"))
+    return [Attachment.of(each.get("filename"), each.get("size"), each.get("url")) for each in files]
 
 
 def _all_of(message: Json) -> str:
-    names = [f"[File: {each.name}]" for each in _files(message)]
+    names = [each.label for each in _files(message)]
     return lines(message.get("content"), *_extras(message), *_embeds(message), *names)
 
 

@@ -18,15 +18,19 @@ import yarl
 from discord.gateway import DiscordWebSocket
 
 from heartbeatd import __version__
+from heartbeatd.base.back_off import back_off
 from heartbeatd.config.gateway import GatewaySettings
 from heartbeatd.config.values import Size
 from heartbeatd.gateway import markup
 from heartbeatd.gateway.files import Upload
-from heartbeatd.gateway.paths import GatewayPaths
+from heartbeatd.gateway.paths import GatewayPaths, StateFile
 from heartbeatd.gateway.secrets import explain, reveal_token
-from heartbeatd.gateway.services import base, shapes
-from heartbeatd.gateway.services.base import Attachment, ChatService, Halted, Json, Receiver, Refused, TryAgain
+from heartbeatd.gateway.services import shapes, transport
+from heartbeatd.gateway.services.base import ChatService
 from heartbeatd.gateway.services.discord import api, parsing
+from heartbeatd.gateway.services.errors import Halted, Refused, TryAgain, as_failures
+from heartbeatd.gateway.services.messages import Attachment, Receiver
+from heartbeatd.gateway.services.shapes import Json
 from heartbeatd.store import records
 
 log = logging.getLogger(__name__)
@@ -42,6 +46,8 @@ _NEEDS_INTENT = "without a mention, messages in `chats` need the Message Content
 
 
 class _Memory(records.Versioned):
+    """What is kept across restarts, to fetch what was missed."""
+
     logins: list[float] = []
     chats: dict[str, tuple[int, bool]] = {}  # The last message's id, and whether the chat is direct. Oldest first.
 
@@ -50,11 +56,13 @@ def wait_before_login(logins: list[float], now: float) -> float:
     recent = [at for at in logins if 0 <= now - at < 3600]
     if len(recent) < _FREE_LOGINS_AN_HOUR:
         return 0
-    gap: float = min(5 * 2 ** (len(recent) - _FREE_LOGINS_AN_HOUR), _LONGEST_BETWEEN_LOGINS)
+    gap = back_off(5, len(recent) - _FREE_LOGINS_AN_HOUR, _LONGEST_BETWEEN_LOGINS)
     return max(0, recent[-1] + gap - now)
 
 
 class Discord(ChatService):
+    """A Discord bot."""
+
     def __init__(self, settings: GatewaySettings, session: aiohttp.ClientSession) -> None:
         assert settings.discord
         self._session = session
@@ -64,7 +72,6 @@ class Discord(ChatService):
         self._headers = {"Authorization": f"Bot {self._token}", "User-Agent": f"DiscordBot (heartbeatd, {__version__})"}
         self._retry_delay = settings.delivery.retry_delay
         self._content_was_refused = False
-        self._paths = GatewayPaths()
         discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
 
     def render(self, markdown: str) -> list[str]:
@@ -80,7 +87,7 @@ class Discord(ChatService):
         await api.call(self._session, "POST", f"{self._api}/channels/{address}/typing", headers=self._headers)
 
     async def download(self, attachment: Attachment, limit: Size) -> bytes:
-        return (await base.fetch(self._session, attachment.source, limit)).body
+        return (await transport.fetch(self._session, attachment.source, limit)).body
 
     async def check(self) -> str:
         name = shapes.required(await self._get("users/@me"), "username", "Discord")
@@ -96,7 +103,7 @@ class Discord(ChatService):
             log.warning("In Discord, %s", _NEEDS_INTENT)
         discord.http.Route.BASE = self._api
         DiscordWebSocket.DEFAULT_GATEWAY = yarl.URL(shapes.required(await self._get("gateway/bot"), "url", "Discord"))
-        client = _Client(intents, base.proxy_for(self._api), self._note_login)
+        client = _Client(intents, transport.proxy_for(self._api), self._note_login)
         working = asyncio.create_task(self._work(client, receive, on_working))
         connected = asyncio.create_task(client.start(self._token, reconnect=False))
         try:
@@ -131,7 +138,7 @@ class Discord(ChatService):
                 on_working()
 
     async def _catch_up(self, client: "_Client", receive: Receiver) -> None:
-        for chat, (last, is_direct) in reversed(list(self._memory.chats.items())):
+        for chat, (last, is_direct) in reversed(list(self._memory.value.chats.items())):
             try:
                 while page := await self._page_after(chat, last):
                     await self._take(client, page, receive, is_direct)
@@ -140,14 +147,14 @@ class Discord(ChatService):
                 raise
             except Refused as error:
                 log.warning("Cannot fetch what was missed in discord:%s: %s", chat, error)
-                self._memory.chats.pop(chat, None)
+                self._memory.value.chats.pop(chat, None)
 
     async def _page_after(self, chat: str, last: int) -> list[Json]:
         """Oldest first. Short trouble is waited out here, since giving up costs a login."""
         path = f"channels/{chat}/messages?after={last}&limit={_PAGE}"
         for tried in range(1, _TRIES_FOR_A_PAGE + 1):
             try:
-                with base.as_failures():
+                with as_failures():
                     found = shapes.objects(await self._get(path))
                 break
             except TryAgain as error:
@@ -163,26 +170,24 @@ class Discord(ChatService):
             chat = str(message["channel_id"])
             parsed = parsing.parse_message(message, client.view_of(chat, is_direct))
             was_for_us = parsed is not None and await receive(parsed)
-            chats = self._memory.chats
+            chats = self._memory.value.chats
             # What was passed over once must not be taken later, under other settings.
             if was_for_us or (chat in chats and message is messages[-1]):
                 chats[chat] = max(chats.pop(chat, (0, is_direct)), (int(message["id"]), is_direct))
-                self._memory.chats = dict(list(chats.items())[-_CHATS_CAUGHT_UP:])
-                records.save(self._paths.discord, self._memory)
+                self._memory.update(chats=dict(list(chats.items())[-_CHATS_CAUGHT_UP:]))
 
     @cached_property
-    def _memory(self) -> _Memory:
+    def _memory(self) -> StateFile[_Memory]:
         consequence = "Discord messages from while the gateway was down are not fetched"
-        return self._paths.load(self._paths.discord, _Memory, consequence) or _Memory()
+        return StateFile(GatewayPaths().discord, _Memory, consequence)
 
     def _check_pace(self) -> None:
-        if wait := wait_before_login(self._memory.logins, time.time()):
+        if wait := wait_before_login(self._memory.value.logins, time.time()):
             raise TryAgain("there were many logins in the last hour, and too many would reset the token", wait)
 
     def _note_login(self) -> None:
         self._check_pace()
-        self._memory.logins = [*self._memory.logins[-99:], time.time()]
-        records.save(self._paths.discord, self._memory)
+        self._memory.update(logins=[*self._memory.value.logins[-99:], time.time()])
 
     async def _may_read_content(self) -> bool:
         application = shapes.fields(await self._get("oauth2/applications/@me"))
@@ -192,7 +197,9 @@ class Discord(ChatService):
         try:
             return (await api.call(self._session, "GET", f"{self._api}/{path}", headers=self._headers)).json
         except Refused as error:
-            raise Halted(_BAD_TOKEN) if error.status == 401 else error from None
+            if error.status == 401:
+                raise Halted(_BAD_TOKEN) from None
+            raise
 
     async def _post(self, address: str, what: str | Upload, nonce: str) -> float:
         url, fields = f"{self._api}/channels/{address}/messages", {"nonce": nonce, "enforce_nonce": True}
@@ -200,6 +207,8 @@ class Discord(ChatService):
 
 
 class _Client(discord.Client):
+    """discord.py's connection, with its messages passed on as they came."""
+
     def __init__(self, intents: discord.Intents, proxy: str | None, note_login: Callable[[], None]) -> None:
         no_members = discord.MemberCacheFlags.none()
         super().__init__(

@@ -6,8 +6,9 @@ import aiohttp
 from slack_sdk.errors import SlackApiError
 from slack_sdk.web.async_client import AsyncWebClient
 
-from heartbeatd.gateway.services import base, shapes
-from heartbeatd.gateway.services.base import Json, Refused, TryAgain
+from heartbeatd.gateway.services import shapes, transport
+from heartbeatd.gateway.services.errors import Refused, TryAgain, as_failures
+from heartbeatd.gateway.services.shapes import Json
 
 _PASSING = ("ratelimited", "rate_limited", "internal_error", "fatal_error", "service_unavailable", "request_timeout")
 _HINTS = {"not_in_channel": ". Invite the app to the channel", "invalid_auth": ". Check [slack] token and app_token"}
@@ -20,12 +21,12 @@ class Api:
 
     def __init__(self, url: str, token: str, session: aiohttp.ClientSession) -> None:
         self._web = AsyncWebClient(token, url, session=session, retry_handlers=[])
-        self._web.proxy = base.proxy_for(url)
+        self._web.proxy = transport.proxy_for(url)
         self.scopes: set[str] = set()  # The bot's, once an answer has named them.
 
     async def call(self, method: str, **arguments: Any) -> Json:
         try:
-            with base.as_failures():
+            with as_failures():
                 answer = await getattr(self._web, method)(**arguments)
         except SlackApiError as error:
             raise _failure(error.response) from None
@@ -52,7 +53,7 @@ class Api:
 def _failure(answer: Any) -> Refused | TryAgain:
     status = getattr(answer, "status_code", None) or getattr(answer, "status", 0)
     data = shapes.fields(getattr(answer, "data", None))
-    code, after = shapes.text(data.get("error")), base.retry_after(getattr(answer, "headers", {}))
+    code, after = shapes.text(data.get("error")), transport.retry_after(getattr(answer, "headers", {}))
     if code in _PASSING or status == 429 or status >= 500:
         return TryAgain(f"Slack answered {code or status}", after)
     if status == 413:

@@ -14,12 +14,15 @@ from typing import Annotated
 
 import msgspec
 
+from heartbeatd.base.back_off import back_off
 from heartbeatd.config.gateway import GatewaySettings
 from heartbeatd.gateway.inbound.commands import command_in
-from heartbeatd.gateway.paths import GatewayPaths
+from heartbeatd.gateway.paths import GatewayPaths, StateFile
 from heartbeatd.gateway.secrets import explain
 from heartbeatd.gateway.services import shapes
-from heartbeatd.gateway.services.base import ChatMessage, Json, Receiver, Refused, TryAgain
+from heartbeatd.gateway.services.errors import Refused, TryAgain, as_failures
+from heartbeatd.gateway.services.messages import ChatMessage, Receiver
+from heartbeatd.gateway.services.shapes import Json
 from heartbeatd.gateway.services.slack import parsing
 from heartbeatd.gateway.services.slack.api import Api
 from heartbeatd.store import records
@@ -33,6 +36,8 @@ _Ts = Annotated[str, msgspec.Meta(pattern=r"^[0-9]+\.[0-9]+$")]
 
 
 class _Memory(records.Versioned):
+    """What is kept across restarts, to fetch what was missed."""
+
     chats: dict[str, _Ts] = {}  # For each channel and thread, the `ts` of its last message. Oldest first.
 
 
@@ -44,13 +49,12 @@ class Intake:
         self._section = settings.slack
         self._retry_delay = settings.delivery.retry_delay
         self._api = api
-        self._paths = GatewayPaths()
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # By channel.
         self._behind: dict[str, str] = {}  # The chats with something still to fetch, and from where.
         self.me = ""
 
     def note_break(self) -> None:
-        self._behind = self._memory.chats | self._behind
+        self._behind = self._memory.value.chats | self._behind
 
     def chats_behind(self) -> list[str]:
         """Channels before threads, and the last used first."""
@@ -77,7 +81,7 @@ class Intake:
             except TryAgain as error:
                 if not failures:
                     log.warning("Cannot yet fetch what was missed in slack:%s: %s", chat, error)
-                await asyncio.sleep(error.after or min(2**failures, _LONGEST_BACK_OFF) * self._retry_delay)
+                await asyncio.sleep(error.after or self._retry_delay * back_off(1, failures, _LONGEST_BACK_OFF))
 
     async def _fetch_missed(self, chat: str, receive: Receiver) -> None:
         for message in await self._after(chat, self._behind[chat]):
@@ -96,7 +100,7 @@ class Intake:
     async def _take(self, event: Json, receive: Receiver) -> None:
         if not (message := parsing.parse_message(event, self.me)):
             return
-        known, command = self._memory.chats, command_in(message.text)
+        known, command = self._memory.value.chats, command_in(message.text)
         is_command = bool(command and command.is_marked)  # The agent sees nothing of it, so its thread stays new.
         if message.in_thread and message.address not in known and self._is_for_us(message):
             message = await self._with_first_message(message)
@@ -116,10 +120,11 @@ class Intake:
         """An event does not hold what it replies to."""
         channel, _, thread = message.address.partition("/")
         try:
-            async with asyncio.timeout(_TIME_FOR_A_FIRST_MESSAGE):
-                answer = await self._api.call("conversations_replies", channel=channel, ts=thread, limit=1)
-        except (Refused, TryAgain, TimeoutError) as error:
-            why = "no answer came in time" if isinstance(error, TimeoutError) else explain(error)
+            with as_failures():
+                async with asyncio.timeout(_TIME_FOR_A_FIRST_MESSAGE):
+                    answer = await self._api.call("conversations_replies", channel=channel, ts=thread, limit=1)
+        except (Refused, TryAgain) as error:
+            why = explain(error)
             log.warning("Cannot fetch the first message of %s: %s", message.route, why)
             note = f"[The message that this replies to could not be fetched: {why}]"
             return message._replace(outside=shapes.lines(message.outside, note))
@@ -127,13 +132,13 @@ class Intake:
         return parsing.as_reply_to(message, first, self.me)
 
     def _move(self, chat: str, ts: str) -> None:
-        chats = self._memory.chats
+        chats = self._memory.value.chats
         chats[chat] = max(chats.pop(chat, ts), ts, key=Decimal)
         for old in [each for each in chats if ("/" in each) == ("/" in chat)][:-_KEPT]:
             del chats[old]
-        records.save(self._paths.slack, self._memory)
+        self._memory.update(chats=chats)
 
     @cached_property
-    def _memory(self) -> _Memory:
+    def _memory(self) -> StateFile[_Memory]:
         consequence = "Slack messages from while the gateway was down are not fetched"
-        return self._paths.load(self._paths.slack, _Memory, consequence) or _Memory()
+        return StateFile(GatewayPaths().slack, _Memory, consequence)

@@ -4,8 +4,8 @@ import html
 import re
 from collections.abc import Iterator
 
-from heartbeatd.gateway.services.base import Attachment, ChatMessage, Json
-from heartbeatd.gateway.services.shapes import fields, items, lines, number, objects, text
+from heartbeatd.gateway.services.messages import Attachment, ChatMessage
+from heartbeatd.gateway.services.shapes import Json, fields, items, lines, objects, text
 
 # Joins, edits, pins and the like, which Slack writes in a person's name. A subtype that is not known is heard.
 _NOTICE = re.compile(
@@ -59,7 +59,7 @@ def thread_of(event: Json) -> str:
 def as_reply_to(message: ChatMessage, first: Json, me: str) -> ChatMessage:
     """With the words and the files of its thread's first message."""
     files = _files(first)
-    shown = lines(_plain(_written(first)), *_attached(first), *(f"[File: {each.name}]" for each in files))
+    shown = lines(_plain(_written(first)), *_attached(first), *(each.label for each in files))
     outside = lines(message.outside, f"The message that this replies to:\n{shown}" if shown else "")
     our_words = _plain(_written(first)) if first.get("user") == me else ""
     return message._replace(outside=outside, quoted_attachments=tuple(files), our_words=our_words)
@@ -99,10 +99,7 @@ def _attached(message: Json) -> Iterator[str]:
 
 def _files(message: Json) -> list[Attachment]:
     found = [file for each in (message, *objects(message.get("attachments"))) for file in objects(each.get("files"))]
-    return [
-        Attachment(text(each.get("name")) or "file", number(each.get("size")), text(each.get("url_private")))
-        for each in found
-    ]
+    return [Attachment.of(each.get("name"), each.get("size"), each.get("url_private")) for each in found]
 
 
 def _block(block: object, depth: int = 0) -> str:

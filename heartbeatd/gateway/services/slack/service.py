@@ -12,8 +12,11 @@ from heartbeatd.config.values import Size
 from heartbeatd.gateway import markup
 from heartbeatd.gateway.files import Upload
 from heartbeatd.gateway.secrets import reveal_token
-from heartbeatd.gateway.services import base, shapes
-from heartbeatd.gateway.services.base import Attachment, ChatService, Json, Limited, Receiver, Refused, TryAgain
+from heartbeatd.gateway.services import shapes, transport
+from heartbeatd.gateway.services.base import ChatService
+from heartbeatd.gateway.services.errors import Limited, Refused, TryAgain
+from heartbeatd.gateway.services.messages import Attachment, Receiver
+from heartbeatd.gateway.services.shapes import Json
 from heartbeatd.gateway.services.slack.api import Api
 from heartbeatd.gateway.services.slack.intake import Intake
 
@@ -34,6 +37,8 @@ _USERS = ("U", "W")  # How their ids start.
 
 
 class Slack(ChatService):
+    """A Slack app."""
+
     def __init__(self, settings: GatewaySettings, session: aiohttp.ClientSession) -> None:
         assert settings.slack
         self._session = session
@@ -41,7 +46,6 @@ class Slack(ChatService):
         self._token = reveal_token(settings.slack.token, "slack.token")
         self._app_token = reveal_token(settings.slack.app_token, "slack.app_token")
         self._web = Api(self._api, self._token, session)
-        self._call = self._web.call
         self._intake = Intake(settings, self._web)
         self._was_asked_to_reconnect = False
         self._direct_chats: dict[str, str] = {}  # By user.
@@ -53,7 +57,7 @@ class Slack(ChatService):
     async def send_text(self, address: str, text: str, nonce: str) -> float:
         channel, _, thread = address.partition("/")
         quietly = {"link_names": False, "unfurl_links": False, "unfurl_media": False}
-        sent = await self._call("chat_postMessage", channel=channel, thread_ts=thread or None, text=text, **quietly)
+        sent = await self._web.call("chat_postMessage", channel=channel, thread_ts=thread or None, text=text, **quietly)
         if channel.startswith(_USERS) and shapes.text(sent.get("channel")).startswith("D"):
             self._direct_chats[channel] = sent["channel"]  # Which spares an app the scope im:write.
         if thread:  # A message clears the thread's status.
@@ -64,13 +68,13 @@ class Slack(ChatService):
         channel, _, thread = address.partition("/")
         if channel.startswith(_USERS):
             channel = await self._direct_chat_with(channel)
-        slot = await self._call("files_getUploadURLExternal", filename=upload.name, length=len(upload.data))
+        slot = await self._web.call("files_getUploadURLExternal", filename=upload.name, length=len(upload.data))
         url, id = (shapes.required(slot, key, "Slack") for key in ("upload_url", "file_id"))
-        answer = await base.request(self._session, "POST", url, data=upload.data, timeout=base.SLOW)
+        answer = await transport.request(self._session, "POST", url, data=upload.data, timeout=transport.SLOW)
         if answer.status != 200:
             raise answer.failure("Slack")
         files = [{"id": id, "title": upload.name}]
-        await self._call("files_completeUploadExternal", files=files, channel_id=channel, thread_ts=thread or None)
+        await self._web.call("files_completeUploadExternal", files=files, channel_id=channel, thread_ts=thread or None)
         return _PAUSE
 
     async def typing(self, address: str, message: str) -> None:
@@ -92,13 +96,15 @@ class Slack(ChatService):
         is_slack = url.scheme == "https" and (url.host or "").endswith(".slack.com")
         if not (is_slack or (url.absolute and url.origin() == URL(self._api).origin())):
             raise Refused("it is not stored at Slack")  # The token goes with the request.
-        answer = await base.fetch(self._session, str(url), limit, headers={"Authorization": f"Bearer {self._token}"})
+        answer = await transport.fetch(
+            self._session, str(url), limit, headers={"Authorization": f"Bearer {self._token}"}
+        )
         if answer.headers.get("Content-Type", "").startswith("text/html") and len(answer.body) != attachment.size:
             raise Refused("Slack sent its sign-in page. The app needs the scope files:read")
         return answer.body
 
     async def check(self) -> str:
-        me = await self._call("auth_test")
+        me = await self._web.call("auth_test")
         shapes.required(me, "user_id", "Slack")
         await self._socket_url()
         found = f"signed in as {me.get('user')} in {me.get('team')}"
@@ -112,9 +118,9 @@ class Slack(ChatService):
         if not self._was_asked_to_reconnect:  # Slack repeats what falls in so short a gap.
             intake.note_break()
         self._was_asked_to_reconnect = False
-        intake.me = intake.me or shapes.required(await self._call("auth_test"), "user_id", "Slack")
+        intake.me = intake.me or shapes.required(await self._web.call("auth_test"), "user_id", "Slack")
         url = await self._socket_url()
-        async with self._session.ws_connect(url, heartbeat=30, proxy=base.proxy_for(url)) as socket:
+        async with self._session.ws_connect(url, heartbeat=30, proxy=transport.proxy_for(url)) as socket:
             try:
                 # Envelopes are handled side by side: a slow one must not keep us from answering pings.
                 async with asyncio.TaskGroup() as handling:
@@ -123,7 +129,7 @@ class Slack(ChatService):
                     ]
                     reason = None
                     while reason is None and (frame := await socket.receive()).type is aiohttp.WSMsgType.TEXT:
-                        envelope = shapes.fields(base.parse_json(frame.data.encode(), object))
+                        envelope = shapes.fields(shapes.parse_json(frame.data.encode(), object))
                         if envelope.get("type") == "hello":
                             on_working()
                         elif envelope.get("type") == "disconnect":
@@ -135,7 +141,7 @@ class Slack(ChatService):
             except ExceptionGroup as errors:
                 raise errors.exceptions[0] from None
         if reason not in ("warning", "refresh_requested"):
-            raise TryAgain(f"Slack closed the connection{f' ({reason})' if reason else ''}")
+            raise TryAgain(f"Slack closed the connection ({reason})" if reason else "Slack closed the connection")
         self._was_asked_to_reconnect = True
 
     async def _handle(self, socket: aiohttp.ClientWebSocketResponse, envelope: Json, receive: Receiver) -> None:
@@ -148,17 +154,17 @@ class Slack(ChatService):
         channel, _, thread = address.partition("/")
         if thread:
             status = "is working…" if is_working else ""
-            await self._call("assistant_threads_setStatus", channel_id=channel, thread_ts=thread, status=status)
+            await self._web.call("assistant_threads_setStatus", channel_id=channel, thread_ts=thread, status=status)
         elif message.startswith("slack:"):
             method = "reactions_add" if is_working else "reactions_remove"
-            await self._call(method, channel=channel, timestamp=message.rpartition(":")[2], name=_WORKING)
+            await self._web.call(method, channel=channel, timestamp=message.rpartition(":")[2], name=_WORKING)
 
     async def _direct_chat_with(self, user: str) -> str:
         """A text can be sent to a user's id, but a file cannot."""
         if user not in self._direct_chats:
-            opened = await self._call("conversations_open", users=user)
+            opened = await self._web.call("conversations_open", users=user)
             self._direct_chats[user] = shapes.required(opened.get("channel"), "id", "Slack")
         return self._direct_chats[user]
 
     async def _socket_url(self) -> str:
-        return shapes.required(await self._call("apps_connections_open", app_token=self._app_token), "url", "Slack")
+        return shapes.required(await self._web.call("apps_connections_open", app_token=self._app_token), "url", "Slack")

@@ -4,7 +4,9 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from heartbeatd.gateway.services.base import Attachment, Json
+from heartbeatd.gateway.services import shapes
+from heartbeatd.gateway.services.messages import Attachment
+from heartbeatd.gateway.services.shapes import Json
 
 _FILE_NAMES = {
     "photo": "photo.jpg",
@@ -92,7 +94,7 @@ def _files(kind: str, value: Any) -> Iterator[Attachment]:
             yield from _files(kind, each)
     elif _is_file(value):
         name, size = value.get("file_name") or _FILE_NAMES.get(kind, "file"), value.get("file_size")
-        yield Attachment(str(name), size if isinstance(size, int) else 0, str(value["file_id"]))
+        yield Attachment(str(name), shapes.number(size), str(value["file_id"]))
     elif isinstance(value, dict):
         for inner, each in value.items():
             yield from _files(inner, each)

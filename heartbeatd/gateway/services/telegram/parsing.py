@@ -2,9 +2,10 @@
 
 import re
 
-from heartbeatd.gateway.services.base import Attachment, ChatMessage, Json
-from heartbeatd.gateway.services.telegram import content as content
-from heartbeatd.gateway.services.telegram.pieces import id_of, joined, place_of
+from heartbeatd.gateway.services.messages import Attachment, ChatMessage
+from heartbeatd.gateway.services.shapes import Json
+from heartbeatd.gateway.services.telegram import content
+from heartbeatd.gateway.services.telegram.pieces import address_of, id_of, joined
 
 _COMMAND_FOR_A_BOT = re.compile(r"/\w+@\w+(?!\S)", re.ASCII)
 _ESSENTIALS = ("message_id", "from", "chat", "is_topic_message", "message_thread_id")
@@ -38,7 +39,7 @@ def parse_message(updates: list[Json], me: Json) -> ChatMessage | None:
     return ChatMessage(
         id=f"telegram:{id_of(updates[0])}",
         channel="telegram",
-        address=place_of(first),
+        address=address_of(first),
         user=str(sender.get("id")),
         author=str(sender.get("username") or sender.get("first_name") or sender.get("id")),
         text=text,
@@ -74,7 +75,7 @@ def _quoted_by(message: Json) -> tuple[list[str], list[Attachment]]:
     texts, files = [], []
     if original := _replied_to(message) or elsewhere or story:
         files = content.files_of(original)
-        lines = [content.text_of(original), *(f"[File: {file.name}]" for file in files)]
+        lines = [content.text_of(original), *(file.label for file in files)]
         shown = "\n".join(filter(None, lines)) or "[Telegram does not pass on its text]"
         origin = original.get("origin") or original.get("forward_origin") or {}
         texts.append(f"The message{_from(origin)} that this replies to:\n{shown}")

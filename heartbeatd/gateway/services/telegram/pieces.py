@@ -9,8 +9,8 @@ from collections.abc import Awaitable, Callable
 from itertools import pairwise
 
 from heartbeatd.gateway.inbound.commands import command_in
-from heartbeatd.gateway.paths import GatewayPaths
-from heartbeatd.gateway.services.base import Json
+from heartbeatd.gateway.paths import GatewayPaths, StateFile
+from heartbeatd.gateway.services.shapes import Json
 from heartbeatd.store import records
 
 _LIMIT = 4096
@@ -22,27 +22,30 @@ _PASSED_KEPT = 200
 
 
 class _Kept(records.Versioned):
+    """What `telegram.json` holds."""
+
     waiting: dict[str, list[Json]] = {}  # Updates, by their chat and sender.
     passed: list[str] = []  # Telegram repeats what was not confirmed, and a last piece would pass for a message.
 
 
 class Pieces:
+    """Holds back the pieces of a message until it is whole."""
+
     def __init__(self, paths: GatewayPaths, pass_on: Callable[[list[Json]], Awaitable[None]]) -> None:
-        self._path = paths.telegram
         self._pass_on = pass_on
-        self._kept = paths.load(self._path, _Kept, "An album or a long text may be missing") or _Kept()
-        self._due = dict.fromkeys(self._kept.waiting, time.monotonic() + _QUIET)
+        self._kept = StateFile(paths.telegram, _Kept, "An album or a long text may be missing")
+        self._due = dict.fromkeys(self._kept.value.waiting, time.monotonic() + _QUIET)
 
     @property
     def are_waiting(self) -> bool:
-        return bool(self._kept.waiting)
+        return bool(self._kept.value.waiting)
 
     async def add(self, update: Json) -> None:
         """Passes it on at once, unless more of it may follow."""
         message = update["message"]
-        key = f"{place_of(message)} {message['from']['id']}"
-        earlier = self._kept.waiting.get(key, [])
-        if id_of(update) in (*self._kept.passed, *map(id_of, earlier)):
+        key = f"{address_of(message)} {message['from']['id']}"
+        earlier = self._kept.value.waiting.get(key, [])
+        if id_of(update) in (*self._kept.value.passed, *map(id_of, earlier)):
             return
         if earlier and not _continues(earlier[-1]["message"], message):
             await self._finish(key)
@@ -50,7 +53,7 @@ class Pieces:
         if not earlier and not _may_go_on(message):
             await self._pass_on([update])
             return
-        self._save(self._kept.waiting | {key: [*earlier, update]}, self._kept.passed)
+        self._kept.update(waiting=self._kept.value.waiting | {key: [*earlier, update]})
         self._due[key] = time.monotonic() + _QUIET
         if not _may_go_on(message):
             await self._finish(key)
@@ -61,22 +64,19 @@ class Pieces:
             await self._finish(key)
 
     async def _finish(self, key: str) -> None:
-        updates = self._kept.waiting[key]
+        updates = self._kept.value.waiting[key]
         await self._pass_on(updates)
-        others = {other: each for other, each in self._kept.waiting.items() if other != key}
-        self._save(others, [*self._kept.passed, *map(id_of, updates)][-_PASSED_KEPT:])
+        others = {other: each for other, each in self._kept.value.waiting.items() if other != key}
+        passed = [*self._kept.value.passed, *map(id_of, updates)]
+        self._kept.update(waiting=others, passed=passed[-_PASSED_KEPT:])
         del self._due[key]
-
-    def _save(self, waiting: dict[str, list[Json]], passed: list[str]) -> None:
-        records.save(self._path, changed := _Kept(waiting=waiting, passed=passed))
-        self._kept = changed
 
 
 def id_of(update: Json) -> str:
     return f"{update['update_id']}-{update['message'].get('message_id', 0)}"
 
 
-def place_of(message: Json) -> str:
+def address_of(message: Json) -> str:
     topic = f"/{message['message_thread_id']}" if message.get("is_topic_message") else ""
     return f"{message['chat']['id']}{topic}"
 
@@ -114,9 +114,8 @@ def _continues(before: Json, message: Json) -> bool:
 
 
 def _first_sender(message: Json) -> Json:
-    return {
-        name: value for name, value in message.get("forward_origin", {}).items() if name not in ("date", "message_id")
-    }
+    origin = message.get("forward_origin", {})
+    return {name: value for name, value in origin.items() if name not in ("date", "message_id")}
 
 
 def _length(text: str) -> int:

@@ -2,9 +2,7 @@
 
 import asyncio
 import logging
-import os
 import re
-import stat
 import time
 from collections.abc import Callable
 from functools import partial
@@ -14,16 +12,20 @@ from typing import Any
 
 import aiohttp
 
+from heartbeatd.base.routes import Route
 from heartbeatd.base.text import DAY
 from heartbeatd.config.gateway import GatewaySettings
 from heartbeatd.config.values import Size
 from heartbeatd.gateway import markup
-from heartbeatd.gateway.files import Upload
+from heartbeatd.gateway.files import TooLarge, Upload, open_checked
 from heartbeatd.gateway.moves import Moves
 from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.gateway.secrets import reveal_token
-from heartbeatd.gateway.services import base
-from heartbeatd.gateway.services.base import Attachment, ChatService, Json, Receiver, Refused, TryAgain
+from heartbeatd.gateway.services import shapes, transport
+from heartbeatd.gateway.services.base import ChatService
+from heartbeatd.gateway.services.errors import Refused, TryAgain
+from heartbeatd.gateway.services.messages import Attachment, Receiver
+from heartbeatd.gateway.services.shapes import Json
 from heartbeatd.gateway.services.telegram.content import ODD_SHAPE
 from heartbeatd.gateway.services.telegram.parsing import bare, parse_message
 from heartbeatd.gateway.services.telegram.pieces import Pieces
@@ -50,6 +52,8 @@ class _Moved(Refused):
 
 
 class Telegram(ChatService):
+    """A Telegram bot."""
+
     def __init__(self, settings: GatewaySettings, session: aiohttp.ClientSession) -> None:
         assert settings.telegram
         self._session = session
@@ -81,7 +85,7 @@ class Telegram(ChatService):
 
     async def send_file(self, address: str, upload: Upload, nonce: str) -> float:
         def options(where: Json) -> Json:
-            return {"data": base.form_with("document", upload, **where), "timeout": base.SLOW}
+            return {"data": transport.form_with("document", upload, **where), "timeout": transport.SLOW}
 
         await self._send(address, "sendDocument", options)
         return 0
@@ -91,13 +95,15 @@ class Telegram(ChatService):
 
     async def download(self, attachment: Attachment, limit: Size) -> bytes:
         # A server of one's own answers only when it has the whole file.
-        file = await self._call("getFile", dict, json={"file_id": attachment.source}, timeout=base.SLOW)
-        if not isinstance(path := file.get("file_path"), str) or not path:
+        file = await self._call("getFile", dict, json={"file_id": attachment.source}, timeout=transport.SLOW)
+        if not (path := shapes.text(file.get("file_path"))):
             raise Refused("Telegram gave no path for it")
         if not path.startswith("/"):
             return await self._fetch(path, limit)
         try:
             return await asyncio.to_thread(_read_local, path, self._token, limit)
+        except TooLarge:
+            raise Refused(f"it is larger than {limit}") from None
         except (OSError, ValueError) as error:
             why = getattr(error, "strerror", error)
         # The server may be elsewhere, behind a proxy that serves its files by either path.
@@ -142,9 +148,10 @@ class Telegram(ChatService):
         if time.time() - self._last_update > _OFFSET_KEPT:
             self._offset = None
         asked: Json = {"timeout": seconds, "allowed_updates": ["message"]}
-        asked |= {} if self._offset is None else {"offset": self._offset}
+        if self._offset is not None:
+            asked["offset"] = self._offset
         given = await self._call("getUpdates", list, json=asked, timeout=aiohttp.ClientTimeout(total=seconds + 20))
-        updates = [each for each in given if isinstance(each, dict) and isinstance(each.get("update_id"), int)]
+        updates = [each for each in shapes.objects(given) if isinstance(each.get("update_id"), int)]
         if given and not updates:
             raise TryAgain("Telegram's updates have no ids. Check [telegram] api_url")
         return updates
@@ -174,14 +181,14 @@ class Telegram(ChatService):
 
     def _note_move(self, old: object, new: object) -> None:
         if old != new and isinstance(old, int) and isinstance(new, int):
-            self._moves.record(f"telegram:{old}", f"telegram:{new}")
+            self._moves.record(Route.of("telegram", str(old)), Route.of("telegram", str(new)))
 
     async def _fetch(self, path: str, limit: Size) -> bytes:
-        return (await base.fetch(self._session, f"{self._api}/file/bot{self._token}/{path}", limit)).body
+        return (await transport.fetch(self._session, f"{self._api}/file/bot{self._token}/{path}", limit)).body
 
     async def _send(self, address: str, method: str, options: Callable[[Json], Json]) -> None:
         """To the chat under its id of today. `options` makes the request from the fields that name the chat."""
-        where = _where(self._moves.names(f"telegram:{address}")[0].removeprefix("telegram:"))
+        where = _where(self._moves.names(Route.of("telegram", address))[0].address)
         try:
             await self._call(method, object, **options(where))
         except _Moved as moved:
@@ -190,42 +197,27 @@ class Telegram(ChatService):
 
     async def _call(self, method: str, kind: type, **options: Any) -> Any:
         """Returns a result of that kind."""
-        answer = await base.request(self._session, "POST", f"{self._api}/bot{self._token}/{method}", **options)
-        body = answer.json if isinstance(answer.json, dict) else {}
+        answer = await transport.request(self._session, "POST", f"{self._api}/bot{self._token}/{method}", **options)
+        body = shapes.fields(answer.json)
         if body.get("ok") and answer.status < 300:
             if not isinstance(body.get("result"), kind):
                 raise TryAgain(f"Telegram's answer to {method} is not the Bot API's. Check [telegram] api_url")
             return body.get("result")
-        status, details = _field(body, "error_code", int) or answer.status, _field(body, "parameters", dict) or {}
-        if moved_to := _field(details, "migrate_to_chat_id", int):
+        status, details = shapes.number(body.get("error_code")) or answer.status, shapes.fields(body.get("parameters"))
+        if moved_to := shapes.number(details.get("migrate_to_chat_id")):
             raise _Moved(moved_to)
-        cause = ". ".join(filter(None, (_field(body, "description", str), _HINTS.get(status))))
+        cause = ". ".join(filter(None, (shapes.text(body.get("description")), _HINTS.get(status))))
         raise answer._replace(status=status).failure("Telegram", cause, details.get("retry_after"))
-
-
-def _field(given: Json, name: str, kind: type) -> Any:
-    return given[name] if isinstance(given.get(name), kind) else None
 
 
 def _where(address: str) -> Json:
     chat, _, topic = address.partition("/")
-    return {"chat_id": chat if chat.startswith("@") else int(chat)} | (
-        {"message_thread_id": int(topic)} if topic else {}
-    )
+    where: Json = {"chat_id": chat if chat.startswith("@") else int(chat)}
+    return where | {"message_thread_id": int(topic)} if topic else where
 
 
 def _read_local(path: str, token: str, limit: Size) -> bytes:
     """A Bot API server keeps a bot's files in a folder that is named by its token. It may point us at no other."""
-    fd = os.open(path, os.O_PATH)  # Opens nothing yet, and what is judged cannot be swapped afterwards.
-    try:
-        handle, status = Path(f"/proc/self/fd/{fd}"), os.fstat(fd)
-        if {token, token.replace(":", "~")}.isdisjoint(handle.readlink().parent.parts):
-            raise ValueError("it is outside the bot's folder")
-        if not stat.S_ISREG(status.st_mode):
-            raise ValueError("it is not an ordinary file")
-        if status.st_size > limit:
-            raise Refused(f"it is larger than {limit}")
-        with handle.open("rb") as file:
-            return file.read(limit)
-    finally:
-        os.close(fd)
+    names = {token, token.replace(":", "~")}
+    with open_checked(Path(path), limit, "the bot's folder", lambda real: bool(names & set(real.parent.parts))) as file:
+        return file.read(limit)
