@@ -3,8 +3,6 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from typing import IO
 
 from aiohttp import web
@@ -45,43 +43,22 @@ class RateLimit:
         self._left -= 1
 
 
-async def body_of(request: web.Request, limit: Size, key: str) -> bytes:
-    """For a caller who has shown the token."""
-    async with _reading(request, limit, key):
-        # aiohttp's releases differ on whether a body of exactly the limit is too large.
-        body = await request.clone(client_max_size=limit + 1).read()
-        _check_size(len(body), limit)
-        return body
-
-
-async def spool_body(request: web.Request, file: IO[bytes], limit: Size, key: str) -> None:
-    """For a sender who is not known until the end. Past IN_MEMORY, it counts as one of the few large uploads."""
+async def read_body(request: web.Request, file: IO[bytes], limit: Size, key: str, is_stranger: bool = False) -> None:
+    """Refuses as soon as it is known to be too large. Past IN_MEMORY, a stranger's is one of the few large uploads."""
     connection = Connection.of(request)
-    async with _reading(request, limit, key):
-        async for block in request.content.iter_any():
-            size = file.tell() + len(block)
-            _check_size(size, limit)
-            if size > IN_MEMORY and not connection.is_uploading:
-                connection.begin_large_upload()
-            file.write(block)
-
-
-@asynccontextmanager
-async def _reading(request: web.Request, limit: Size, key: str) -> AsyncIterator[None]:
-    """Refuses as soon as the size is known to be too large."""
+    too_large = f"cannot take the request: it is larger than {limit} ({key}). Put the text in a file instead"
+    if (request.content_length or 0) > limit:
+        raise HttpError(413, too_large)
     try:
-        _check_size(request.content_length or 0, limit)
         async with asyncio.timeout(_TIME_FOR_A_BODY):
-            yield
-    except web.HTTPRequestEntityTooLarge:
-        text = f"cannot take the request: it is larger than {limit} ({key}). Put the text in a file instead"
-        raise HttpError(413, text) from None
+            async for block in request.content.iter_any():
+                size = file.tell() + len(block)
+                if size > limit:
+                    raise HttpError(413, too_large)
+                if is_stranger and size > IN_MEMORY and not connection.is_uploading:
+                    connection.begin_large_upload()
+                file.write(block)
     except TimeoutError:
         raise HttpError(408, f"cannot take the request: its body took more than {_TIME_FOR_A_BODY} s") from None
     except (web.RequestPayloadError, ConnectionError):
         raise HttpError(400, "cannot take the request: its body is broken or cut short") from None
-
-
-def _check_size(size: int, limit: Size) -> None:
-    if size > limit:
-        raise web.HTTPRequestEntityTooLarge(limit, size)

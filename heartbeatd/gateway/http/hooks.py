@@ -21,7 +21,7 @@ from heartbeatd.config.gateway import Inbound
 from heartbeatd.config.values import Size
 from heartbeatd.gateway.agents import AgentHandle, Agents
 from heartbeatd.gateway.http.connections import Connection
-from heartbeatd.gateway.http.guards import IN_MEMORY, HttpError, RateLimit, spool_body
+from heartbeatd.gateway.http.guards import IN_MEMORY, HttpError, RateLimit, read_body
 from heartbeatd.gateway.http.repeats import Event, Repeats
 from heartbeatd.gateway.inbound import saved
 from heartbeatd.gateway.paths import GatewayPaths
@@ -65,8 +65,9 @@ class Hook:
         header = "X-Hub-Signature-256" if self._is_github else "webhook-signature"
         if header not in request.headers:
             raise HttpError(401, f"cannot take the event: it has no {header} header. Give the sender the hook's secret")
+        key = f"[inbound.{self._name}] max_body"
         with SpooledTemporaryFile(IN_MEMORY, dir=str(self._paths.state)) as file:
-            await spool_body(request, file, self._settings.max_body, f"[inbound.{self._name}] max_body")
+            await read_body(request, file, self._settings.max_body, key, is_stranger=True)
             async with self._checking:  # Only now, so that a sender who stalls holds no turn.
                 body, digest = await asyncio.to_thread(self._read_signed, request, file)
         Connection.of(request).spare()

@@ -9,6 +9,7 @@ import socket
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from io import BytesIO
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -23,7 +24,7 @@ from heartbeatd.config.values import Duration
 from heartbeatd.gateway.agents import AgentHandle, Agents, NoAgent
 from heartbeatd.gateway.health import Health
 from heartbeatd.gateway.http.connections import Connection, Connections
-from heartbeatd.gateway.http.guards import HttpError, RateLimit, body_of
+from heartbeatd.gateway.http.guards import HttpError, RateLimit, read_body
 from heartbeatd.gateway.http.hooks import Hook
 from heartbeatd.gateway.secrets import reveal_token
 from heartbeatd.mail.history import Record
@@ -165,7 +166,8 @@ class HttpServer:
         if patience:
             self._check_room_to_wait(agent)  # Before it costs any of the rate limit.
         self._rate_limit.spend()
-        text = decode(await body_of(request, self._settings.max_body, "[http] max_body")).strip()
+        await read_body(request, body := BytesIO(), self._settings.max_body, "[http] max_body")
+        text = decode(body.getvalue()).strip()
         message = _as_callers(_message_in(text, is_plain=request.content_type == "text/plain"))
         connection.spare()
         if not patience:

@@ -106,9 +106,8 @@ class ChatRouter:
                 if command.verb == "task":  # Its report comes from the agent, which must be allowed to write here.
                     self._access.record(agent.name, route, message.user)
                 self._access.note_answered(message.id)  # First: a cancel that is repeated would hit the next message.
-                await asyncio.wait(
-                    [self._start(message.id, self._obey(message, chat, command))], timeout=_COMMAND_SECONDS
-                )
+                obeying = self._start(message.id, self._obey(message, chat, command))
+                await asyncio.wait([obeying], timeout=_COMMAND_SECONDS)
             else:
                 await self._take(message, agent)
         except (NoAgent, UsageError) as error:
@@ -273,7 +272,7 @@ class ChatRouter:
 
     def _note_stranger(self, message: ChatMessage) -> None:
         self._health.counts["ignored", message.channel] += 1
-        now, who = time.monotonic(), f"{message.channel}:{message.user}"
+        now, who = time.monotonic(), Route.of(message.channel, message.user)
         self._strangers = {other: at for other, at in self._strangers.items() if now - at < 3600}
         if who not in self._strangers and len(self._strangers) < _STRANGERS_AN_HOUR:
             self._strangers[who] = now

@@ -22,6 +22,8 @@ _AFTER = "*_~)]}'”’».,:;!?…"
 
 
 class _Sign(NamedTuple):
+    """A run of signs that may be Markdown, or part of an address."""
+
     text: str
     start: int
     in_address: bool

@@ -8,12 +8,16 @@ from typing import NamedTuple
 
 
 class Mark(NamedTuple):
+    """What a service writes around text to style it."""
+
     opening: str
     closing: str
     is_block: bool = False  # A block of code, which is kept in one chunk if it fits in one.
 
 
 class Span(NamedTuple):
+    """A run of text in one style."""
+
     text: str
     marks: tuple[Mark, ...] = ()  # Outermost first.
 
@@ -24,7 +28,7 @@ _MOST_MARKS = 100  # Telegram drops the formatting after that many, links includ
 
 def units(text: str) -> int:
     """UTF-16 units: how Telegram counts, and never fewer than the others do."""
-    return len(text.encode("utf-16-le")) // 2
+    return len(text.encode("utf-16-le", "replace")) // 2
 
 
 def split(spans: Sequence[Span], escape: Escape, limit: int, measure: Callable[[str], int] = units) -> list[str]:
@@ -89,7 +93,7 @@ class _Splitter:
         opened = 0
         for index in range(self._index(start), self._index(end - 1) + 1):
             span, offset = self._spans[index], self._starts[index]
-            shared = sum(current[: at + 1] == span.marks[: at + 1] for at in range(len(current)))
+            shared = max(count for count in range(len(current) + 1) if current[:count] == span.marks[:count])
             parts += [mark.closing for mark in reversed(current[shared:])]
             parts += [mark.opening for mark in span.marks[shared:]]
             parts.append(self._escape(Span(span.text[max(0, start - offset) : end - offset], span.marks)))

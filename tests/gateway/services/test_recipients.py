@@ -65,7 +65,8 @@ def mail(gateway):
 
 
 def test_ntfy_gets_long_texts_whole_and_a_refusal_holds_nothing_up(gateway, ntfy, sandbox):
-    texts = ["x" * 9000, "я" * 5000, "किराया" * 900, "😀" * 2000, '"' * 5000]
+    # Two pieces each, since Apprise before 2.4 waits 5.5 s between them.
+    texts = ["x" * 7000, "я" * 2100, "किराया" * 350, "😀" * 1050, '"' * 5000]
     for text in texts:
         gateway.write("apprise:phone", text)
     (sandbox.workspace("coder") / "a.txt").write_text("a")

@@ -124,9 +124,8 @@ class Slack(ChatService):
             try:
                 # Envelopes are handled side by side: a slow one must not keep us from answering pings.
                 async with asyncio.TaskGroup() as handling:
-                    catching_up = [
-                        handling.create_task(intake.catch_up(chat, receive)) for chat in intake.chats_behind()
-                    ]
+                    behind = intake.chats_behind()
+                    catching_up = [handling.create_task(intake.catch_up(chat, receive)) for chat in behind]
                     reason = None
                     while reason is None and (frame := await socket.receive()).type is aiohttp.WSMsgType.TEXT:
                         envelope = shapes.fields(shapes.parse_json(frame.data.encode(), object))

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from itertools import pairwise
 
 from heartbeatd.gateway.inbound.commands import command_in
+from heartbeatd.gateway.markup.chunks import units
 from heartbeatd.gateway.paths import GatewayPaths, StateFile
 from heartbeatd.gateway.services.shapes import Json
 from heartbeatd.store import records
@@ -88,7 +89,7 @@ def joined(messages: list[Json]) -> list[Json]:
     text = messages[0]["text"]
     for before, after in pairwise(messages):
         # A piece that had no room for one more character was cut just there; any other, at white space.
-        was_full = _length(before["text"] + after["text"][:1]) > _LIMIT
+        was_full = units(before["text"] + after["text"][:1]) > _LIMIT
         text += after["text"] if was_full else f"\n{after['text']}"
     entities = [entity for message in messages for entity in message.get("entities", ())]
     merged = {name: value for message in reversed(messages) for name, value in message.items()}
@@ -96,7 +97,7 @@ def joined(messages: list[Json]) -> list[Json]:
 
 
 def _may_go_on(message: Json) -> bool:
-    return "media_group_id" in message or _length(message.get("text", "")) >= _SHORTEST_CUT
+    return "media_group_id" in message or units(message.get("text", "")) >= _SHORTEST_CUT
 
 
 def _continues(before: Json, message: Json) -> bool:
@@ -106,7 +107,7 @@ def _continues(before: Json, message: Json) -> bool:
     command = command_in(re.sub(r"^(/\w+)@\w+", r"\1", text))
     return (
         bool(text)
-        and _length(before["text"] + text) > _LIMIT - _TRIMMED  # Else it would have fitted in one.
+        and units(before["text"] + text) > _LIMIT - _TRIMMED  # Else it would have fitted in one.
         and abs(message.get("date", 0) - before.get("date", 0)) <= _SENT_WITHIN
         and _first_sender(before) == _first_sender(message)
         and not (command and command.is_marked)
@@ -116,7 +117,3 @@ def _continues(before: Json, message: Json) -> bool:
 def _first_sender(message: Json) -> Json:
     origin = message.get("forward_origin", {})
     return {name: value for name, value in origin.items() if name not in ("date", "message_id")}
-
-
-def _length(text: str) -> int:
-    return len(text.encode("utf-16-le", "replace")) // 2
