@@ -12,6 +12,7 @@ from heartbeatd.testing import Call, Say, steps
 from support.agent import processes_in
 
 
+@pytest.mark.first_case
 def test_ten_messages_at_once_get_ten_fresh_contexts_in_order(either, model):
     words = [f"word{number}x" for number in range(10)]
     either.start().append("".join(f"{word}\n" for word in words))
@@ -58,6 +59,7 @@ def test_an_idle_agent_makes_no_request_even_when_its_parked_hook_is_killed(eith
     assert len(model.requests) == 1
 
 
+@pytest.mark.first_case
 def test_a_tool_call_changes_the_workspace(either, model):
     note = either.workspace / "note.txt"
     model.script = steps(Call("Write", {"file_path": str(note), "content": "written"}), Say("done"))
