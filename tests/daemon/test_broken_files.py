@@ -190,7 +190,6 @@ def test_a_fifo_among_the_commands_or_in_the_spool_holds_nothing_up(agent):
     assert agent.ask("hi")["content"] == "echo: hi"
 
 
-@pytest.mark.light
 @pytest.mark.parametrize(("name", "delete"), [("inbox.jsonl", os.unlink), ("control", os.rmdir)])
 def test_what_is_deleted_is_not_made_again_so_soon_that_rm_would_fail(agent, name, delete):
     agent.start().parked()
