@@ -79,6 +79,7 @@ class AgentPaths:
         self.state = state_home() / name
         self.lock = self.state / "agent.lock"
         self.status = self.state / "status.json"
+        self.progress = self.state / "progress.jsonl"
         self.ledger = self.state / "ledger.json"
         self.spool = self.state / "spool"
         self.taken = self.state / "inbox.taken"

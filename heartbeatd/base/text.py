@@ -5,6 +5,7 @@ import os
 import re
 
 DAY = 86400
+_GAP = " […] "
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _WINDOWS_1252 = {byte: byte for byte in range(128)} | {
@@ -52,10 +53,23 @@ def tail(text: str, size: int) -> str:
     return text[-size:].encode()[-size:].decode(errors="ignore") if size > 0 else ""
 
 
+def shortened(text: str, size: int) -> str:
+    """At most `size` bytes. It keeps the end too, since that is where a question to be answered "yes" stands."""
+    if len(text) <= size and len(text.encode()) <= size:
+        return text
+    half = (size - len(_GAP.encode())) // 2
+    return f"{head(text, half)}{_GAP}{tail(text, half)}"
+
+
 def quoted(kind: str, text: str) -> str:
     """Between tags that the text cannot guess, so that it cannot close them."""
     tag = f"{kind}-{os.urandom(3).hex()}"
     return f"<{tag}>\n{text}\n</{tag}>"
+
+
+def without_tags(text: str) -> str:
+    """For comparing texts that `quoted` had a hand in."""
+    return re.sub(r"(?m)^</?[\w-]+-[0-9a-f]{6}>$", "", text)
 
 
 def count(number: int, noun: str) -> str:

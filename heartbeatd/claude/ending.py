@@ -13,6 +13,7 @@ class Cause(StrEnum):
 
     REPLIED = auto()
     UNUSED = auto()
+    STEERED = auto()
     INTERRUPTED = auto()
     FOLDER_DELETED = auto()
     # The message's own, as far as we know:
@@ -77,6 +78,7 @@ def explain(
     if state in (State.SILENT, State.CRASHED) and transcript.refusal:
         return Ending(Cause.HOOK_REFUSAL, clip(transcript.refusal, 500))
     return {
+        State.STEERED: Ending(Cause.STEERED),
         State.UNUSED: Ending(Cause.UNUSED, exit),
         State.SILENT: Ending(Cause.NO_REPLY, "the turn ended without a reply"),
         State.CRASHED: Ending(Cause.CRASH, exit),

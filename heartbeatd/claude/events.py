@@ -27,6 +27,7 @@ class Progress(NamedTuple):
     denied: tuple[ToolCall, ...] = ()
     last_text: str = ""
     context_used: int = 0  # In per cent.
+    context_inherited: int = 0  # The same, when it was forked.
     tokens: Mapping[str, int] = {}
     cost: float = 0
     transcript: Path | None = None
@@ -40,6 +41,23 @@ class ToolStarted(Event, frozen=True):
     """The model has called a tool, which may yet be denied."""
 
     call: ToolCall
+
+
+class ToolEnded(Event, frozen=True):
+    """A call has its result. One that was denied has failed."""
+
+    call: ToolCall
+    failed: bool
+
+
+class Said(Event, frozen=True):
+    """The model has written a text, on the way or as its reply."""
+
+    text: str
+
+
+class BetweenRequests(Event, frozen=True):
+    """A steerable session has the results of its tools, and waits to be told to `go_on` or to `halt`."""
 
 
 class PermissionAsked(Event, frozen=True):

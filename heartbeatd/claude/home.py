@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -102,8 +102,8 @@ class ClaudeHome:
     def transcript_of(self, session_id: str) -> Path | None:
         return next((path for path in self.traces(session_id) if path.name == f"{session_id}.jsonl"), None)
 
-    def prune(self, session_prefix: str, older_than: float, total_size: int) -> None:
-        """Remove the oldest traces of these sessions. No other session's are touched."""
+    def prune(self, session_prefix: str, older_than: float, total_size: int, keep: Collection[str] = ()) -> None:
+        """Remove the oldest traces of these sessions, but for those to `keep`. No other session's are touched."""
         traces = []
         for path in self.traces(session_prefix):
             with suppress(OSError):
@@ -111,7 +111,7 @@ class ClaudeHome:
                 traces.append((path.stat().st_mtime, sum(file.lstat().st_size for file in files), path))
         for modified, size, path in sorted(traces, reverse=True):
             total_size -= size
-            if modified < older_than or total_size < 0:
+            if (modified < older_than or total_size < 0) and path.stem not in keep:
                 remove_trace(path)
 
     def remove_stale_watch_tests(self, now: float) -> None:

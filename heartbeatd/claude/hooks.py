@@ -79,9 +79,14 @@ class Hooks:
 
     def answer(self, ticket: str, allow: bool, why_not: str = "") -> None:
         decision = {"behavior": "allow"} if allow else {"behavior": "deny", "message": why_not}
-        output = {"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": decision}}
-        with suppress(OSError), open(self.folder / f"{ticket}.answer", "r+b", buffering=0) as fifo:
-            fifo.write(json.dumps(output).encode() + b"\n")
+        self._reply_to(ticket, {"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": decision}})
+
+    def go_on(self, ticket: str) -> None:
+        self._reply_to(ticket, {})
+
+    def halt(self, ticket: str) -> None:
+        """The model reads the reason, in the fork that carries on."""
+        self._reply_to(ticket, {"continue": False, "stopReason": "paused for the user's new message; now carry on"})
 
     def advise(self, text: str) -> None:
         """Have the next tool call's result carry this text to the model."""
@@ -110,6 +115,10 @@ class Hooks:
         os.close(self._release)
         shutil.rmtree(self.folder, ignore_errors=True)
 
+    def _reply_to(self, ticket: str, output: dict[str, Any]) -> None:
+        with suppress(OSError), open(self.folder / f"{ticket}.answer", "r+b", buffering=0) as fifo:
+            fifo.write(json.dumps(output).encode() + b"\n")
+
     def _payload(self, path: Path) -> Payload | Unreadable | None:
         try:
             data = path.read_bytes()
@@ -134,17 +143,17 @@ class Hooks:
             report = f'cat >"$d/{name}.$$" || rm -f "$d/{name}.$$"; echo {name}.$$ 1<>"$d/bell"'
             return "; ".join(filter(None, (f"d={shlex.quote(str(self.folder))}", before, report, after)))
 
+        def ask(name: str) -> str:
+            answer = f'"$d/{name}.$$.answer"'
+            wait = f'read -r line <&3; rm {answer}; printf %s "$line"'
+            return command(name, before=f"mkfifo {answer}; exec 3<>{answer}", after=wait)
+
         def hook(script: str, timeout: int = 60, matcher: str = "") -> list[dict[str, Any]]:
             return [{"matcher": matcher, "hooks": [{"type": "command", "command": script, "timeout": timeout}]}]
 
+        park = command("SessionStart", after='read -r _ <"$d/release"')
         assigned = f"test -e {shlex.quote(str(self.brief))}"
         guard = f"if {assigned}; then {command('UserPromptSubmit')}; else {command('Guard')}; false; fi || exit 2"
-        answer = '"$d/PermissionRequest.$$.answer"'
-        ask = command(
-            "PermissionRequest",
-            before=f"mkfifo {answer}; exec 3<>{answer}",
-            after=f'read -r line <&3; rm {answer}; printf %s "$line"',
-        )
         advice = (
             'if test -e "$d/advice" && mv "$d/advice" "$d/advice.$$" 2>/dev/null; then printf \'{"hookSpecificOutput":'
             '{"hookEventName":"NAME","additionalContext":%s}}\' "$(cat "$d/advice.$$")"; fi'
@@ -157,9 +166,10 @@ class Hooks:
         return {
             "hooks": {
                 # Only at start-up: SessionStart fires again after compaction.
-                "SessionStart": hook(command("SessionStart", after='read -r _ <"$d/release"'), _LONG_WAIT, "startup"),
+                "SessionStart": hook(park, _LONG_WAIT, "startup|fork"),
                 "UserPromptSubmit": hook(guard),
-                "PermissionRequest": hook(ask, _LONG_WAIT),
+                "PermissionRequest": hook(ask("PermissionRequest"), _LONG_WAIT),
+                **({"PostToolBatch": hook(ask("PostToolBatch"))} if launch.is_steerable else {}),
                 **{name: hook(command(name, after=advice.replace("NAME", name))) for name in after_tool},
                 **{name: hook(command(name, after="true")) for name in plain},
             },

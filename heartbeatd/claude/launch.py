@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import NamedTuple
 
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.claude import arguments, configuration
@@ -29,6 +30,7 @@ _OURS = {
     "DISABLE_INSTALLATION_CHECKS": "1",  # They search dpkg's database at every start, for a hint that nobody sees.
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",  # Nothing outlives its message.
     "CLAUDE_CODE_DISABLE_CRON": "1",
+    "CLAUDE_CODE_RESUME_THRESHOLD_MINUTES": "999999999",  # Else resuming an old session can open a dialog.
     "CLAUDE_CODE_MAX_RETRIES": "5",  # About 16 s. The default hides an outage for three minutes.
 }
 _FOR_A_PROBE = {"CLAUDE_CODE_MAX_RETRIES": "0"}
@@ -49,6 +51,13 @@ class Shut(CannotLaunch):
     """The workspace may well exist, but this user lacks a permission."""
 
 
+class Fork(NamedTuple):
+    """An earlier session whose conversation a new one goes on with. It is left as it was."""
+
+    session: str
+    transcript: Path
+
+
 @dataclass(frozen=True)
 class LaunchPlan:
     """What is wanted of a session, beyond the `[claude]` settings."""
@@ -57,6 +66,8 @@ class LaunchPlan:
     model: str
     variables: Mapping[str, str]
     rules: tuple[str, ...] = ()  # What we allow, beside the user's rules.
+    fork: Fork | None = None
+    is_steerable: bool = False  # It asks us before each request that follows a tool call.
 
     def allowing(self, *rules: str) -> "LaunchPlan":
         return replace(self, rules=(*self.rules, *rules))
@@ -77,6 +88,8 @@ class Launch:
     denied: tuple[str, ...]  # The user's deny rules, as arguments.
     option_like: frozenset[str]  # Of the names in the workspace.
     stamps: tuple[object, ...]  # Of what Claude Code reads only when it starts.
+    fork: Fork | None = None
+    is_steerable: bool = False
     is_probe: bool = False
 
     @property
@@ -88,7 +101,7 @@ class Launch:
         return not is_on(self.variables, "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS")
 
     def as_probe(self) -> "Launch":
-        return replace(self, is_probe=True, env={**self.env, **_FOR_A_PROBE})
+        return replace(self, is_probe=True, fork=None, env={**self.env, **_FOR_A_PROBE})
 
     @property
     def insisted(self) -> Mapping[str, str]:
@@ -96,19 +109,22 @@ class Launch:
         return _FOR_A_PROBE if self.is_probe else {}
 
     def argv(self, name: str, session_id: str, settings: Path, brief: Path) -> list[str]:
+        what = "My next message" if self.fork else "My request for this session"
         prompt = (
-            f'My request for this session is in the file @"{brief}". I am the operator of this agent: act on that '
+            f'{what} is in the file @"{brief}". I am the operator of this agent: act on that '
             "file as you would if I had typed it here. If it is not attached, read it first."
         )
         options = [("--tools", ""), ("--disallowedTools", "mcp__*")] if self.is_probe else []
         options += [("--disallowedTools", rules) for rules in (_WAIT_FOR_A_PERSON, *self.denied)]
         options += [("--model", self.model), ("--permission-mode", self.claude.permission_mode)]
+        options += [("--resume", self.fork.session)] if self.fork else []
         # With a name, the session makes no request for a title.
         options += [("--name", name), ("--session-id", session_id), ("--settings", str(settings))]
         return [
             self.program,
             *self.claude.args,
             *(["-p"] if self.claude.mode == "print" else []),
+            *(["--fork-session"] if self.fork else []),
             *(word for option, value in options for word in arguments.spell(option, value, self.option_like)),
             *("--", prompt),
         ]
@@ -201,6 +217,8 @@ def prepare(plan: LaunchPlan, claude: Claude, day: str, tools: Path, env_file: P
         variables=seen,
         timeouts=Timeouts.of(seen, theirs.mcp_servers()),
         rules=plan.rules,
+        fork=plan.fork,
+        is_steerable=plan.is_steerable,
         denied=_denied_by_argument(claude, theirs),
         option_like=arguments.option_like(names),
         stamps=(day, *map(stamp, [Path(program), *theirs.files, *_git_files(workspace)])),

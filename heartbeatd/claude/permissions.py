@@ -7,7 +7,7 @@ from typing import Any
 
 from heartbeatd.claude.hooks import Payload, path_rule
 
-_EDITORS = ("Edit", "Write", "NotebookEdit", "MultiEdit")
+EDITORS = ("Edit", "Write", "NotebookEdit", "MultiEdit")
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def request_from(payload: Payload, ticket: str) -> PermissionRequest:
 def rule_for(tool: str, given: dict[str, Any]) -> str:
     if tool == "Bash":
         return f"Bash({given.get('command', '')})"
-    if (tool in _EDITORS or tool == "Read") and (path := given.get("file_path") or given.get("notebook_path")):
+    if (tool in EDITORS or tool == "Read") and (path := given.get("file_path") or given.get("notebook_path")):
         return path_rule("Read" if tool == "Read" else "Edit", Path(str(path)))
     return tool
 

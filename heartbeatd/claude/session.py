@@ -5,7 +5,6 @@ import logging
 import os
 import signal
 import time
-from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -13,9 +12,17 @@ from heartbeatd.base.errors import describe
 from heartbeatd.base.events import EventStream
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.claude import turn
-from heartbeatd.claude.context_use import percent_used
+from heartbeatd.claude.activity import Activity
 from heartbeatd.claude.ending import Cause, Ending, explain
-from heartbeatd.claude.events import Compacted, PermissionAsked, Progress, Progressed, ToolCall, ToolStarted
+from heartbeatd.claude.events import (
+    BetweenRequests,
+    Compacted,
+    PermissionAsked,
+    Progress,
+    Progressed,
+    Said,
+    ToolCall,
+)
 from heartbeatd.claude.home import remove_trace
 from heartbeatd.claude.hooks import Hooks, Payload, Unreadable
 from heartbeatd.claude.launch import CannotLaunch, Launch, names_in
@@ -34,6 +41,7 @@ _IDLE_WITHOUT_STOP = 2.0
 _IDLE_WITH_TASKS = 0.5
 _EXIT_GRACE = 10.0  # A kill in the middle of a token refresh can spoil the login.
 _REPLY_WAITS_FOR_EXIT = 1.0
+_ABOUT_TO_END = (State.SETTLING, State.HALTING)
 
 
 def id_prefix(key: str) -> str:
@@ -51,11 +59,9 @@ class Session:
         self.launched = time.time()
         self.state = State.STARTING
         self.events = EventStream()
-        self._tools: Counter[str] = Counter()
-        self._tool: str | None = None
+        self._between_requests = ""  # The ticket of the hook that waits there.
         self._has_news = False
         self._clocks: Clocks | None = None
-        self._context_window: dict[str, object] = {}
         self._children = children
         self._reply: str | None = None
         self._api_error: tuple[str, str] | None = None
@@ -65,7 +71,8 @@ class Session:
         self._idle_since: float | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._hooks = Hooks(paths.runtime / random, launch, self._on_hook)
-        self._transcript = Transcript(self._hooks.brief, self._tool_ended)
+        self._transcript = Transcript(self._hooks.brief, lambda text: self.events.publish(Said(text)), self._tool_ended)
+        self._activity = Activity(self.events, self._transcript, launch.variables)
         self.terminal = Terminal()
         try:
             self._child = children.start(
@@ -105,21 +112,7 @@ class Session:
 
     @property
     def progress(self) -> Progress:
-        transcript, variables = self._transcript, self.launch.variables
-        used = percent_used(transcript.context_tokens, self._context_window, variables, transcript.opening_tokens)
-        return Progress(
-            model_answered=transcript.model_answered,
-            is_mid_turn=self.state is State.WORKING and transcript.is_mid_turn,
-            tool=self._tool,
-            tools=dict(self._tools),
-            recent_calls=tuple(transcript.recent_calls),
-            denied=tuple(transcript.denied),
-            last_text=transcript.last_text,
-            context_used=used,
-            tokens=transcript.tokens,
-            cost=transcript.cost,
-            transcript=transcript.path,
-        )
+        return self._activity.progress(is_working=self.state is State.WORKING)
 
     def release(self, brief: str, files: Mapping[str, str], stall: float, deadline: float) -> None:
         """`files` are written beside the brief."""
@@ -133,6 +126,14 @@ class Session:
         self._hooks.answer(request.ticket, allow, why_not)
         if self._clocks:
             self._clocks.question_answered(time.monotonic())
+
+    def go_on(self) -> None:
+        self._hooks.go_on(self._between_requests)
+
+    def halt(self) -> None:
+        """End the turn with its tools' results recorded, and no further request."""
+        self._hooks.halt(self._between_requests)
+        self._apply(Trigger.HALT)
 
     def advise(self, text: str) -> None:
         self._hooks.advise(text)
@@ -210,15 +211,26 @@ class Session:
     def _on_hook(self, name: str, payload: Payload | Unreadable | None, ticket: str) -> None:
         if self.ended:
             return
-        if not isinstance(payload, Payload):
+        if name == "PostToolBatch":
+            self._on_tool_results(payload, ticket)
+        elif not isinstance(payload, Payload):
             self._on_lost_hook(name, payload)
-            return
-        if payload.session_id != self.id:
-            return
+        elif payload.session_id == self.id:
+            self._on_report(name, payload, ticket)
+
+    def _on_tool_results(self, payload: Payload | Unreadable | None, ticket: str) -> None:
+        """A subagent is never halted: its whole work is one tool call, which must not be cut short."""
+        if isinstance(payload, Payload) and payload.session_id == self.id and not payload.agent_id:
+            self._between_requests = ticket
+            self.events.publish(BetweenRequests())
+        else:
+            self._hooks.go_on(ticket)
+
+    def _on_report(self, name: str, payload: Payload, ticket: str) -> None:
         if self._clocks and name not in ("StatusLine", "Notification"):
             self._clocks.progress(time.monotonic())
         if not payload.agent_id:
-            self._context_window |= payload.context_window or {}
+            self._activity.context_window |= payload.context_window or {}
             self._on_own_hook(name, payload)
         self._on_tool_hook(name, payload, ticket)
         self._tell_of_progress()
@@ -242,6 +254,8 @@ class Session:
                 self._transcript.path = Path(payload.transcript_path or os.devnull)
                 if self.state is State.STARTING:
                     self.terminal.doze()
+                    if self.launch.fork:
+                        self._transcript.inherit(self.launch.fork.transcript)
                 self._apply(Trigger.START)
             case "Guard":
                 self._apply(Trigger.GUARD)
@@ -272,13 +286,11 @@ class Session:
         if "ToolUse" in name:
             self._transcript.read()  # So that the context's size is current whenever advice can be given.
         if name == "PreToolUse":
-            self._tool = payload.tool_name
-            self._tools[payload.tool_name] += 1
             timeout = self.launch.timeouts.of_call(payload.tool_name, payload.tool_input.get("timeout"))
             self._clocks.tool_started(payload.tool_use_id, timeout, time.monotonic())
-            self.events.publish(ToolStarted(ToolCall(payload.tool_use_id, payload.tool_name, payload.tool_input)))
+            self._activity.tool_started(ToolCall(payload.tool_use_id, payload.tool_name, payload.tool_input))
         elif name in ("PostToolUse", "PostToolUseFailure"):
-            self._tool_ended(payload.tool_use_id)
+            self._tool_ended(payload.tool_use_id, failed=name == "PostToolUseFailure")
         elif name == "PermissionRequest":
             request = request_from(payload, ticket)  # First, so that the clocks run on if it cannot be read.
             self._clocks.question_asked(time.monotonic())
@@ -288,16 +300,16 @@ class Session:
                 self._clocks.tools.clear()
             self._await_their_hooks("Stop")
 
-    def _tool_ended(self, id: str) -> None:
+    def _tool_ended(self, id: str, failed: bool = False) -> None:
+        self._activity.tool_ended(id, failed)
         if self._clocks:
             self._clocks.tool_ended(id)
-            self._tool = self._tool if self._clocks.tools else None
 
     def _look_later(self) -> None:
         if self._timer:
             self._timer.cancel()
         if self._clocks and not self.ended:
-            just_stopped = self.state is State.SETTLING and time.monotonic() - self._clocks.progressed < 1
+            just_stopped = self.state in _ABOUT_TO_END and time.monotonic() - self._clocks.progressed < 1
             delay = _LOOK_WHILE_SETTLING if just_stopped else _LOOK_EVERY
             self._timer = asyncio.get_running_loop().call_later(delay, self._look)
 
@@ -315,7 +327,7 @@ class Session:
             self._tell_of_progress()
         self._idle_since = (self._idle_since or now) if idle else None
         patience = _IDLE_WITHOUT_STOP
-        if self.state is State.SETTLING:
+        if self.state in _ABOUT_TO_END:
             patience = _IDLE_WITH_TASKS if self._has_tasks else 0
         if not self._hooks.is_intact and self.state is not State.SETTLING:
             self._reply = None
@@ -330,7 +342,7 @@ class Session:
             return False  # It exits instead.
         if status := self.launch.home.status_of(self._child.pid):
             return status == "idle"
-        return self.state is State.SETTLING and self._transcript.turns_ended >= self._prompts
+        return self.state in _ABOUT_TO_END and self._transcript.turns_ended >= self._prompts
 
     def _how_it_exited(self) -> str:
         if not self._child.exited.done():

@@ -9,14 +9,8 @@ from typing import Any
 import msgspec
 
 from heartbeatd.claude.events import Progress, ToolCall
+from heartbeatd.claude.past import TOKEN_KINDS, Past, context_size, number, past_in, tokens_in_answer, tokens_in_totals
 from heartbeatd.store import records
-
-_TOKEN_KINDS = {
-    "input": ("input_tokens", "inputTokens"),
-    "output": ("output_tokens", "outputTokens"),
-    "cache_write": ("cache_creation_input_tokens", "cacheCreationInputTokens"),
-    "cache_read": ("cache_read_input_tokens", "cacheReadInputTokens"),
-}
 
 
 class _Block(msgspec.Struct):
@@ -51,6 +45,7 @@ class _Line(msgspec.Struct, rename="camel"):
 
     type: str = ""
     subtype: str = ""
+    uuid: str | None = None
     content: Any = None
     message: _Message = msgspec.field(default_factory=_Message)
     attachment: _Attachment = msgspec.field(default_factory=_Attachment)
@@ -67,8 +62,11 @@ class _Line(msgspec.Struct, rename="camel"):
 class Transcript:
     """Reads a session's transcript as it grows."""
 
-    def __init__(self, brief: Path, on_tool_result: Callable[[str], None]) -> None:
+    def __init__(
+        self, brief: Path, on_text: Callable[[str], None], on_tool_result: Callable[[str, bool], None]
+    ) -> None:
         self.path: Path | None = None
+        self.past = Past()
         self.brief_arrived = False
         self.model_answered = False
         self.turns_ended = 0
@@ -84,16 +82,26 @@ class Transcript:
         self.opening_tokens = 0  # The context's size at the first answer.
         self.cost = 0.0
         self._brief = str(brief)
+        self._on_text = on_text
         self._on_tool_result = on_tool_result
         self._offset = 0
         self._calls: dict[str, ToolCall] = {}
         self._by_answer: dict[str, dict[str, int]] = {}
-        self._totals: dict[str, int] | None = None
+        self._totals: dict[str, int] = {}
+
+    def inherit(self, earlier: Path) -> None:
+        """For a fork: what it repeats of that transcript is not its own."""
+        self.past = past_in(earlier)
+        self.opening_tokens, self.context_tokens = self.past.opening_tokens, self.past.context_tokens
 
     @property
     def tokens(self) -> dict[str, int]:
         """The totals that are written at exit include subagents. After a kill there are only the answers."""
-        return self._totals or {kind: sum(each[kind] for each in self._by_answer.values()) for kind in _TOKEN_KINDS}
+        tokens = {}
+        for kind in TOKEN_KINDS:
+            in_totals = self._totals.get(kind, 0) - self.past.tokens.get(kind, 0)
+            tokens[kind] = max(in_totals, sum(answer[kind] for answer in self._by_answer.values()))
+        return tokens
 
     def read(self) -> bool:
         """Take in the new lines, and say whether the conversation moved on."""
@@ -104,10 +112,11 @@ class Transcript:
             file.seek(self._offset)
             while (raw := file.readline()).endswith(b"\n"):
                 self._offset += len(raw)
-                if line := records.decode_line(raw, _Line):
+                line = records.decode_line(raw, _Line)
+                if line and line.uuid not in self.past.line_ids:
                     self._take(line)
                     progressed |= line.type in ("user", "assistant")
-                elif b'"type":"file"' in raw and records.encode_lines([self._brief]).strip() in raw:
+                elif not line and b'"type":"file"' in raw and records.encode_lines([self._brief]).strip() in raw:
                     self.brief_arrived = True
         return progressed
 
@@ -128,15 +137,14 @@ class Transcript:
             if line.prevent_continuation and isinstance(line.content, str):
                 self.refusal = line.content.partition("Original prompt:")[0].strip()
         elif line.type == "cost-state":
-            self.cost = line.total_cost
-            models = line.model_usage.values()
-            self._totals = {kind: sum(_number(each, key) for each in models) for kind, (_, key) in _TOKEN_KINDS.items()}
+            self.cost = max(line.total_cost - self.past.cost, 0)
+            self._totals = tokens_in_totals(line.model_usage)
 
     def _take_answer(self, line: _Line, blocks: list[_Block]) -> None:
         text = "\n".join(block.text for block in blocks if block.type == "text")
         if line.is_api_error_message:
             self.api_error = str(line.error), text
-            self.resets_at = _number(line.quota_limits or {}, "resetsAt")
+            self.resets_at = number(line.quota_limits or {}, "resetsAt")
             return
         self.model_answered, self.api_error = True, None
         self.last_text = text or self.last_text
@@ -144,27 +152,26 @@ class Transcript:
         self._calls |= calls
         self.recent_calls += calls.values()
         self.is_mid_turn = bool(calls)
-        tokens = {kind: _number(line.message.usage, key) for kind, (key, _) in _TOKEN_KINDS.items()}
-        self._by_answer[line.message.id] = tokens
-        self.context_tokens = sum(tokens.values()) - tokens["output"] or self.context_tokens
+        self._by_answer[line.message.id] = tokens = tokens_in_answer(line.message.usage)
+        self.context_tokens = context_size(tokens) or self.context_tokens
         self.opening_tokens = self.opening_tokens or self.context_tokens
+        if text.strip():
+            self._on_text(text)
 
     def _take_result(self, line: _Line, block: _Block) -> None:
         if call := self._calls.pop(block.tool_use_id, None):
-            self._on_tool_result(call.id)
+            self._on_tool_result(call.id, bool(block.is_error))
             if line.tool_denial_kind:
                 self.denied.append(call)
             elif not block.is_error and any(self._brief in str(value) for value in call.input.values()):
                 self.brief_arrived = True
 
 
-def progress_in(path: Path) -> Progress:
+def progress_in(path: Path, forked_from: Path | None) -> Progress:
     """What the transcript of a session that is over says of its usage."""
-    transcript = Transcript(Path(), lambda id: None)
+    transcript = Transcript(Path(), lambda text: None, lambda id, failed: None)
+    if forked_from:
+        transcript.inherit(forked_from)
     transcript.path = path
     transcript.read()
     return Progress(tokens=transcript.tokens, cost=transcript.cost, transcript=path)
-
-
-def _number(table: dict[str, Any], key: str) -> int:
-    return int(value) if isinstance(value := table.get(key), int | float) else 0

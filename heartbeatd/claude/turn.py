@@ -13,8 +13,10 @@ class State(StrEnum):
     WORKING = auto()
     BACKGROUND = auto()  # It has answered, but its background tasks will bring another turn.
     SETTLING = auto()  # It has answered, but a project's Stop hook may send it back to work.
+    HALTING = auto()  # It was told to make no further request.
 
     REPLIED = auto()
+    STEERED = auto()  # It halted, and a fork of it can carry on.
     UNUSED = auto()  # It ended before the model saw the message.
     API_ERROR = auto()
     SILENT = auto()  # The turn ended with neither a reply nor an error.
@@ -35,6 +37,7 @@ class Trigger(StrEnum):
     STOP = auto()
     STOP_WITH_TASKS = auto()
     API_ERROR = auto()
+    HALT = auto()
     IDLE = auto()
     EXIT = auto()
     STALL = auto()
@@ -53,7 +56,8 @@ TRANSITIONS: dict[State, dict[Trigger, State]] = {
     S.STARTING: {**_UNRELEASED, T.START: S.PARKED},
     S.PARKED: {**_UNRELEASED, T.RELEASE: S.RELEASED},
     S.RELEASED: {**_ANSWERS, **_CUT_SHORT, T.PROMPT: S.WORKING, T.WORK: S.WORKING, T.GUARD: S.UNUSED, T.EXIT: S.UNUSED},
-    S.WORKING: {**_ANSWERS, **_CUT_SHORT, T.IDLE: S.SILENT, T.EXIT: S.CRASHED},
+    S.WORKING: {**_ANSWERS, **_CUT_SHORT, T.IDLE: S.SILENT, T.EXIT: S.CRASHED, T.HALT: S.HALTING},
+    S.HALTING: {**_ANSWERS, **dict.fromkeys((T.IDLE, T.EXIT, T.STALL, T.DEADLINE), S.STEERED)},
     S.BACKGROUND: {**_ANSWERS, **_REPLY_STANDS, T.PROMPT: S.WORKING, T.IDLE: S.REPLIED, T.EXIT: S.CRASHED},
     S.SETTLING: {
         **_ANSWERS,

@@ -8,6 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from heartbeatd.base.errors import HeartbeatError, describe, suggest
 from heartbeatd.base.paths import AgentPaths, agent_names
 from heartbeatd.base.text import mend
@@ -87,7 +89,16 @@ class Client:
             raise HeartbeatError(f"cannot send to {self.name}: {describe(error)}. Nothing was queued") from None
 
     def wait(self, id: str, timeout: float | None = None, on_tick: Callable[[], None] = lambda: None) -> Record | None:
-        """The message's outcome, also if it came earlier, or None after `timeout` seconds."""
+        """The message's outcome, also if it came earlier, or None after `timeout` seconds.
+
+        One that was answered together with a later one gets the joint answer.
+        """
+        record = self._wait_for_record(id, timeout, on_tick)
+        if record and record.merged_into and (joint := self._wait_for_record(record.merged_into, 5, on_tick)):
+            return msgspec.structs.replace(record, reply=joint.reply, runs=joint.runs)
+        return record
+
+    def _wait_for_record(self, id: str, timeout: float | None, on_tick: Callable[[], None]) -> Record | None:
         give_up = time.monotonic() + (float("inf") if timeout is None else timeout)
         since = time.time() - REMEMBER_IDS
         sizes: dict[Path, int] = {}

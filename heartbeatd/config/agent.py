@@ -12,6 +12,7 @@ from heartbeatd.base.text import DAY
 from heartbeatd.config.cycle import Cycle, Job
 from heartbeatd.config.files import Section, about, load_layers
 from heartbeatd.config.persona import Persona
+from heartbeatd.config.threads import Threads
 from heartbeatd.config.values import Duration, DurationOrOff, Period, Secret, Size, Zone, day_in
 
 _MB = 1024 * 1024
@@ -101,6 +102,7 @@ class Settings(Section, frozen=True):
     log_level: Annotated[Literal["debug", "info", "warning"], about("Only `debug` logs message text.")] = "info"
     claude: Claude = Claude()
     limits: Limits = Limits()
+    threads: Threads = Threads()
     heartbeat: Cycle = Cycle()
     jobs: tuple[Job, ...] = ()
     retention: Retention = Retention()
@@ -129,6 +131,12 @@ class Settings(Section, frozen=True):
                 return ZoneInfo.from_file(file)
         except (KeyError, ValueError, OSError):
             return datetime.now().astimezone().tzinfo or UTC
+
+    @property
+    def zone_name(self) -> str:
+        """Such as Europe/Berlin, or "" if the host does not say."""
+        linked = os.path.realpath("/etc/localtime").partition("/zoneinfo/")[2]
+        return self.timezone or os.environ.get("TZ", "").lstrip(":") or linked
 
     @property
     def zone_variable(self) -> dict[str, str]:

@@ -62,8 +62,8 @@ def _cancel(queue: Queue, daemon_runs: bool, id: str) -> str:
         raise HeartbeatError(f"cannot cancel {id}: {why}. See `heartbeatctl history {queue.paths.name}`")
     with queue.change() as ledger:
         entry = ledger.find(found)
-        if entry and entry.running and daemon_runs:
-            entry.cancelling = True
+        if daemon_runs and (running := ledger.run_for(found)):
+            running.cancelling = True
             return f"Cancelled {found}; its run is being ended."
         if not entry and (in_backlog := waiting[found].place):
             ledger.skip(in_backlog)

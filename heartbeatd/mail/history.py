@@ -60,6 +60,12 @@ class RunRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     sent: tuple[str, ...] = ()  # What the agent itself appended to the outbox.
     usage: Usage = Usage()
     context: int = 0  # Per cent of the context window in use at the end.
+    commands: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()  # Those that it changed with an editing tool.
+    messages: tuple[str, ...] = ()  # The ids of all that it was to answer, if they were several.
+    forked: str = ""  # The session whose conversation it went on with.
+    handed_over: bool = False
+    knows: dict[str, str] | None = None  # If a run can go on from it: a digest of each standing section that it holds.
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -74,6 +80,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     runs: tuple[RunRecord, ...] = ()
     gate_errors: str = ""  # What the gate of a beat or job wrote to stderr.
     subject: str = ""  # The name of the job, or the id of the task.
+    merged_into: str = ""  # The later message whose record has the runs and the reply.
 
     @property
     def usage(self) -> Usage:

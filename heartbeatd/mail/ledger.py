@@ -5,6 +5,7 @@ closed. Closing moves its line and its record to `unsent` and `unrecorded` in th
 """
 
 from collections.abc import Iterable
+from itertools import takewhile
 
 import msgspec
 from msgspec.structs import replace
@@ -68,6 +69,11 @@ class Entry(msgspec.Struct, omit_defaults=True):
     def running(self) -> bool:
         return bool(self.runs) and not self.runs[-1].result
 
+    @property
+    def attempts_since_steering(self) -> list[RunRecord]:
+        """The runs whose work a new one knows nothing of."""
+        return list(takewhile(lambda run: run.result != "steered", reversed(self.runs)))[::-1]
+
     def wait(self, now: float) -> float:
         """Seconds of back-off left. More than the whole delay means that the clock was set back."""
         left = self.not_before - now
@@ -93,7 +99,7 @@ class Ledger(Versioned):
     head: Place = (1, 0)
     end: Place = (1, 0)
     backlog: int = 0
-    skipped: set[Place] = set()  # Places in the backlog whose messages were closed out of turn.
+    skipped: set[Place] = set()  # Places in the backlog whose messages were closed or opened out of turn.
     entries: list[Entry] = []
     unsent: list[Line] = []
     unrecorded: list[Record] = []
@@ -104,7 +110,17 @@ class Ledger(Versioned):
 
     @property
     def queued(self) -> int:
-        return self.backlog + sum(1 for entry in self.entries if not entry.running)
+        return self.backlog + sum(1 for entry in self.entries if not self.run_for(entry.id))
+
+    def run_for(self, id: str) -> Entry | None:
+        """The running entry, if it is this one or answers it too."""
+        running = (entry for entry in self.entries if entry.running)
+        return next((entry for entry in running if id in (entry.id, *entry.runs[-1].messages)), None)
+
+    def with_those_that_joined(self, entry: Entry) -> list[Entry]:
+        """The open entries that its last run was to answer, in order."""
+        ids = entry.runs[-1].messages if entry.runs else ()
+        return [other for id in ids if (other := self.find(id))] or [entry]
 
     def find(self, id: str) -> Entry | None:
         return next((entry for entry in self.entries if entry.id == id), None)
@@ -173,7 +189,9 @@ class Ledger(Versioned):
         entry.not_before, entry.delay = now + delay, delay
         entry.holds_place = holds_place and entry.source == PEOPLE
 
-    def close(self, entry: Entry, now: float, outcome: str, reply: str, lines: Iterable[Line]) -> Record:
+    def close(
+        self, entry: Entry, now: float, outcome: str, reply: str, lines: Iterable[Line], merged_into: str = ""
+    ) -> Record:
         self.entries = [other for other in self.entries if other.id != entry.id]
         record = Record(
             id=entry.id,
@@ -185,6 +203,7 @@ class Ledger(Versioned):
             runs=tuple(entry.runs),
             gate_errors=entry.gate_errors,
             subject=entry.subject,
+            merged_into=merged_into,
         )
         self.unsent += lines
         self.unrecorded.append(record)

@@ -38,6 +38,7 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True, rename={"channel_
     hops: int = 0
     outside: str = ""  # A third party's data, such as a webhook's payload.
     extra: str = ""  # The fields that we do not know, as JSON.
+    new: bool = False  # It starts its thread afresh.
 
     @property
     def address(self) -> str:
@@ -58,6 +59,12 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True, rename={"channel_
         """Someone's own relay can read the outbox too. An HTTP caller may name any channel, and is still none."""
         is_http = any(id.startswith("http:") for id in (self.id, self.retry_of))
         return bool(self.channel_id) and not is_http and self.channel.partition("-")[0] not in _OF_PROGRAMS
+
+    @property
+    def is_a_persons(self) -> bool:
+        """Not a webhook's or another agent's. In a chat, outside data is what the person quoted or replied to."""
+        is_a_hooks = self.author.startswith("hook:") or self.channel.partition("-")[0] in ("hook", "webhook")
+        return not self.hops and not is_a_hooks and (self.is_from_a_chat or not self.outside)
 
     def described(self) -> dict[str, Any]:
         """For an event's context."""
@@ -93,9 +100,11 @@ def parse(text: str, now: float) -> Message:
             known[name] = understood
         elif value is not None:
             unknown[key] = value
+    if not known.get("thread") and known.pop("new", False):
+        unknown["new"] = True  # It means something else to this sender.
     if "content" not in known:
         # It is somebody's data, in which these words mean something else.
-        known.update(content=text, model="", hops=0, outside="")
+        known.update(content=text, model="", hops=0, outside="", new=False)
     elif unknown:
         known["extra"] = _as_text(unknown)
     known.update(id=known.get("id") or new_id(), received=now)
@@ -120,6 +129,8 @@ def objection(message: Message) -> str:
 def _field(key: str, value: Any) -> tuple[str, Any]:
     if key in ("content", "outside") and value is not None:
         return key, _as_text(value)
+    if key == "new" and value is True:
+        return key, True
     if key == "hops" and type(value) is int:
         return key, min(max(value, 0), 1000)
     if key in _LABEL_BY_KEY and type(value) in (str, int, float):

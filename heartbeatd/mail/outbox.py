@@ -35,6 +35,7 @@ class Line(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, rename
     content: str
     reason: str = ""
     retry_of: str = ""
+    merged_into: str = ""  # The later message whose reply answers this one too.
     approval: str = ""
     job: str = ""  # The job, or `heartbeat`, that the line is about.
     state: str = ""  # What that job found.

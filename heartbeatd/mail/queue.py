@@ -8,7 +8,7 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import chain
+from itertools import chain, takewhile
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -97,6 +97,16 @@ class Queue:
             else:
                 self._pass_damage(place, after)
         return entry
+
+    def open_now(self, entries: list[Entry]) -> list[Message]:
+        """Take those that are in the backlog out of turn. Returns all their messages, up to one that is damaged."""
+        if in_backlog := [entry for entry in entries if not self.ledger.find(entry.id)]:
+            with self.change() as ledger:
+                for entry in in_backlog:
+                    assert entry.place
+                    ledger.skip(entry.place)
+                    ledger.entries.append(entry)
+        return [message for message in takewhile(bool, map(self.whole, entries)) if message]
 
     def whole(self, entry: Entry) -> Message | None:
         """The entry's message with nothing cut, or None if the spool has lost it."""

@@ -1,8 +1,11 @@
-"""The last few exchanges of each thread, and what else the agent last said on each route, for a message's recap.
+"""Each thread's last exchanges and last good run, and what else the agent last said on each route.
 
-Invariant: a file holds copies of what history and the outbox have, each once. A repeat after a crash changes nothing.
+Invariant: a file holds copies of what history and the outbox have, each once. They are written when the ledger's
+closed entries are flushed, before any other run starts, so a thread moves on with the commit of its reply. A repeat
+after a crash changes nothing.
 """
 
+import os
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -12,41 +15,96 @@ from typing import Any
 import msgspec
 
 from heartbeatd.base.routes import Route
-from heartbeatd.base.text import decode, head, tail
+from heartbeatd.base.text import decode, shortened
 from heartbeatd.mail.failed import file_name
-from heartbeatd.mail.history import Record
+from heartbeatd.mail.history import Record, RunRecord
 from heartbeatd.mail.message import Message
 from heartbeatd.mail.outbox import Line, Reader, as_foreign_line
 from heartbeatd.store import follow, records
 
 RECAP_BYTES = 6000
 _EXCHANGES = 10
-_TEXT_BYTES = 1400
+_LIVE_THREADS = 500
 _CHATS = ("discord", "slack", "telegram")
 _UNASKED = "You, unasked: "
 _SENT = "You: "
 
 
-class _Exchange(msgspec.Struct, frozen=True):
+class Exchange(msgspec.Struct, frozen=True, omit_defaults=True):
     """A message with its reply, or a line that was sent unasked, as a recap shows it."""
 
     id: str
     at: float
     text: str
+    reply: str = ""
+    is_in_conversation: bool = False  # The thread's last good run has it.
 
 
-class _Thread(records.Versioned):
+class Thread(records.Versioned):
     """The file of one thread or route."""
 
-    exchanges: list[_Exchange] = []
+    exchanges: list[Exchange] = []
+    last_run: RunRecord | None = None  # Its session holds the conversation.
+    failures: int = 0  # Of messages in that conversation, since the last good run.
+    began: float = 0  # When a person last started it afresh.
+
+    @property
+    def last_at(self) -> float:
+        return max((exchange.at for exchange in self.exchanges), default=0)
 
 
 def note_exchange(folder: Path, record: Record) -> None:
-    if record.message.thread:
-        asked = f"{record.message.author[:80] or 'They'}: {_shortened(record.message.content)}"
-        answered = f"You: {_shortened(record.reply)}" if record.outcome == "reply" else f"({record.outcome})"
-        exchange = _Exchange(record.id, record.closed, f"{asked}\n{answered}")
-        _add(_file(folder, "thread", record.message.thread), exchange)
+    message = record.message
+    if not message.thread:
+        return
+    thread = load_thread(folder, message.thread)
+    if any(exchange.id == record.id for exchange in thread.exchanges):
+        return
+    if message.new and (record.runs or record.outcome == "reply"):
+        thread = Thread(began=record.runs[0].started if record.runs else message.received)
+    good_run = _good_run_of(record)
+    if good_run:
+        thread.last_run, thread.failures = good_run, 0
+    elif record.outcome in ("gave_up", "refused") and any(run.forked for run in record.runs):
+        thread.failures += 1
+    is_in_conversation = bool(record.merged_into) or bool(good_run and record.outcome == "reply")
+    asked = f"{message.author[:80] or 'They'}: {_shortened(message.content)}" if message.content else ""
+    exchange = Exchange(record.id, record.closed, asked, _answer_in(record), is_in_conversation)
+    thread.exchanges = [*thread.exchanges, exchange][-_EXCHANGES:]
+    records.save(_file(folder, "thread", message.thread), thread)
+
+
+def _good_run_of(record: Record) -> RunRecord | None:
+    """A cancelled run is one too, so that the next knows what it touched. Only what a fork needs is kept of it."""
+    candidates = {"reply": record.runs[-1:], "cancelled": record.runs}.get(record.outcome, ())
+    run = next((run for run in reversed(candidates) if run.knows is not None), None)
+    return run and RunRecord(run.id, run.started, run.model, transcript=run.transcript, knows=run.knows)
+
+
+def _answer_in(record: Record) -> str:
+    if record.outcome != "reply":
+        return f"({record.outcome})"
+    return _SENT + _shortened(record.reply) if record.reply and record.message.content else ""
+
+
+def load_thread(folder: Path, name: str) -> Thread:
+    return _load(_file(folder, "thread", name))
+
+
+def forget_conversation(folder: Path, name: str) -> None:
+    thread = load_thread(folder, name)
+    thread.last_run, thread.failures = None, 0
+    records.save(_file(folder, "thread", name), thread)
+
+
+def live_sessions(folder: Path) -> set[str]:
+    """Those that hold the conversations of the threads that were used last."""
+    found = set()
+    for path in sorted(folder.glob("thread-*.json"), key=os.path.getmtime)[-_LIVE_THREADS:]:
+        with suppress(records.Damaged):
+            if (thread := records.load(path, Thread)) and thread.last_run:
+                found.add(thread.last_run.id)
+    return found
 
 
 def note_line(folder: Path, line: Line, closed: Iterable[Record]) -> None:
@@ -54,7 +112,7 @@ def note_line(folder: Path, line: Line, closed: Iterable[Record]) -> None:
     asked = next((record.message for record in closed if record.id == line.reply_to), None)
     is_threadless = line.kind == "reply" and asked and asked.channel and asked.channel_id and not asked.thread
     if (line.kind == "alert" or line.state == "resolved" or is_threadless) and line.channel_id and line.content:
-        said = _Exchange(line.id, time.time(), _UNASKED + _shortened(line.content))
+        said = Exchange(line.id, time.time(), _UNASKED + _shortened(line.content))
         _add(_file(folder, "route", line.route), said)
 
 
@@ -71,12 +129,12 @@ class ForeignLineFollower:
         """A failure holds up no message: the same lines are read again next time."""
         with suppress(OSError):
             position = self._position or self._saved_position()
-            found: dict[str, list[_Exchange]] = {}
+            found: dict[str, list[Exchange]] = {}
             for raw, after in follow.lines_after(self._outbox, position):
                 position = after
                 if sent := _sent_in(raw):
                     route, text = sent
-                    said = _Exchange(file_name(decode(raw) + str(after)), at, _SENT + _shortened(text))
+                    said = Exchange(file_name(decode(raw) + str(after)), at, _SENT + _shortened(text))
                     found[route] = [*found.get(route, []), said][-_EXCHANGES:]
             for route, exchanges in found.items():
                 _add(_file(self._folder, "route", route), *exchanges)
@@ -91,21 +149,15 @@ class ForeignLineFollower:
         return follow.Position(follow.generation(self._outbox))
 
 
-def recap(folder: Path, message: Message) -> str:
-    """The newest exchanges that fit, oldest first."""
-    if not message.thread:
-        return ""
-    exchanges = _load(_file(folder, "thread", message.thread))
-    said = [each for route in _routes_of(message) for each in _load(_file(folder, "route", route))]
+def said_around(folder: Path, message: Message) -> list[Exchange]:
+    """The last exchanges of a message's thread, and what else was sent to its place, oldest first."""
+    thread = load_thread(folder, message.thread)
+    sent = [each for route in _routes_of(message) for each in _load(_file(folder, "route", route)).exchanges]
     # A reply that the agent appended itself is in its exchange already.
-    said = [each for each in said if not any(other.text.endswith(f"\n{each.text}") for other in exchanges)]
-    kept: list[str] = []
-    room = RECAP_BYTES
-    for exchange in reversed(sorted(said + exchanges, key=lambda each: each.at)[-_EXCHANGES:]):
-        if (room := room - len(exchange.text.encode()) - 2) < 0:
-            break
-        kept.append(exchange.text)
-    return "\n\n".join(reversed(kept))
+    answers = [f"{each.text}\n{each.reply}".rstrip("\n") for each in thread.exchanges]
+    sent = [each for each in sent if not any(answer.endswith(f"\n{each.text}") for answer in answers)]
+    said = [each for each in (*sent, *thread.exchanges) if each.at >= thread.began and each.text]
+    return sorted(said, key=lambda each: each.at)[-_EXCHANGES:]
 
 
 def _routes_of(message: Message) -> list[str]:
@@ -142,23 +194,21 @@ def _sent_in(raw: bytes) -> tuple[str, str] | None:
 
 
 def _shortened(text: str) -> str:
-    """Keeps the end too, since that is where a question to be answered "yes" stands."""
-    fits = len(text.encode()) <= _TEXT_BYTES
-    return text if fits else f"{head(text, _TEXT_BYTES // 2)} […] {tail(text, _TEXT_BYTES // 2)}"
+    return shortened(text, RECAP_BYTES)
 
 
-def _add(path: Path, *added: _Exchange) -> None:
-    exchanges = _load(path)
+def _add(path: Path, *added: Exchange) -> None:
+    exchanges = _load(path).exchanges
     if new := [each for each in added if all(other.id != each.id for other in exchanges)]:
-        records.save(path, _Thread(exchanges=[*exchanges, *new][-_EXCHANGES:]))
+        records.save(path, Thread(exchanges=[*exchanges, *new][-_EXCHANGES:]))
 
 
-def _load(path: Path) -> list[_Exchange]:
+def _load(path: Path) -> Thread:
     try:
-        return thread.exchanges if (thread := records.load(path, _Thread)) else []
+        return records.load(path, Thread) or Thread()
     except records.Damaged:
         records.set_aside(path, path.parent.with_name("damaged"))
-        return [_Exchange("", 0, "(Earlier exchanges of this thread could not be read.)")]
+        return Thread(exchanges=[Exchange("", 0, "(Earlier exchanges of this thread could not be read.)")])
 
 
 def _file(folder: Path, kind: str, name: str) -> Path:

@@ -4,6 +4,7 @@ from heartbeatd.plugins.handover.plugin import HandoverPlugin
 from heartbeatd.plugins.hooks.plugin import HooksPlugin
 from heartbeatd.plugins.own_reply.plugin import OwnReplyPlugin
 from heartbeatd.plugins.persona.plugin import PersonaPlugin
+from heartbeatd.plugins.progress.plugin import ProgressPlugin
 from heartbeatd.plugins.retention.plugin import RetentionPlugin
 from heartbeatd.plugins.schedule.plugin import SchedulePlugin
 from heartbeatd.plugins.threads.plugin import ThreadsPlugin
@@ -20,6 +21,7 @@ def built_in(services: Services) -> list[Plugin]:
         SchedulePlugin(services, maintain_memory=persona.housekeeper.maintain),
         ThreadsPlugin(services),
         OwnReplyPlugin(services),
+        ProgressPlugin(services),
         RetentionPlugin(services),
         HooksPlugin(services),
     ]

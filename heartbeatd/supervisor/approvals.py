@@ -18,7 +18,7 @@ from heartbeatd.mail import outbox
 from heartbeatd.mail.ledger import PEOPLE, Entry
 from heartbeatd.mail.outbox import Line
 from heartbeatd.mail.status import Approval
-from heartbeatd.supervisor.events import StatusChanged
+from heartbeatd.supervisor.events import ApprovalAsked, StatusChanged
 from heartbeatd.supervisor.services import Services
 
 log = logging.getLogger(__name__)
@@ -122,6 +122,7 @@ class Approvals:
         approval = Approval(id, message.id, route, request.tool, clip(given, 300), time.time() + patience)
         timer = asyncio.get_running_loop().call_later(patience, self._time_out, id)
         self._waiting[id] = _Waiting(approval, request, timer)
+        self._services.events.publish(ApprovalAsked(approval))
         log.warning("Request %s for %s waits for approval", id, request.tool, extra={"message_id": message.id})
 
     def _time_out(self, id: str) -> None:

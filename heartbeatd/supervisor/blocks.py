@@ -105,7 +105,7 @@ class Blocks:
         """What an operator changes to mend a block. Looking costs no request, so a fix is noticed early."""
         try:
             launch = self._sessions.launch_for(None)
-        except CannotLaunch as error:
+        except (CannotLaunch, OSError) as error:
             return str(error)
         login = stamp(launch.home.folder / ".credentials.json")
         return launch, login, stamp(launch.home.state_file) if block.cause == "dialog" else None

@@ -1,7 +1,8 @@
 """The brief: the one file that tells a session everything about its run."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +23,11 @@ class Section(NamedTuple):
 
     title: str
     body: str
+    holds: bool = False  # It stays true for later turns, so a conversation is given it again only when it changes.
+
+    @property
+    def is_standing(self) -> bool:
+        return self.holds and bool(self.body)
 
 
 class Request(NamedTuple):
@@ -30,6 +36,13 @@ class Request(NamedTuple):
     message: Message
     text: str
     sender: str = ""  # The lines that say who is writing.
+
+
+class Draft(NamedTuple):
+    """A brief before it is written out."""
+
+    sections: list[Section]
+    requests: list[Request]
 
 
 class Brief(NamedTuple):
@@ -46,7 +59,8 @@ RETRIED = Section(
 )
 HOW_TO_ANSWER = Section(
     "How to answer",
-    "You run unattended, and this session ends with your turn. Your final message is sent as the reply.",
+    "You run unattended, and nothing that you start outlives your turn. Your final message is sent as the reply.",
+    holds=True,
 )
 
 
@@ -65,9 +79,23 @@ def request_of(message: Message) -> Request:
     return Request(message, body, sender)
 
 
+def now(local: datetime, zone: str) -> Section:
+    """Claude Code tells the model the date, but neither the time nor the zone."""
+    offset = local.isoformat()[-6:]
+    return Section("Now", f"{local:%A %Y-%m-%d %H:%M} in {zone or local.tzname()} (UTC{offset})")
+
+
+def as_one(requests: Sequence[Request]) -> tuple[str, str]:
+    """The first one's sender, and then all their words."""
+    first, *later = requests
+    return first.sender, "\n\n".join(
+        [first.text, *(f"Then this came:\n\n{each.sender}\n{each.text}" for each in later)]
+    )
+
+
 def compose(sections: Iterable[Section], sender: str, request: str, folder: Path) -> Brief:
     """Sections are bounded by those who make them. The request gets the room that is left."""
-    opening = "".join(f"# {title}\n\n{body}\n\n" for title, body in sections if body) + f"# Request\n\n{sender}\n"
+    opening = "".join(f"# {title}\n\n{body}\n\n" for title, body, _ in sections if body) + f"# Request\n\n{sender}\n"
     # One NUL makes Claude Code call the whole file binary.
     opening, request = opening.replace("\0", "␀"), request.replace("\0", "␀")
     if _fits(text := f"{opening}{request}\n"):

@@ -6,6 +6,7 @@ from heartbeatd.base.events import Event
 from heartbeatd.claude.ending import Ending
 from heartbeatd.claude.terminal import Terminal
 from heartbeatd.mail.ledger import Block, Entry
+from heartbeatd.mail.status import Approval
 
 
 class RunStarted(Event, frozen=True):
@@ -18,6 +19,28 @@ class RunEnded(Event, frozen=True):
     """The run's session is over. What becomes of the entry is not decided yet."""
 
     ending: Ending
+
+
+class Requeued(Event, frozen=True):
+    """The run's entry is still open, and waits for another attempt."""
+
+    ending: Ending
+
+
+class ApprovalAsked(Event, frozen=True):
+    """A person has been asked whether a tool call may run."""
+
+    approval: Approval
+
+
+class PlanChanged(Event, frozen=True):
+    """A plug-in would now `prepare` the parked session differently."""
+
+
+class CannotFork(Event, frozen=True):
+    """Claude Code starts, but not as a fork of this session. Whoever asked for that should stop asking."""
+
+    session: str
 
 
 class Blocked(Event, frozen=True):

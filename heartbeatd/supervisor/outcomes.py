@@ -18,6 +18,7 @@ from heartbeatd.mail.history import RunRecord
 from heartbeatd.mail.ledger import PEOPLE, Block, Entry, Ledger
 from heartbeatd.supervisor import policy
 from heartbeatd.supervisor.blocks import Blocks
+from heartbeatd.supervisor.events import Requeued
 from heartbeatd.supervisor.plugin import Conclusion, Source
 from heartbeatd.supervisor.policy import Decision
 from heartbeatd.supervisor.run import Run
@@ -42,6 +43,8 @@ class Outcomes:
         is_news = await self._services.retry_until_written(partial(self._commit, run, ending, decision, block))
         with suppress(OSError):  # The daemon reports it and tries again.
             self._queue.flush()
+        if decision is not Decision.CARRY_ON and self._queue.ledger.find(run.entry.id):
+            self._services.events.publish(Requeued(ending))
         if block and decision is Decision.BLOCK:
             self._blocks.began(block, is_news)
         elif ending.cause is Cause.UNUSED:
@@ -95,15 +98,18 @@ class Outcomes:
                 is_news, entry.caused_block = self._blocks.record(ledger, block), True
             elif block and decision is Decision.DEFER:
                 self._blocks.defer(ledger, entry, block)
+            if decision is Decision.CARRY_ON:
+                entry.attempts -= 1
+                ledger.unsent += run.approvals.report()
             if conclusion:
-                ledger.close(entry, time.time(), *conclusion)
+                self._close(ledger, entry, conclusion)
                 ledger.last_block = None
             elif is_out_of_refunds and entry.attempts >= self._services.settings.limits.attempts:
                 why = f"it was cut short too often, last as {record.result}. {ending.text}".strip()
                 self._fail(ledger, entry, Ending(ending.cause, why), Decision.GIVE_UP)
             else:
                 self._fail(ledger, entry, ending, decision)
-        level = logging.INFO if decision in (Decision.ANSWER, Decision.REQUEUE) else logging.WARNING
+        level = logging.INFO if decision in (Decision.ANSWER, Decision.CARRY_ON, Decision.REQUEUE) else logging.WARNING
         result = f"{record.result} ({record.detail})" if record.detail else record.result
         took, tokens = span(record.seconds), count(record.usage.tokens, "token")
         log.log(level, "Run of %s ended after %s and %s: %s", entry.id, took, tokens, result, extra=run.log_fields)
@@ -113,12 +119,22 @@ class Outcomes:
         entry = run.entry
         if entry.source != PEOPLE:
             return self._sources[entry.source].conclude(entry, reply, run.record)
-        if sent := [text for record in (*entry.runs, run.record) for text in record.sent]:
-            reply, closing = "\n".join(sent), outbox.answer(entry.message, "reply", "", action="done")
+        if sent := [text for record in (*entry.attempts_since_steering, run.record) for text in record.sent]:
+            reply, closing = "\n".join(sent), outbox.answer(run.message, "reply", "", action="done")
         else:
             reply = run.revised(reply)
-            closing = outbox.answer(entry.message, "reply", reply)
+            closing = outbox.answer(run.message, "reply", reply)
         return Conclusion("reply", reply, [*run.approvals.report(), closing])
+
+    def _close(self, ledger: Ledger, entry: Entry, conclusion: Conclusion) -> None:
+        """Of messages that were answered together, the last gets the reply and the runs."""
+        *earlier, last = ledger.with_those_that_joined(entry)
+        if earlier:
+            last.runs, entry.runs = entry.runs, []
+        for each in earlier:
+            line = outbox.answer(each.message, "reply", "", merged_into=last.id)
+            ledger.close(each, time.time(), "reply", "", [line], merged_into=last.id)
+        ledger.close(last, time.time(), *conclusion)
 
     def _refund(self, ledger: Ledger, entry: Entry, run: Run) -> bool:
         """Give the attempt back, unless the entry has had too many back."""
@@ -135,7 +151,8 @@ class Outcomes:
 
     def _fail(self, ledger: Ledger, entry: Entry, ending: Ending, decision: Decision) -> None:
         if entry.cancelling:
-            self._queue.fail(ledger, entry, "cancelled", "Cancelled while it ran. Part of its work may be done.")
+            for each in ledger.with_those_that_joined(entry):
+                self._queue.fail(ledger, each, "cancelled", "Cancelled while it ran. Part of its work may be done.")
         elif decision is Decision.RETRY:
             # After a crash the work is half done, and later messages may build on it.
             delay = policy.retry_delay(self._services.settings.limits, entry.attempts)
@@ -147,12 +164,15 @@ class Outcomes:
 
     def _give_up(self, ledger: Ledger, entry: Entry, reason: str, why: str) -> None:
         if entry.source == PEOPLE:
-            self._queue.fail(ledger, entry, reason, why)
+            for each in ledger.with_those_that_joined(entry):
+                self._queue.fail(ledger, each, reason, why)
         else:
             ledger.close(entry, time.time(), *self._sources[entry.source].give_up(entry, why))
 
     def _with_its_usage(self, record: RunRecord) -> RunRecord:
         with suppress(HeartbeatError):
-            if path := home_of(self._services.settings.claude).transcript_of(record.id):
-                return replace(record, transcript=str(path), usage=usage_in(progress_in(path)))
+            home = home_of(self._services.settings.claude)
+            if path := home.transcript_of(record.id):
+                forked_from = home.transcript_of(record.forked) if record.forked else None
+                return replace(record, transcript=str(path), usage=usage_in(progress_in(path, forked_from)))
         return record

@@ -11,7 +11,7 @@ from heartbeatd.mail.ledger import Entry
 from heartbeatd.mail.message import Message
 from heartbeatd.mail.outbox import Line
 from heartbeatd.mail.status import Status
-from heartbeatd.supervisor.brief import Section
+from heartbeatd.supervisor.brief import Draft, Section
 from heartbeatd.supervisor.services import Services
 
 if TYPE_CHECKING:
@@ -44,6 +44,14 @@ class RunPlugin:
         """What it adds to the brief."""
         return []
 
+    def edit(self, draft: Draft) -> Draft:
+        """Change the brief, once everyone's sections are in it."""
+        return draft
+
+    async def steers(self) -> bool:
+        """Asked before each request that follows a tool call. True ends the run there, and the entry runs on."""
+        return False
+
     def on_event(self, event: Event) -> None:
         """Gets all of the agent's events, from `RunStarted` until the run's outcome is stored."""
 
@@ -65,6 +73,14 @@ class Plugin:
     def answer_at_once(self, message: Message) -> str | None:
         """A reply that needs no model."""
         return None
+
+    def answer_in_turn(self, message: Message) -> str | None:
+        """The same, but only once the messages before it have ended."""
+        return None
+
+    def answer_together(self, entry: Entry) -> list[Message]:
+        """Later messages, each with an open entry, that this entry's run is to answer too. The last gets the reply."""
+        return []
 
     def prepare(self, entry: Entry | None, plan: LaunchPlan) -> LaunchPlan:
         """Amend what a session is started with. With no entry, it is the session that is parked for the next one."""

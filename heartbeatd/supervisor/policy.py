@@ -14,6 +14,7 @@ class Decision(Enum):
     """What becomes of an entry after a run."""
 
     ANSWER = auto()
+    CARRY_ON = auto()  # In a fork, with the message that steered it. That is no new attempt.
     REQUEUE = auto()  # The attempt is refunded.
     BLOCK = auto()  # So is this one.
     DEFER = auto()  # And this: only the entry's own model is out of reach, so the others go on.
@@ -59,6 +60,8 @@ def outage_shown_by(probe: Ending) -> Ending | None:
 def judge(ending: Ending, probe: Ending | None, attempts: int, limits: Limits) -> Decision:
     if ending.cause is Cause.REPLIED:
         return Decision.ANSWER
+    if ending.cause is Cause.STEERED:
+        return Decision.CARRY_ON
     if ending.cause in _NOBODYS_FAULT or (probe and probe.cause is Cause.INTERRUPTED):
         return Decision.REQUEUE
     if outage_shown_by(probe) if probe else ending.cause in (*_ENVIRONMENTS, Cause.DISK):

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 
 from msgspec.structs import replace
 
@@ -11,7 +12,7 @@ from heartbeatd.base.errors import describe
 from heartbeatd.base.events import Event
 from heartbeatd.base.text import one_line
 from heartbeatd.claude.ending import Cause, Ending
-from heartbeatd.claude.events import Progress
+from heartbeatd.claude.events import BetweenRequests, Progress
 from heartbeatd.claude.launch import CannotLaunch
 from heartbeatd.claude.session import Session
 from heartbeatd.mail.history import RunRecord
@@ -21,7 +22,7 @@ from heartbeatd.mail.unusable import cause_of
 from heartbeatd.store.watch import Bell
 from heartbeatd.supervisor import brief
 from heartbeatd.supervisor.approvals import Approvals
-from heartbeatd.supervisor.brief import Request, Section
+from heartbeatd.supervisor.brief import Draft, Request, Section
 from heartbeatd.supervisor.events import RunEnded, RunStarted
 from heartbeatd.supervisor.plugin import Plugin
 from heartbeatd.supervisor.services import Services
@@ -36,24 +37,31 @@ class Run:
     """Plug-ins read its attributes and `progress`, and act on it through `advise` and `hand_over`."""
 
     def __init__(
-        self, services: Services, entry: Entry, request: Request, session: Session, plugins: Sequence[Plugin]
+        self, services: Services, entry: Entry, requests: list[Request], session: Session, plugins: Sequence[Plugin]
     ) -> None:
         self.id = session.id
         self.entry = entry
-        self.message = request.message  # Whole, where the entry's may be cut.
+        self.message = requests[-1].message  # The one that gets the reply. It is whole, where an entry's may be cut.
         self.launch = session.launch
         self.day = services.today
-        self.record = RunRecord(session.id, time.time(), session.launch.model)
+        self.record = RunRecord(
+            id=session.id,
+            started=time.time(),
+            model=session.launch.model,
+            messages=tuple(each.message.id for each in requests) if len(requests) > 1 else (),
+            forked=session.launch.fork.session if session.launch.fork else "",
+        )
         self.approvals = Approvals(services, entry, session)
         self.log_fields = {"message_id": entry.id, "run_id": session.id}
         self.hands_over = False
         self.woke = time.monotonic()
         self._services = services
-        self._request = request
+        self._requests = requests
+        self._is_between_requests = False
         self._session = session
         self._bell = Bell()
         self._stop_by = float("inf")
-        self._unwritable: OSError | None = None
+        self._file_error: OSError | None = None
         self._plugins = [part for plugin in plugins if (part := plugin.begin(self))]
 
     @contextmanager
@@ -77,18 +85,20 @@ class Run:
             raise CannotLaunch(cause_of(error), describe(error)) from None
         sessions.activate(self._session)
         self._services.events.publish(RunStarted(self.entry))
-        sections, limits = await self._sections(), self._services.settings.limits
+        try:
+            await self._release()
+        except OSError as error:
+            self._file_error = error
+            self._session.interrupt()
+
+    async def _release(self) -> None:
+        draft, limits = await self._draft(), self._services.settings.limits
         if self._session.ended:  # It died while the workspace was read.
             return
-        text, files = brief.compose(sections, self._request.sender, self._request.text, self._session.brief_folder)
-        try:
-            self._session.release(text, files, limits.stall, limits.deadline)
-        except OSError as error:
-            self._unwritable = error
-            self._session.interrupt()
-        else:
-            attempt = self.status.attempt
-            log.info("Started attempt %d at %s %s", attempt, self.entry.source, self.entry.id, extra=self.log_fields)
+        text, files = brief.compose(draft.sections, *brief.as_one(draft.requests), self._session.brief_folder)
+        self._session.release(text, files, limits.stall, limits.deadline - self._seconds_before_steering())
+        attempt = self.status.attempt
+        log.info("Started attempt %d at %s %s", attempt, self.entry.source, self.entry.id, extra=self.log_fields)
 
     async def follow(self, sessions: Sessions) -> Ending:
         """Wait for the session's end, and complete the record."""
@@ -96,12 +106,15 @@ class Run:
             self.woke = time.monotonic()
             if self._services.queue.ledger.entry(self.entry.id).cancelling or self.woke >= self._stop_by:
                 self._session.interrupt()
+            elif self._is_between_requests:
+                await self._halt_or_go_on()
             else:
                 await self._bell.wait(min(self._stop_by - self.woke, _WAKE_EVERY))
         self.approvals.close()
         ending = await sessions.finish(self._session)
-        if self._unwritable and ending.cause is not Cause.FOLDER_DELETED:
-            ending = Ending(Cause.DISK, f"{self._services.paths.runtime}: {self._unwritable.strerror}")
+        if self._file_error and ending.cause is not Cause.FOLDER_DELETED:
+            where = self._file_error.filename or self._services.paths.runtime
+            ending = Ending(Cause.DISK, f"{where}: {self._file_error.strerror}")
         self.record = self._completed_record(ending)
         self._services.events.publish(RunEnded(ending))
         for part in self._plugins:
@@ -125,6 +138,10 @@ class Run:
     def advise(self, text: str) -> None:
         """Have the next tool call's result carry this text to the model."""
         self._session.advise(text)
+
+    @property
+    def has_ended(self) -> bool:
+        return self._session.ended
 
     @property
     def advice_is_pending(self) -> bool:
@@ -151,20 +168,37 @@ class Run:
 
     def _on_event(self, event: Event) -> None:
         self._bell.ring()
+        if isinstance(event, BetweenRequests):
+            self._is_between_requests = True
         self.approvals.on_event(event)
         for part in self._plugins:
             part.on_event(event)
 
-    async def _sections(self) -> list[Section]:
+    async def _draft(self) -> Draft:
         settings = self._services.settings
-        sections = [Section("Standing instruction", settings.claude.prompt)]
+        sections = [Section("Standing instruction", settings.claude.prompt, holds=True)]
         for part in self._plugins:
             sections += await part.sections()
-        if any(earlier.result != Cause.UNUSED for earlier in self.entry.runs):
+        if any(earlier.result != Cause.UNUSED for earlier in self.entry.attempts_since_steering):
             sections.append(brief.RETRIED)
         if self.entry.source == PEOPLE and settings.reply == "final":
             sections.append(brief.HOW_TO_ANSWER)
-        return sections
+        sections.append(brief.now(settings.local(time.time()), settings.zone_name))
+        draft = Draft(sections, self._requests)
+        for part in self._plugins:
+            draft = part.edit(draft)
+        return draft
+
+    def _seconds_before_steering(self) -> float:
+        """The runs that steering joins have one deadline between them."""
+        return sum(run.seconds for run in takewhile(lambda run: run.result == Cause.STEERED, reversed(self.entry.runs)))
+
+    async def _halt_or_go_on(self) -> None:
+        self._is_between_requests = False
+        for part in self._plugins:
+            if await part.steers():
+                return self._session.halt()
+        return self._session.go_on()
 
     def _completed_record(self, ending: Ending) -> RunRecord:
         progress = self.progress
@@ -178,4 +212,5 @@ class Run:
             denied=tuple(self.approvals.denied()),
             usage=usage_in(progress),
             context=progress.context_used,
+            handed_over=self.hands_over,
         )

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from heartbeatd.base.errors import describe
@@ -23,7 +24,7 @@ from heartbeatd.mail.ledger import Entry
 from heartbeatd.store import durable
 from heartbeatd.store.watch import Bell
 from heartbeatd.supervisor import brief, policy
-from heartbeatd.supervisor.events import TerminalSwitched
+from heartbeatd.supervisor.events import CannotFork, TerminalSwitched
 from heartbeatd.supervisor.plugin import Plugin
 from heartbeatd.supervisor.services import Services
 
@@ -43,6 +44,10 @@ class Stopping(Exception):
     """The daemon was told to stop while it waited for a session."""
 
 
+class PlanAgain(Exception):
+    """The session that was wanted cannot start, and the plug-ins now know that."""
+
+
 class Sessions:
     """At most two: the spare, which is starting or parked, and the one in use, by a run or a probe."""
 
@@ -57,28 +62,54 @@ class Sessions:
         self._ending: set[asyncio.Task[None]] = set()
         self._failed_starts = 0
 
-    def launch_for(self, entry: Entry | None, model: str = "") -> Launch:
-        """With no entry, it is for whichever comes next, or for a probe."""
+    def launch_for(self, entry: Entry | None) -> Launch:
+        return self._launch(self.plan_for(entry))
+
+    def plan_for(self, entry: Entry | None) -> LaunchPlan:
+        """With no entry, it is for whichever is likely to come next."""
         paths, settings = self._services.paths, self._services.settings
         plan = LaunchPlan(
             workspace=self._services.workspace,
-            model=(entry.message.model if entry else model) or settings.claude.model,
+            model=(entry.message.model if entry else "") or settings.claude.model,
             variables={"HEARTBEAT_AGENT": paths.name, **settings.zone_variable},
             rules=(path_rule("Read", paths.attachments / "**"),),
         )
         for plugin in self._plugins:
             plan = plugin.prepare(entry, plan)
-        return launching.prepare(plan, settings.claude, self._services.today, paths.runtime / "bin", paths.environment)
+        return plan
 
-    def fresh_for(self, session: Session) -> float:
+    def _launch(self, plan: LaunchPlan) -> Launch:
+        paths, claude = self._services.paths, self._services.settings.claude
+        return launching.prepare(plan, claude, self._services.today, paths.runtime / "bin", paths.environment)
+
+    def spare_is_good_for(self) -> float:
+        """Seconds. It looks at no file of Claude Code's: `parked` does that when a message comes."""
+        if not (spare := self.spare) or not spare.is_parked or spare.launch.claude != self._services.settings.claude:
+            return 0
+        plan = self.plan_for(None)
+        is_as_planned = (spare.launch.fork, spare.launch.is_steerable) == (plan.fork, plan.is_steerable)
+        return self._fresh_for(spare) if is_as_planned else 0
+
+    def _fresh_for(self, session: Session) -> float:
         if not session.is_intact:
             return 0
         return policy.fresh_for(session.launched, time.time(), self._services.settings.zone)
 
     async def parked(self, launch: Launch) -> Session:
         """A parked session for this launch. One that is stuck at a dialog is kept, so that a person can answer it."""
+        try:
+            return await self._parked(launch)
+        except CannotLaunch as error:
+            if not launch.fork or error.cause not in ("startup", "dialog"):
+                raise
+            await self._parked(replace(launch, fork=None))  # If this starts, the fault was the old conversation's.
+            log.warning("Claude Code cannot go on from the session %s: %s", launch.fork.session, error)
+            self._services.events.publish(CannotFork(launch.fork.session))
+            raise PlanAgain from None
+
+    async def _parked(self, launch: Launch) -> Session:
         spare = self.spare
-        if spare and (spare.launch != launch or self.fresh_for(spare) <= 0):
+        if spare and (spare.launch != launch or self._fresh_for(spare) <= 0):
             log.debug("The parked session is stale")
             self.discard_spare()
         while True:
@@ -139,7 +170,8 @@ class Sessions:
 
     async def probe(self, model: str = "") -> Ending:
         """Ask the model for one word, with no tools, the way that a message would be put to it."""
-        launch = self.launch_for(None, model).as_probe()
+        plan = replace(self.plan_for(None), model=model or self._services.settings.claude.model)
+        launch = self._launch(plan).as_probe()
         self.discard_spare()
         session = await self.parked(launch)
         self.activate(session)

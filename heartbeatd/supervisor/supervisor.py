@@ -5,19 +5,23 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
+from heartbeatd.base.errors import describe
 from heartbeatd.claude.launch import CannotLaunch
+from heartbeatd.claude.session import Session
+from heartbeatd.mail import outbox
 from heartbeatd.mail.events import QueueChanged
 from heartbeatd.mail.ledger import PEOPLE, Entry
+from heartbeatd.mail.unusable import cause_of
 from heartbeatd.store.watch import Bell, on_clock_jump
 from heartbeatd.supervisor import brief, policy
 from heartbeatd.supervisor.blocks import Blocks
 from heartbeatd.supervisor.brief import Request
-from heartbeatd.supervisor.events import RuntimeLost, SettingsChanged, StatusChanged
+from heartbeatd.supervisor.events import PlanChanged, RuntimeLost, SettingsChanged, StatusChanged
 from heartbeatd.supervisor.outcomes import Outcomes
 from heartbeatd.supervisor.plugin import Conclusion, Plugin
 from heartbeatd.supervisor.run import Run
 from heartbeatd.supervisor.services import Services
-from heartbeatd.supervisor.sessions import Sessions, StartSession, Stopping
+from heartbeatd.supervisor.sessions import PlanAgain, Sessions, StartSession, Stopping
 
 # No single wait of a busy supervisor is nearly this long, so one that is has hung.
 _HUNG_AFTER = 600
@@ -39,7 +43,7 @@ class Supervisor:
         self.sessions = Sessions(services, plugins, start, self._bell)
         self.blocks = Blocks(services, self.sessions, self._bell, is_attached)
         self._outcomes = Outcomes(services, self.sessions, self.blocks, self._sources)
-        for kind in (QueueChanged, SettingsChanged, RuntimeLost):
+        for kind in (QueueChanged, SettingsChanged, PlanChanged, RuntimeLost):
             services.events.subscribe(kind, self._bell.ring)
 
     @property
@@ -65,6 +69,10 @@ class Supervisor:
                 await self._step()
             except CannotLaunch as error:
                 await self.blocks.begin(self.blocks.describe(error.cause, str(error)))
+            except OSError as error:  # A plug-in's file, before the attempt was counted.
+                await self.blocks.begin(self.blocks.describe(cause_of(error), describe(error)))
+            except PlanAgain:
+                continue
             except Stopping:
                 break
 
@@ -85,18 +93,23 @@ class Supervisor:
         return None if self._queue.ledger.paused else self._queue.next(time.time())
 
     async def _serve(self, entry: Entry) -> None:
-        request = await self._services.retry_until_written(partial(self._request_or_close, entry))
-        if not request:
+        if not await self._services.retry_until_written(partial(self._request_or_close, entry)):
             return
         if spent := policy.over_budget(self._services.spent_today, self._services.settings.limits):
             await self.blocks.begin(self.blocks.describe("budget", spent))
             return
         session = await self.sessions.parked(self.sessions.launch_for(entry))
         async with self._services.workspace_lock:
-            # While the session started, the entry may have been cancelled or overtaken.
-            first = await self._services.retry_until_written(self._next)
-            if first and first.id == entry.id and not self.sessions.stopping:
-                await self._perform(Run(self._services, first, request, session, self._plugins))
+            # While the session started, the entry may have been cancelled or overtaken, or its job edited.
+            if run := await self._services.retry_until_written(partial(self._run_of, entry.id, session)):
+                await self._perform(run)
+
+    def _run_of(self, id: str, session: Session) -> Run | None:
+        entry = self._next()
+        if not entry or entry.id != id or self.sessions.stopping or not (request := self._request_or_close(entry)):
+            return None
+        joining = [message for plugin in self._plugins for message in plugin.answer_together(entry)]
+        return Run(self._services, entry, [request, *map(brief.request_of, joining)], session, self._plugins)
 
     async def _perform(self, run: Run) -> None:
         self.current = run
@@ -119,24 +132,29 @@ class Supervisor:
             with self._queue.change() as ledger:
                 ledger.close(entry, time.time(), *request)
             return None
-        if message := self._queue.whole(entry):
-            return brief.request_of(message)
-        with self._queue.change() as ledger:
-            self._queue.fail(ledger, entry, "gave_up", "Gave up: the queue's copy of this message is damaged.")
-        return None
+        if not (message := self._queue.whole(entry)):
+            with self._queue.change() as ledger:
+                self._queue.fail(ledger, entry, "gave_up", "Gave up: the queue's copy of this message is damaged.")
+            return None
+        for plugin in self._plugins:
+            if (reply := plugin.answer_in_turn(message)) is not None:
+                with self._queue.change() as ledger:
+                    ledger.close(entry, time.time(), "reply", reply, [outbox.answer(message, "reply", reply)])
+                return None
+        return brief.request_of(message)
 
     def _start_next_early(self) -> None:
         """In a backlog, the next session starts while this one works. On two cores, a second would gain nothing."""
         if self._queue.ledger.backlog and self._services.settings.claude.warm:
-            with suppress(CannotLaunch):
+            with suppress(CannotLaunch, OSError):
                 self.sessions.start_spare(self.sessions.launch_for(None))
 
     async def _idle(self) -> None:
-        spare, claude = self.sessions.spare, self._services.settings.claude
+        claude = self._services.settings.claude
         waits = [self._queue.ledger.next_retry(time.time())]
         if not claude.warm or self._queue.ledger.paused:
             self.sessions.discard_spare()
-        elif spare and spare.is_parked and spare.launch.claude == claude and (left := self.sessions.fresh_for(spare)):
+        elif left := self.sessions.spare_is_good_for():
             waits.append(left)
         else:
             await self.sessions.parked(self.sessions.launch_for(None))

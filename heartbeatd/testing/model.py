@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
 Json = dict[str, Any]
+_NEXT_MESSAGE = "My next message is in the file"
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,14 @@ class Request:
 
     @property
     def step(self) -> int:
-        """How many times the model has already answered in this conversation."""
-        return sum(1 for message in self.body["messages"] if message["role"] == "assistant")
+        """How many times the model has already answered in this run: in a resumed thread, since its last brief."""
+        step = 0
+        for message in self.body["messages"]:
+            if message["role"] == "assistant":
+                step += 1
+            elif any(_NEXT_MESSAGE in text for text in _texts(message)):
+                step = 0
+        return step
 
     @property
     def text(self) -> str:
@@ -39,10 +46,10 @@ class Request:
 
     @property
     def message(self) -> str:
-        """The text of the inbox message that the run is about, or "" if there is none."""
+        """The text of the inbox message that the run is about (of several, the last), or "" if there is none."""
         unnumbered = re.sub(r"(?m)^ *\d+[\t→]", "", self.text)
-        found = re.search(r"<message-(\w+)>\n(.*?)\n</message-\1>", unnumbered, re.DOTALL)
-        return found[2] if found else ""
+        found = re.findall(r"<message-(\w+)>\n(.*?)\n</message-\1>", unnumbered, re.DOTALL)
+        return found[-1][1] if found else ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,11 +71,12 @@ class Say(_Answer):
 
 @dataclass(frozen=True)
 class Call(_Answer):
-    """Call a tool, optionally after saying something."""
+    """Call a tool, optionally after saying something. The calls `beside` it are made in the same answer."""
 
     tool: str
     input: Json
     text: str = ""
+    beside: tuple["Call", ...] = ()
 
 
 @dataclass(frozen=True)
@@ -177,8 +185,10 @@ class _Handler(BaseHTTPRequestHandler):
 def _message(answer: Say | Call, request: Request) -> Json:
     content: list[Json] = [{"type": "text", "text": answer.text}] if answer.text else []
     if isinstance(answer, Call):
-        call = {"id": f"toolu_{uuid.uuid4().hex}", "name": answer.tool, "input": answer.input}
-        content.append({"type": "tool_use", **call})
+        for call in (answer, *answer.beside):
+            content.append(
+                {"type": "tool_use", "id": f"toolu_{uuid.uuid4().hex}", "name": call.tool, "input": call.input}
+            )
     return {
         "id": f"msg_{uuid.uuid4().hex}",
         "type": "message",

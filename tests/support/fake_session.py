@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from heartbeatd.base.events import EventStream
 from heartbeatd.claude import turn
 from heartbeatd.claude.ending import Cause, Ending
-from heartbeatd.claude.events import PermissionAsked, Progress, Progressed
+from heartbeatd.claude.events import BetweenRequests, PermissionAsked, Progress, Progressed
 from heartbeatd.claude.permissions import PermissionRequest
 from heartbeatd.claude.turn import State
 
@@ -34,7 +34,7 @@ class FakeSession:
         self.brief_folder = paths.runtime / self.id
         self.state = State.PARKED
         self.events = EventStream()
-        self.progress = Progress()
+        self.progress = Progress(transcript=paths.state.parent / f"{self.id}.jsonl")
         self.brief = ""
         self.is_gone = False
         self._script = script
@@ -50,12 +50,19 @@ class FakeSession:
         return self.state is State.PARKED
 
     def release(self, brief, files, stall, deadline):
-        self.brief, self.state = brief, State.WORKING
+        self.brief, self.deadline, self.state = brief, deadline, State.WORKING
         self._ending = Ending(Cause.INTERRUPTED)
+        self.progress.transcript.touch()
         self._turn = asyncio.create_task(self._take_turn())
 
     def answer(self, request, allow, why_not=""):
         self._answer.set_result(allow)
+
+    def go_on(self):
+        self._answer.set_result(True)
+
+    def halt(self):
+        self._answer.set_result(False)
 
     def accept_reply(self):
         """Its replies are final at once."""
@@ -91,6 +98,16 @@ class FakeSession:
         """Ask leave to run a command, and say whether it was given."""
         self._answer = asyncio.get_running_loop().create_future()
         self.events.publish(PermissionAsked(PermissionRequest("ticket", "Bash", command, (f"Bash({command})",))))
+        return await self._answer
+
+    async def call_a_tool(self, seconds):
+        """Say whether it may make its next request."""
+        self.spend(**TOKENS)
+        await asyncio.sleep(seconds)
+        if not self.launch.is_steerable:
+            return True
+        self._answer = asyncio.get_running_loop().create_future()
+        self.events.publish(BetweenRequests())
         return await self._answer
 
     async def _take_turn(self):
@@ -129,6 +146,18 @@ def taking(seconds, script=echo):
         return script(session)
 
     return slow
+
+
+def working(tools, seconds=10):
+    """A script that calls so many tools, one after another, before it echoes."""
+
+    async def work(session):
+        for _ in range(tools):
+            if not await session.call_a_tool(seconds):
+                return Ending(Cause.STEERED)
+        return echo(session)
+
+    return work
 
 
 async def asks_to_touch(session):

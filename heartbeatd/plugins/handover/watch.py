@@ -83,16 +83,19 @@ class ContextWatch(RunPlugin):
         return checkpoints.untagged(reply) if self._was_asked else reply
 
     def _look_while_it_runs(self) -> None:
-        if not self._ending:
+        if not self._run.has_ended:
             self._look()
 
     @carrying_on_without("a look at the context")
     def _look(self) -> None:
         """A jump over several levels acts once, as the highest."""
         self._listen()
-        percent = self._run.progress.context_used
+        progress = self._run.progress
+        percent = progress.context_used
         self._cards.note_use(percent, "" if self._ending else self._run.launch.model)
-        if (level := checkpoints.level_of(percent)) <= self._level:
+        # A conversation's earlier turns have acted on what it had used by then, all but a handover.
+        inherited = min(checkpoints.level_of(progress.context_inherited), Level.EMERGENCY)
+        if (level := checkpoints.level_of(percent)) <= max(self._level, inherited):
             return
         has_one_left = self._carried.handovers < self._services.settings.persona.handovers
         hands_over = level is Level.HANDOVER and has_one_left and not self._ending

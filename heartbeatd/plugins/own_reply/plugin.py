@@ -45,7 +45,7 @@ class _OwnReply(RunPlugin):
             self._outbox_length = records.size_of(self._outbox)
 
     async def sections(self) -> list[Section]:
-        if sent_before := [text for record in self._run.entry.runs for text in record.sent]:
+        if sent_before := [text for record in self._run.entry.attempts_since_steering for text in record.sent]:
             sent = quoted("sent", clip("\n".join(sent_before), 2000))
             how = f"The earlier attempt already appended this to the outbox. Do not send it again:\n{sent}"
         else:
@@ -61,8 +61,10 @@ class _OwnReply(RunPlugin):
             self._calls.append(event.call)
 
     async def finish(self, record: RunRecord) -> RunRecord:
-        denied = {call.id for call in self._run.progress.denied}
-        calls = [(call.tool, call.input) for call in self._calls if call.id not in denied]
+        progress = self._run.progress
+        denied = {call.id for call in progress.denied}
+        # A call that came just as the session was ended is only in the transcript.
+        calls = [(call.tool, call.input) for call in (*self._calls, *progress.recent_calls) if call.id not in denied]
         if not calls:
             return record
         lines = outbox.foreign_lines(self._outbox, self._outbox_length)

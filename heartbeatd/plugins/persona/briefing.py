@@ -30,7 +30,7 @@ _TITLES = {files.SOUL: "who you are", files.USER: "who you work for", files.MEMO
 
 # Claude Code denies a `$` or a backtick between double quotes, and a line that starts with `#` between single ones.
 _HOW_MEMORY_WORKS = """\
-Every session starts fresh, so these files are your continuity. Take them in without comment.
+Other conversations know nothing of this one, so these files are your continuity. Take them in without comment.
 Today is {today}. Today's log is `{log}` in the workspace. Append to it what you did and decided, and unfinished work \
 as `- [ ]` items; write one again as `- [x]` when it is done.
 To look something up in your memory, logs and archive: `heartbeatctl memory search {name} 'WORDS'`
@@ -142,8 +142,8 @@ class Briefing:
         titles = [f"{name}: {title}" for name, title in _TITLES.items()]
         bodies = [self._body(path, shown) for path, shown in self._shown().items()]
         return [
-            Section("Persona and memory", guide),
-            *map(Section, titles, bodies),
+            Section("Persona and memory", guide, holds=True),
+            *(Section(title, body, holds=True) for title, body in zip(titles, bodies, strict=True)),
             Section("Recalled for this request", _as_recalled(self.recalled)),
         ]
 

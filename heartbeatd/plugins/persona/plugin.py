@@ -67,7 +67,7 @@ class _PersonaRun(RunPlugin):
 
     def on_event(self, event: Event) -> None:
         match event:
-            case Closed(Record(id=self._run.entry.id, source="message", outcome="reply")) if self._briefing:
+            case Closed(Record(id=self._run.message.id, source="message", outcome="reply")) if self._briefing:
                 self._plugin.note_use(self._run.message, self._briefing)
 
 

@@ -9,7 +9,7 @@ import time
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.claude.launch import home_of
 from heartbeatd.claude.session import id_prefix
-from heartbeatd.mail import retention
+from heartbeatd.mail import retention, threads
 from heartbeatd.mail.clock import CautiousClock
 from heartbeatd.mail.events import Closed
 from heartbeatd.store import records
@@ -66,7 +66,9 @@ class RetentionPlugin(Plugin):
         limits = settings.retention
         retention.prune(self.services.queue, limits, now)
         home = home_of(settings.claude)
-        home.prune(id_prefix(self.services.paths.key), now - limits.transcripts, limits.transcripts_size)
+        keep = threads.live_sessions(self.services.paths.threads)
+        keep |= {run.id for entry in self.services.queue.ledger.entries for run in entry.runs if run.knows is not None}
+        home.prune(id_prefix(self.services.paths.key), now - limits.transcripts, limits.transcripts_size, keep)
         home.remove_stale_watch_tests(time.time())
 
 

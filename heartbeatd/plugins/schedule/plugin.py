@@ -103,7 +103,11 @@ class SchedulePlugin(Plugin):
 
     def _announce(self, record: Record) -> None:
         if record.source in (BEAT, "job") and record.outcome in _EVENTS:
-            kind, more = ("heartbeat", {}) if record.source == BEAT else ("job", {"name": record.subject})
+            kind, more = (
+                ("heartbeat", {})
+                if record.source == BEAT
+                else ("job", {"name": record.subject or record.message.extra})
+            )
             context = {"id": record.id, "content": clip(record.reply, SUMMARY), **more}
             self.services.events.publish(Announced(f"{kind}:{_EVENTS[record.outcome]}", context))
 
@@ -131,4 +135,4 @@ class _TaskHint(RunPlugin):
             "Keep the single quotes, and write an apostrophe inside them as `'\\''`. "
             f"To see what is waiting: `heartbeatctl task list {self._name}`"
         )
-        return [Section("Tasks", hint)]
+        return [Section("Tasks", hint, holds=True)]

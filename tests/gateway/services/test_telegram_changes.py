@@ -51,7 +51,7 @@ def test_a_move_is_also_learnt_by_sending(gateway, telegram, sandbox):
 def test_an_alert_to_the_old_id_is_in_the_supergroups_recap(tmp_path):
     threads.note_line(tmp_path, outbox.announce(f"telegram:{OLD}", "alert", "Shall I clean up?"), [])
     message = Message("1", "yes", channel="telegram", channel_id=str(NEW), thread=f"telegram:{OLD}")
-    assert "Shall I clean up?" in threads.recap(tmp_path, message)
+    assert "Shall I clean up?" in threads.said_around(tmp_path, message)[0].text
 
 
 def test_an_odd_429_is_tried_again(gateway, telegram):

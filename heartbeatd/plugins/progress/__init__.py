@@ -1,0 +1,1 @@
+"""Shows what a run does: live in `progress.jsonl`, and afterwards in its record."""
