@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import time
 from contextlib import suppress
 
@@ -16,16 +17,17 @@ def script(request):
     return Say(f"echo: {request.message}") if request.step else leaves_a_process
 
 
-def test_nothing_is_lost_answered_twice_or_left_running(agent, model, quick):
-    messages = int(os.environ.get("CHAOS_MESSAGES", "4" if quick else "8"))
-    model.script = script
+def how_many(quick):
+    return int(os.environ.get("CHAOS_MESSAGES", "4" if quick else "8"))
+
+
+def send_through_kills(agent, model, sent, **settings):
     chance, kills = random.Random(1), {"daemon": 0, "session": 0}
-    agent.start(claude={"allow": ["Bash"]}, limits={"attempts": 1000, "retry_delay": "10ms"})
-    ids = [f"m{number}" for number in range(messages)]
-    unsent = list(ids)
+    agent.start(claude={"allow": ["Bash"]}, limits={"attempts": 1000, "retry_delay": "10ms"}, **settings)
+    unsent, messages = list(sent), len(sent)
     while len(agent.lines("reply", "failure")) < messages:
         for _ in range(min(len(unsent), chance.randint(1, 4))):
-            agent.send(unsent.pop(0))
+            agent.send(**unsent.pop(0))
         # Counted from a request, so that kills land in and around runs however fast the machine is.
         goal = len(model.requests) + chance.randint(0, 6)
         agent.wait_for(
@@ -43,5 +45,33 @@ def test_nothing_is_lost_answered_twice_or_left_running(agent, model, quick):
     agent.until("idle")
     assert agent.stop() == 0
     print(f"\n{messages} messages, {len(model.requests)} requests, kills: {kills}")
-    assert sorted(agent.texts("reply", "failure")) == sorted(f"echo: {id}" for id in ids)
     assert processes_in(agent.sandbox.home) == []
+
+
+def test_nothing_is_lost_answered_twice_or_left_running(agent, model, quick):
+    model.script = script
+    ids = [f"m{number}" for number in range(how_many(quick))]
+    send_through_kills(agent, model, [{"content": id} for id in ids])
+    assert sorted(agent.texts("reply", "failure")) == sorted(f"echo: {id}" for id in ids)
+
+
+def test_with_steering_each_message_closes_once_and_no_thread_loses_a_turn(agent, model, quick):
+    def tell_what_it_knows(request):
+        known = re.findall(r"(?m)^ *\d+\t([ab]-\d+)$", request.text)
+        return Say(" ".join(known)) if request.step else Call("Bash", {"command": "sleep 0.2"})
+
+    model.script = tell_what_it_knows
+    chance = random.Random(2)
+    threads = [chance.choice("aab") for _ in range(how_many(quick))]
+    sent = [{"content": f"{thread}-{number}", "thread": thread} for number, thread in enumerate(threads)]
+    send_through_kills(agent, model, sent, threads={"context": "resume", "busy": "steer"})
+    lines = agent.lines()
+    assert sorted(line["reply_to"] for line in lines) == sorted(each["content"] for each in sent)
+    for line in lines:
+        in_thread = [each["content"] for each in sent if each["thread"] == line["reply_to"][0]]
+        place = in_thread.index(line["reply_to"])
+        if "merged_into" in line:
+            assert line["merged_into"] in in_thread[place + 1 :]
+        else:  # The conversation holds all of its thread so far, once each, and nothing of the other.
+            assert line["content"].split() == in_thread[: place + 1]
+    print(sum("merged_into" in line for line in lines), "were answered together with a later one")
