@@ -99,6 +99,10 @@ class Chat(Section, frozen=True):
     allow: Annotated[tuple[Id, ...], about("The ids of the users who are heard. Empty means nobody.")] = ()
     agent: Annotated[AgentName | None, about("The agent for every other chat. Default: the only one.")] = None
     chats: Annotated[dict[str, AgentName], about("Chat ids with their agents. These chats need no mention.")] = {}
+    progress: Annotated[
+        Literal["off", "edit"] | None,
+        about("`edit` shows a run's steps in one message, until the answer comes. Default: `off`."),
+    ] = None
 
 
 class Telegram(Chat, frozen=True):

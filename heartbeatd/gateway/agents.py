@@ -7,7 +7,8 @@ import asyncio
 import json
 import logging
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 
 import msgspec
@@ -53,6 +54,7 @@ class AgentHandle:
         self.paths = self.client.paths
         self.routes: set[Route] = set()  # Those that its own settings name.
         self.waiters: dict[Bell, str] = {}  # Each is rung when the message with that id closes.
+        self._progress_bells: set[Bell] = set()
         self._batch: dict[str, bytes] = {}
         self._written: asyncio.Future[str] | None = None
         self.read_settings()
@@ -66,6 +68,19 @@ class AgentHandle:
 
     def workspace(self, max_file: Size) -> Workspace:
         return Workspace(self.client.settings.workspace_of(self.paths), max_file)
+
+    @contextmanager
+    def progress_bell(self) -> Iterator[Bell]:
+        """A bell that rings when the agent may have taken a step."""
+        self._progress_bells.add(bell := Bell())
+        try:
+            yield bell
+        finally:
+            self._progress_bells.remove(bell)
+
+    def ring_progress(self) -> None:
+        for bell in self._progress_bells:
+            bell.ring()
 
     def has_seen(self, id: str) -> bool:
         return self._seen.get(id, 0) > time.time() - REMEMBER_IDS

@@ -76,6 +76,8 @@ def _of_choices(settings: GatewaySettings) -> Iterator[Finding]:
         if not section.allow:
             fix = "write to the bot; the gateway's log then gives your id"
             yield Finding("warning", channel, "allow is empty, so nobody is heard", fix)
+        if section.progress is None:
+            yield Finding("ok", channel, f'no live progress is shown. For that, set progress = "edit" in [{channel}]')
     chats = (Route.of(channel, chat) for channel, section in settings.chat_sections.items() for chat in section.chats)
     yield from (_of_route(settings, route) for route in dict.fromkeys((*routes_in(settings), *chats)))
 

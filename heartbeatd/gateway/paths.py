@@ -31,6 +31,7 @@ class GatewayPaths:
         self.telegram = self.state / "telegram.json"
         self.moves = self.state / "moves.json"
         self.slack = self.state / "slack.json"
+        self.progress = self.state / "progress.json"
         self.held = self.state / "held"
         self.hooks = self.state / "hooks"
         self.incoming = self.state / "incoming"

@@ -21,6 +21,8 @@ from heartbeatd.gateway.inbound.router import ChatRouter
 from heartbeatd.gateway.outbound.courier import Courier
 from heartbeatd.gateway.outbound.follower import Follower, agents_at_first_start
 from heartbeatd.gateway.outbound.presence import Presence
+from heartbeatd.gateway.outbound.progress.messages import ProgressMessages
+from heartbeatd.gateway.outbound.progress.runs import ChatProgress
 from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.gateway.services.base import ChatService
 from heartbeatd.gateway.services.errors import Halted, TryAgain, as_failures
@@ -115,9 +117,12 @@ class Gateway:
         self._access = Access(settings, self._paths)
         self._courier = Courier(settings, self._paths, self._services, self._agents, self._access, health)
         self._presence = Presence(settings, self._chats, self._access)
+        progress_messages = ProgressMessages(self._paths, self._chats, self._courier)
+        self._progress = ChatProgress(settings, self._access, progress_messages)
         self._old_agents = agents_at_first_start(self._paths)
         router = ChatRouter(settings, self._paths, self._chats, self._agents, self._access, self._courier, health)
         self._courier.recover()
+        progress_messages.recover()
         try:
             async with asyncio.TaskGroup() as group:
                 self._find_agents(group)
@@ -140,6 +145,7 @@ class Gateway:
         finally:
             if self.http:
                 await self.http.close()
+            await progress_messages.close()
             for part in (router, self._presence, self._watcher):
                 part.close()
 
@@ -178,7 +184,10 @@ class Gateway:
                 follower = Follower(agent, name not in self._old_agents, *parts)
                 with suppress(OSError):  # Its loop tries again, and reports it.
                     follower.take()  # Before anything is sent: see the follower's invariant.
-                self._followers[name] = follower, group.create_task(follower.run(self._watcher))
+                self._followers[name] = follower, group.create_task(self._follow(follower))
+
+    async def _follow(self, follower: Follower) -> None:
+        await asyncio.gather(follower.run(self._watcher), self._progress.follow(follower.agent))
 
     async def _listen(self, channel: str, service: ChatService, router: ChatRouter) -> None:
         what, pace = f"receiving from {channel}", self._settings.delivery.retry_delay

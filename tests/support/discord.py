@@ -124,6 +124,8 @@ class Discord(Double):
                 return web.Response(status=204)
             case "POST", ["channels", chat, "messages"]:
                 return await self._send(chat, request)
+            case "PATCH" | "DELETE", ["channels", chat, "messages", id]:
+                return await self._change(chat, id, request)
         return _json({"message": "404: Not Found"}, 404)
 
     async def _webhook(self, request):
@@ -145,10 +147,28 @@ class Discord(Double):
             return _json({"message": "Invalid Form Body", "code": 50035}, 400)
         if fields.get("allowed_mentions") != {"parse": []}:
             self.violations.append("mentions are on")
+        id = str(next(self._ids))
         if not (fields.get("enforce_nonce") and nonce in self._nonces):
             self._nonces.add(nonce)
-            self.accept(chat, text, fields, file)
-        return _json({"id": str(next(self._ids))})
+            self.accept(chat, text, fields, file, id)
+        return _json({"id": id})
+
+    async def _change(self, chat, id, request):
+        status, after = self.fault_for_change("edit" if request.method == "PATCH" else "delete", id)
+        if status:
+            return _json({"message": "Not now", **({"retry_after": after} if after else {})}, status)
+        if not self.has_message(chat, id):
+            return _json({"message": "Unknown Message", "code": 10008}, 404)
+        if request.method == "DELETE":
+            del self.visible[id]
+            return web.Response(status=204)
+        fields = await request.json()
+        if not 0 < len(fields["content"]) <= 2000 or fields.get("allowed_mentions") != {"parse": []}:
+            self.violations.append("an edit that is empty, too long or has mentions on")
+        if fields.get("flags", 0) & ~(1 << 2):
+            self.violations.append("a flag that an edit cannot set")
+        self.rewrite(id, fields["content"])
+        return _json({"id": id})
 
     async def _connection(self, request):
         socket = web.WebSocketResponse()

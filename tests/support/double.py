@@ -1,6 +1,7 @@
 """Loopback stand-ins for outside services. Each runs in a thread of its own, and refuses what the real one would."""
 
 import asyncio
+import math
 import threading
 import time
 from collections import defaultdict
@@ -28,6 +29,11 @@ class Double:
         self.faults = defaultdict(list)  # For each chat, the (status, retry_after) of its next sends.
         self.broken = {}  # For each chat, the status of all its sends.
         self.on_sent = lambda sent: None  # Called before the client is answered.
+        self.visible = {}  # By id, each message that is still in its chat, as it reads after its edits.
+        self.changes = []  # The kind (edit or delete), message id and time of each one that was tried.
+        self.change_faults = defaultdict(list)  # For each kind, the (status, retry_after) of the next ones.
+        self.limit_is_shared = False  # Whether a 429 for a change holds up all writes.
+        self.limited_until = 0
         self.files = {}
         self.downloads_hang = False
 
@@ -57,12 +63,35 @@ class Double:
 
     def fault_for(self, chat):
         self.attempts[chat].append(time.monotonic())
+        if (left := self.limited_until - time.monotonic()) > 0:
+            return 429, math.ceil(left)
         if chat in self.broken:
             return self.broken[chat], 0
         return self.faults[chat].pop(0) if self.faults[chat] else (0, 0)
 
-    def accept(self, chat, text, fields, file=None):
+    def fault_for_change(self, kind, id):
+        self.changes.append((kind, id, now := time.monotonic()))
+        if self.limited_until > now:
+            return 429, math.ceil(self.limited_until - now)
+        status, after = self.change_faults[kind].pop(0) if self.change_faults[kind] else (0, 0)
+        if self.limit_is_shared:
+            self.limited_until = now + after
+        return status, after
+
+    def showing(self, chat=None):
+        """What a reader of the chat sees."""
+        return [each.text for each in list(self.visible.values()) if chat in (None, each.chat)]
+
+    def has_message(self, chat, id):
+        return id in self.visible and self.visible[id].chat.partition("/")[0] == chat
+
+    def rewrite(self, id, text):
+        self.visible[id] = self.visible[id]._replace(text=text)
+
+    def accept(self, chat, text, fields, file=None, id=None):
         self.sent.append(sent := Sent(chat, text, fields, file, time.monotonic()))
+        if id:
+            self.visible[id] = sent
         self.on_sent(sent)
 
     async def _start(self):

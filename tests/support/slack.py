@@ -117,6 +117,8 @@ class Slack(Double):
                 return _ok(url=f"{self.url.replace('http', 'ws')}/socket")
             case "chat.postMessage":
                 return self._send(chat, fields)
+            case "chat.update" | "chat.delete":
+                return self._change("edit" if method == "chat.update" else "delete", fields)
             case "assistant.threads.setStatus" | "reactions.add" | "reactions.remove":
                 (self.typing if fields.get("status") or method == "reactions.add" else self.cleared).append(chat)
             case "files.getUploadURLExternal":
@@ -159,13 +161,35 @@ class Slack(Double):
         is_hasty = any(each.chat == chat and time.monotonic() - each.at < 0.9 for each in self.sent[-20:])
         if status or is_hasty:
             return _error("ratelimited", status or 429, {"Retry-After": str(after or 1)})
+        ts = f"1700000001.{next(self._ids):06}"
         try:
             if len(fields["text"]) > 4000 or fields.get("link_names"):
                 raise ValueError("too long, or with mentions on")
-            self.accept(chat, shown(fields["text"]), fields)
+            self.accept(chat, shown(fields["text"]), fields, id=ts)
         except ValueError as error:
             self.violations.append(str(error))
-        return _ok(channel=re.sub("^U", "D", fields["channel"]), ts=f"1700000001.{next(self._ids):06}")
+        return _ok(channel=re.sub("^U", "D", fields["channel"]), ts=ts)
+
+    def _change(self, kind, fields):
+        status, after = self.fault_for_change(kind, ts := fields["ts"])
+        if status == 400:
+            return _error("cant_update_message" if kind == "edit" else "cant_delete_message")
+        if status:
+            return _error("ratelimited", status, {"Retry-After": str(after or 1)})
+        if fields["channel"][0] not in "CDG":
+            return _error("channel_not_found")
+        if not any(self.has_message(chat, ts) for chat in (fields["channel"], re.sub("^D", "U", fields["channel"]))):
+            return _error("message_not_found")
+        if kind == "delete":
+            del self.visible[ts]
+            return _ok()
+        try:
+            if len(fields["text"]) > 4000 or fields.get("link_names") or fields.get("parse") != "none":
+                raise ValueError("an edit that is too long, or with mentions on")
+            self.rewrite(ts, shown(fields["text"]))
+        except ValueError as error:
+            self.violations.append(str(error))
+        return _ok(channel=fields["channel"], ts=ts)
 
     async def _connection(self, request):
         socket = web.WebSocketResponse()

@@ -123,6 +123,8 @@ class Telegram(Double):
             return await self._poll(fields)
         if method in ("sendMessage", "sendDocument"):
             return self._send(fields, file)
+        if method in ("editMessageText", "deleteMessage"):
+            return self._change("edit" if method == "editMessageText" else "delete", fields)
         if method == "sendChatAction":
             self.typing.append(_chat_of(fields))
         results = {"getMe": BOT, "getWebhookInfo": {"url": ""}, "sendChatAction": True}
@@ -164,8 +166,29 @@ class Telegram(Double):
         except ValueError as error:
             self.violations.append(str(error))
             return _error(400, f"Bad Request: can't parse entities: {error}")
-        self.accept(chat, text, fields, file)
-        return _ok({"message_id": next(self._message_ids)})
+        self.accept(chat, text, fields, file, id := next(self._message_ids))
+        return _ok({"message_id": id})
+
+    def _change(self, kind, fields):
+        status, after = self.fault_for_change(kind, id := fields["message_id"])
+        if status:
+            return _error(status, f"Bad Request: message can't be {kind}ed" if status == 400 else "Try later", after)
+        if not self.has_message(str(fields["chat_id"]), id):
+            return _error(400, f"Bad Request: message to {kind} not found")
+        if kind == "delete":
+            del self.visible[id]
+            return _ok(True)
+        try:
+            text = shown(fields["text"]) if fields.get("parse_mode") == "HTML" else fields["text"]
+            if not text.strip() or _length(text) > 4096:
+                raise ValueError("the text is empty or too long")
+        except ValueError as error:
+            self.violations.append(str(error))
+            return _error(400, f"Bad Request: can't parse entities: {error}")
+        if text == self.visible[id].text:
+            return _error(400, "Bad Request: message is not modified: specified new message content is the same")
+        self.rewrite(id, text)
+        return _ok({"message_id": id})
 
 
 def _length(text):

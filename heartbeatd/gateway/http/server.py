@@ -1,4 +1,4 @@
-"""The HTTP server: messages, hooks, health and metrics. A message is answered only once it is on disk."""
+"""The HTTP server: messages, events, hooks, health and metrics. A message is answered only once it is on disk."""
 
 import asyncio
 import hmac
@@ -24,6 +24,7 @@ from heartbeatd.config.values import Duration
 from heartbeatd.gateway.agents import AgentHandle, Agents, NoAgent
 from heartbeatd.gateway.health import Health
 from heartbeatd.gateway.http.connections import Connection, Connections
+from heartbeatd.gateway.http.events import EventStreams
 from heartbeatd.gateway.http.guards import HttpError, RateLimit, read_body
 from heartbeatd.gateway.http.hooks import Hook
 from heartbeatd.gateway.secrets import reveal_token
@@ -36,7 +37,9 @@ log = logging.getLogger(__name__)
 _DEFAULT_WAIT = 300
 _LONGEST_WAIT = 7200
 _MOST_WAITING = 256
-_ROUTES = "POST /inject, POST /agents/NAME/messages, POST /hooks/NAME, GET /healthz and GET /metrics"
+_ROUTES = (
+    "POST /inject, POST /agents/NAME/messages, GET /agents/NAME/events, POST /hooks/NAME, GET /healthz and GET /metrics"
+)
 _EXAMPLE = 'Send an object like {"content": "hello"}, or plain text as text/plain'
 
 
@@ -68,11 +71,13 @@ class HttpServer:
         self._runner: web.AppRunner | None = None
         self._listener: asyncio.Server | None = None
         self._connections = Connections(on_shed=self._count_refusal)
+        self._streams = EventStreams(agents, self._connections)
 
     async def start(self) -> None:
         app = web.Application(middlewares=[self._answer_errors])
         app.router.add_post("/inject", self._message)
         app.router.add_post("/agents/{agent}/messages", self._message)
+        app.router.add_get("/agents/{agent}/events", self._events, allow_head=False)
         app.router.add_post("/hooks/{name}", self._hook)
         app.router.add_get("/healthz", self._healthz)
         app.router.add_get("/metrics", self._metrics)
@@ -99,6 +104,7 @@ class HttpServer:
 
     async def close(self) -> None:
         self._is_closing = True
+        self._streams.close()
         for agent in self._agents.by_name.values():
             for bell in agent.waiters:
                 bell.ring()
@@ -182,6 +188,8 @@ class HttpServer:
         if not record:
             return web.json_response(answer | {"outcome": None}, status=202)
         answer |= {"ok": record.outcome == "reply", "outcome": record.outcome, "content": record.reply}
+        if record.merged_into:
+            answer["merged_into"] = record.merged_into
         return web.json_response(answer, status=200 if answer["ok"] else 502)
 
     def _check_room_to_wait(self, agent: AgentHandle) -> None:
@@ -206,6 +214,10 @@ class HttpServer:
             await bell.wait(min(left, pause))
             pause = 0.002 if time.monotonic() - began < pause else min(pause * 4, 30)
         return record
+
+    async def _events(self, request: web.Request) -> web.StreamResponse:
+        self._authorise(request)
+        return await self._streams.serve(request, self._agents.get(request.match_info["agent"]))
 
     async def _hook(self, request: web.Request) -> web.Response:
         if not (hook := self._hooks.get(request.match_info["name"])):

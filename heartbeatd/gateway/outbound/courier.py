@@ -86,6 +86,11 @@ class Courier:
             self._bell.ring()
         self._lanes.setdefault(delivery.route, deque()).append((delivery.id, delivery.agent))
 
+    def is_sending_to(self, route: str) -> bool:
+        """Whether anything waits for that chat, in any of its threads."""
+        chat = route.partition("/")[0]
+        return any(lane.partition("/")[0] == chat for lane in self._lanes)
+
     def say(self, route: str, text: str) -> None:
         """A line from the gateway itself."""
         self.store(delivery := Delivery(route=route, content=text, literal=True))

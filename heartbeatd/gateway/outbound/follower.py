@@ -124,6 +124,7 @@ class Follower:
         while True:
             is_watched = self._watch(watcher)
             self._blocks.bell.ring()
+            self.agent.ring_progress()  # Its folder may only just have been made.
             while self._has_room and await self._courier.patiently(self.take, what):
                 await asyncio.sleep(0)
             with suppress(OSError):  # Reported by whoever needs the status.
@@ -145,7 +146,9 @@ class Follower:
         return True
 
     def _on_event(self, name: str, deleted: bool) -> None:
-        if not name.startswith(("inbox.", "ledger.", ".")):
+        if name == self.agent.paths.progress.name:
+            self.agent.ring_progress()
+        elif not name.startswith(("inbox.", "ledger.", ".")):
             self.bell.ring()
             self._blocks.bell.ring()
 
@@ -168,6 +171,8 @@ class Follower:
                 if wanted == reply_to:
                     bell.ring()
         if action not in ("send", "typing") or not (route := self._route_of(line)):
+            return []
+        if line.get("merged_into") and not line.get("content"):  # A later message's reply answers this one too.
             return []
         if action == "typing":
             self._presence.type_once(self.agent, route)

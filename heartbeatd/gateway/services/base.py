@@ -61,6 +61,21 @@ class ChatService(Service):
         """Most services end it by themselves."""
         return
 
+    def is_direct(self, address: str) -> bool:
+        """Whether the chat is known to have only one reader."""
+        return False
+
+    async def post_progress(self, address: str, text: str) -> str:
+        """Post a rendered text, silently if that can be. Returns all that is needed to edit or delete it."""
+        raise Refused("this service cannot edit a message")
+
+    async def edit_progress(self, message: str, text: str) -> None:
+        raise Refused("this service cannot edit a message")
+
+    async def delete_progress(self, message: str) -> None:
+        """A message that is gone already counts as deleted."""
+        raise Refused("this service cannot delete a message")
+
     def chunks(self, delivery: Delivery, workspace: Workspace | None) -> list[Chunk]:
         send_text, send_file = partial(self.send_text, delivery.address), partial(self.send_file, delivery.address)
         return chunks_of(delivery, workspace, self.render, send_text, send_file)

@@ -13,6 +13,7 @@ from heartbeatd.gateway.services.transport import Answer
 
 # No pings, and no previews: a preview has Discord fetch a link that nobody clicked.
 _QUIETLY: Json = {"allowed_mentions": {"parse": []}, "flags": 1 << 2}
+_SILENTLY: Json = _QUIETLY | {"flags": _QUIETLY["flags"] | 1 << 12}  # And no notification.
 
 
 async def call(session: aiohttp.ClientSession, method: str, url: str, **options: Any) -> Answer:
@@ -21,6 +22,16 @@ async def call(session: aiohttp.ClientSession, method: str, url: str, **options:
         return answer
     body = shapes.fields(answer.json)
     raise answer.failure("Discord", body.get("message", ""), body.get("retry_after", 0))
+
+
+async def post_silently(session: aiohttp.ClientSession, url: str, text: str, **options: Any) -> str:
+    """Returns the message's id."""
+    answer = await call(session, "POST", url, json=_SILENTLY | {"content": text}, **options)
+    return shapes.required(answer.json, "id", "Discord")
+
+
+async def edit(session: aiohttp.ClientSession, url: str, text: str, **options: Any) -> None:
+    await call(session, "PATCH", url, json=_QUIETLY | {"content": text}, **options)
 
 
 async def post(session: aiohttp.ClientSession, url: str, what: str | Upload, fields: Json, **options: Any) -> float:

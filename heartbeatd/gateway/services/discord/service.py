@@ -86,6 +86,24 @@ class Discord(ChatService):
     async def typing(self, address: str, message: str) -> None:
         await api.call(self._session, "POST", f"{self._api}/channels/{address}/typing", headers=self._headers)
 
+    def is_direct(self, address: str) -> bool:
+        _, is_direct = self._memory.value.chats.get(address, (0, False))
+        return is_direct
+
+    async def post_progress(self, address: str, text: str) -> str:
+        path = f"channels/{address}/messages"
+        return f"{path}/{await api.post_silently(self._session, f'{self._api}/{path}', text, headers=self._headers)}"
+
+    async def edit_progress(self, message: str, text: str) -> None:
+        await api.edit(self._session, f"{self._api}/{message}", text, headers=self._headers)
+
+    async def delete_progress(self, message: str) -> None:
+        try:
+            await api.call(self._session, "DELETE", f"{self._api}/{message}", headers=self._headers)
+        except Refused as error:
+            if error.status != 404:
+                raise
+
     async def download(self, attachment: Attachment, limit: Size) -> bytes:
         return (await transport.fetch(self._session, attachment.source, limit)).body
 

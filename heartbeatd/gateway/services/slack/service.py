@@ -89,6 +89,29 @@ class Slack(ChatService):
         self._marked.pop((address, message), None)
         await self._show(address, message, is_working=False)
 
+    def is_direct(self, address: str) -> bool:
+        return address.startswith(("D", *_USERS))
+
+    async def post_progress(self, address: str, text: str) -> str:
+        channel, _, thread = address.partition("/")
+        quietly = {"link_names": False, "unfurl_links": False, "unfurl_media": False}
+        sent = await self._web.call("chat_postMessage", channel=channel, thread_ts=thread or None, text=text, **quietly)
+        # An edit needs the chat's own id, where a post also takes a user's id or a name.
+        return f"{shapes.text(sent.get('channel')) or channel}/{shapes.required(sent, 'ts', 'Slack')}"
+
+    async def edit_progress(self, message: str, text: str) -> None:
+        channel, _, ts = message.partition("/")
+        # Unlike a post, an edit is parsed unless it says otherwise.
+        await self._web.call("chat_update", channel=channel, ts=ts, text=text, parse="none", link_names=False)
+
+    async def delete_progress(self, message: str) -> None:
+        channel, _, ts = message.partition("/")
+        try:
+            await self._web.call("chat_delete", channel=channel, ts=ts)
+        except Refused as error:
+            if "message_not_found" not in str(error):
+                raise
+
     async def download(self, attachment: Attachment, limit: Size) -> bytes:
         if not attachment.source:
             raise Refused("Slack gave no address for it")

@@ -36,6 +36,7 @@ _POLL_SECONDS = 25
 _LEAST_BETWEEN_EMPTY_POLLS = 0.05
 _OFFSET_KEPT = 3 * DAY  # Updates are kept for a day, and after a quiet week their ids restart at random.
 _MOST_UPDATES = 100  # In one poll.
+_AS_HTML: Json = {"parse_mode": "HTML", "link_preview_options": {"is_disabled": True}}
 _HINTS = {
     401: "Check [telegram] token",
     404: "Check [telegram] token and api_url",
@@ -92,6 +93,25 @@ class Telegram(ChatService):
 
     async def typing(self, address: str, message: str) -> None:
         await self._send(address, "sendChatAction", lambda where: {"json": where | {"action": "typing"}})
+
+    def is_direct(self, address: str) -> bool:
+        return address[:1].isdigit()
+
+    async def post_progress(self, address: str, text: str) -> str:
+        # The chat goes with the id, which means another message once a group has become a supergroup.
+        where = _where(self._moves.names(Route.of("telegram", address))[0].address)
+        sent = await self._call(
+            "sendMessage", dict, json=where | _AS_HTML | {"text": text, "disable_notification": True}
+        )
+        if not (id := shapes.number(sent.get("message_id"))):
+            raise Refused("Telegram gave the message no id")
+        return f"{where['chat_id']}/{id}"
+
+    async def edit_progress(self, message: str, text: str) -> None:
+        await self._change(message, "editMessageText", _AS_HTML | {"text": text}, harmless="message is not modified")
+
+    async def delete_progress(self, message: str) -> None:
+        await self._change(message, "deleteMessage", {}, harmless="message to delete not found")
 
     async def download(self, attachment: Attachment, limit: Size) -> bytes:
         # A server of one's own answers only when it has the whole file.
@@ -194,6 +214,14 @@ class Telegram(ChatService):
         except _Moved as moved:
             self._note_move(where["chat_id"], moved.to)
             await self._call(method, object, **options(where | {"chat_id": moved.to}))
+
+    async def _change(self, message: str, method: str, fields: Json, harmless: str) -> None:
+        chat, _, id = message.partition("/")
+        try:
+            await self._call(method, object, json=_where(chat) | {"message_id": int(id)} | fields)
+        except Refused as error:
+            if harmless not in str(error).lower():
+                raise
 
     async def _call(self, method: str, kind: type, **options: Any) -> Any:
         """Returns a result of that kind."""
