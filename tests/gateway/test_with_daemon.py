@@ -1,5 +1,6 @@
 """Through the real daemon and the real Claude Code."""
 
+import os
 import re
 import threading
 
@@ -147,3 +148,18 @@ def test_an_alert_to_a_slack_user_is_in_the_recap_of_their_direct_chat_alone(age
     slack.say("yes", chat="D2", user="U2")
     agent.wait_for(lambda: len(slack.sent) == 4)
     assert ["Shall I clean up?" in turn.text for turn in model.turns[1:]] == [True, False, False]
+
+
+def test_a_steered_run_has_one_progress_message_and_one_answer(agent, bare_gateway, model, slack):
+    wait = Call("Bash", {"command": "cat gate"})
+    model.script = lambda request: Say("Both done") if "and this" in request.text else wait
+    agent.start(threads={"busy": "steer"})
+    os.mkfifo(gate := agent.workspace / "gate")
+    bare_gateway.start(slack=slack.settings(progress="edit"))
+    slack.say("do that")
+    agent.wait_for(lambda: "▸ Bash cat gate" in "".join(slack.showing()))
+    slack.say("and this")
+    agent.wait_for(lambda: agent.status()["queued"])
+    gate.write_text("open")
+    agent.wait_for(lambda: slack.showing() == ["Both done"] and len(slack.cleared) == len(slack.typing))
+    assert len(slack.sent) == 2 and slack.typing
