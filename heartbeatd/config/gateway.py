@@ -1,9 +1,11 @@
 """The gateway's settings."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from ipaddress import ip_address
+from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
@@ -167,6 +169,23 @@ class DeliverySettings(Section, frozen=True):
     ] = Size(1024 * _MB)
 
 
+class Voice(Section, frozen=True):
+    """The `[voice]` settings."""
+
+    command: Annotated[
+        tuple[str, ...], about("A program and its arguments, run with no shell. It prints what `{file}` says.")
+    ]
+    timeout: Annotated[Period, about("How long it may take for one voice note.")] = Period(120)
+    at_once: Annotated[int, about("How many voice notes are transcribed at a time.", ge=1)] = 2
+
+    def __post_init__(self) -> None:
+        if not any("{file}" in each for each in self.command[1:]):
+            raise ValueError('its command needs {file} in an argument, as in ["whisper-cli", "-nt", "-f", "{file}"]')
+
+    def command_for(self, file: Path) -> list[str]:
+        return [os.path.expanduser(each).replace("{file}", str(file)) for each in self.command]
+
+
 class GatewaySettings(Section, frozen=True):
     """The whole of `gateway.toml`."""
 
@@ -178,6 +197,7 @@ class GatewaySettings(Section, frozen=True):
     apprise: Annotated[dict[str, Secret], about("The routes `apprise:NAME`, each an Apprise URL.")] = {}
     inbound: Annotated[dict[str, Inbound], about("The hooks at `POST /hooks/NAME`.")] = {}
     routes: Annotated[dict[str, tuple[Route, ...]], about("For each agent, more routes that it may write to.")] = {}
+    voice: Annotated[Voice | None, about("Transcribes voice notes.")] = None
     delivery: Annotated[DeliverySettings, about("Retries and files.")] = DeliverySettings()
 
     def __post_init__(self) -> None:

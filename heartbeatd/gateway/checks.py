@@ -1,14 +1,16 @@
 """The gateway's part of `heartbeatctl doctor`. It changes nothing and sends no message."""
 
 import asyncio
+import shutil
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
 from heartbeatd.base.errors import HeartbeatError, SettingsError, suggest
 from heartbeatd.base.paths import agent_names
 from heartbeatd.base.routes import Route
 from heartbeatd.client.agent import Client
-from heartbeatd.config.gateway import GatewaySettings, load_gateway_settings
+from heartbeatd.config.gateway import GatewaySettings, Voice, load_gateway_settings
 from heartbeatd.config.values import Secret
 from heartbeatd.gateway import extra
 from heartbeatd.gateway.access import routes_in, values_in
@@ -48,6 +50,8 @@ def of_gateway() -> Iterator[Finding]:
     yield modes_of([paths.state, paths.environment, *secrets])
     try:
         with extra.libraries(), as_the_unit_sees_it(paths.environment, forgiving=True):
+            if settings.voice:
+                yield _of_voice(settings.voice)
             yield from asyncio.run(_of_services(settings, now.running))
     except SettingsError as error:
         yield Finding("problem", "libraries", str(error), "install the gateway extra")
@@ -62,6 +66,14 @@ def _of_route(settings: GatewaySettings, route: Route) -> Finding:
     if why := settings.objection_to(route):
         return Finding("problem", "route", f"nothing delivers to {route}: {why}", "correct the route, or gateway.toml")
     return Finding("ok", "route", route)
+
+
+def _of_voice(voice: Voice) -> Finding:
+    program = voice.command_for(Path())[0]
+    if found := shutil.which(Path.home() / program if "/" in program else program):  # It runs in the home folder.
+        return Finding("ok", "voice", str(found))
+    text = f"the [voice] command {program} is not found, or is not executable"
+    return Finding("problem", "voice", text, "install it, or give its whole path in gateway.toml")
 
 
 def _of_choices(settings: GatewaySettings) -> Iterator[Finding]:

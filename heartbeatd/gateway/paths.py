@@ -32,6 +32,7 @@ class GatewayPaths:
         self.moves = self.state / "moves.json"
         self.slack = self.state / "slack.json"
         self.progress = self.state / "progress.json"
+        self.models = self.state / "models.json"
         self.held = self.state / "held"
         self.hooks = self.state / "hooks"
         self.incoming = self.state / "incoming"

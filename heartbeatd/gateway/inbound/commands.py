@@ -1,4 +1,4 @@
-"""What a person can do from a chat at once, with no model: status, cancel, approve, deny, task and answer."""
+"""What a person can do from a chat at once, with no model: the commands, and how they are written."""
 
 import re
 import time
@@ -16,12 +16,16 @@ from heartbeatd.mail.status import Approval, live_status
 from heartbeatd.plugins.handover import health
 from heartbeatd.plugins.memory.files import Folder
 
-_COMMAND = re.compile(r"([/!]?)(status|cancel|approve|deny|help|start)(?:\s+`?([^\s`]+)`?)?", re.IGNORECASE)
-_WITH_TEXT = re.compile(r"[/!](task|answer)(?:\s+(.*))?", re.IGNORECASE | re.DOTALL)
+_COMMAND = re.compile(r"([/!]?)(status|cancel|stop|approve|deny|help|start)(?:\s+`?([^\s`]+)`?)?", re.IGNORECASE)
+# With its sign it is a command whatever follows, so that a slip of the hand does not steer the agent.
+_WITH_A_NAME = re.compile(r"[/!](model|cancel|stop|approve|deny)(?:\s+(.*))?", re.IGNORECASE | re.DOTALL)
+_WITH_TEXT = re.compile(r"[/!](task|answer|new)(?:\s+(.*))?", re.IGNORECASE | re.DOTALL)
 _HELP = """\
 Write to {agent} here. These need no model:
 {sign}status        what it is doing
-{sign}cancel [ID]   cancel this chat's message
+{sign}cancel [ID]   cancel this chat's message; so does {sign}stop
+{sign}new [TEXT]    start a new conversation
+{sign}model [NAME]  show or choose this chat's model
 {sign}approve [ID]  allow a permission request
 {sign}deny [ID]     refuse one
 {sign}task TEXT     add a task, which reports here
@@ -33,9 +37,9 @@ class Command(NamedTuple):
     """A chat message that the gateway may answer by itself."""
 
     verb: str
-    id: str
+    id: str  # Of a message or a request, or a model's name.
     is_marked: bool  # By a leading / or !. Without one, "cancel" may be an answer to the agent's question.
-    text: str = ""  # A task's title, or an answer.
+    text: str = ""  # A task's title, an answer, or the start of a new conversation.
 
 
 class Chat(NamedTuple):
@@ -166,8 +170,14 @@ class Chat(NamedTuple):
 def command_in(text: str) -> Command | None:
     if found := _WITH_TEXT.fullmatch(text.strip()):
         return Command(found[1].lower(), "", is_marked=True, text=found[2] or "")
+    if found := _WITH_A_NAME.fullmatch(text.strip()):
+        return Command(_verb_of(found[1]), one_line(found[2] or "").strip("`"), is_marked=True)
     found = _COMMAND.fullmatch(text.strip())
-    return Command(found[2].lower(), found[3] or "", bool(found[1])) if found else None
+    return Command(_verb_of(found[2]), found[3] or "", bool(found[1])) if found else None
+
+
+def _verb_of(word: str) -> str:
+    return "cancel" if word.lower() == "stop" else word.lower()
 
 
 def sign_for(route: Route) -> str:

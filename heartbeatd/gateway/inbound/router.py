@@ -20,27 +20,23 @@ from heartbeatd.base.errors import HeartbeatError, UsageError
 from heartbeatd.base.routes import Route
 from heartbeatd.base.text import clip, mend, one_line
 from heartbeatd.config.gateway import GatewaySettings
-from heartbeatd.config.values import Size
-from heartbeatd.gateway import files
 from heartbeatd.gateway.access import Access
 from heartbeatd.gateway.agents import AgentHandle, Agents, NoAgent
 from heartbeatd.gateway.health import Health
-from heartbeatd.gateway.inbound import saved
+from heartbeatd.gateway.inbound.attachments import Attachments
 from heartbeatd.gateway.inbound.commands import Chat, Command, command_in, sign_for
 from heartbeatd.gateway.inbound.held import HeldMessage, HeldMessages
+from heartbeatd.gateway.inbound.models import ChosenModels
 from heartbeatd.gateway.outbound.courier import Courier
 from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.gateway.secrets import explain
 from heartbeatd.gateway.services.base import ChatService
-from heartbeatd.gateway.services.errors import Refused, TryAgain, as_failures
-from heartbeatd.gateway.services.messages import Attachment, ChatMessage
+from heartbeatd.gateway.services.messages import ChatMessage
 from heartbeatd.mail.message import Message
 
 log = logging.getLogger(__name__)
 
 _STRANGERS_AN_HOUR = 100
-_DOWNLOAD_TRIES = 3
-_MOST_ATTACHMENTS = 10
 _QUOTE = 100_000
 _PATIENCE = 30  # Times retry_delay. A restart passes unremarked.
 _LONGEST_BACK_OFF = 30  # Times retry_delay.
@@ -62,12 +58,13 @@ class ChatRouter:
         health: Health,
     ) -> None:
         self._settings = settings
-        self._chats = chats
         self._agents = agents
         self._access = access
         self._courier = courier
         self._health = health
         self._held = HeldMessages(paths)
+        self._models = ChosenModels(paths)
+        self._attachments = Attachments(settings, chats, self._answer)
         self._tasks: dict[str, asyncio.Task[None]] = {}  # By the route that is worked off, or the command's id.
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._strangers: dict[str, float] = {}
@@ -101,7 +98,12 @@ class ChatRouter:
             elif command and command.verb == "cancel" and not command.id and (held := self._newest_held(chat)):
                 self._answer(held.message.id, route, f"Cancelled {held.message.id}.")
                 self._access.note_answered(message.id)
-                self._held.remove(held)
+                self._drop(held)
+            elif command and command.verb == "new":
+                await self._take(_after_new(message, command), agent, is_new=True)
+            elif command and command.verb == "model":
+                answer = self._models.choose(agent.client, self._thread_of(message), command.id, sign_for(route))
+                self._answer(message.id, route, answer)
             elif command and chat.means(command):
                 if command.verb == "task":  # Its report comes from the agent, which must be allowed to write here.
                     self._access.record(agent.name, route, message.user)
@@ -155,6 +157,18 @@ class ChatRouter:
         waiting = [held for route in self._held.routes if chat.holds(route) for held in self._held.line(route)]
         return max(waiting, key=lambda held: held.since) if waiting and not chat.running_message() else None
 
+    def _drop(self, held: HeldMessage) -> None:
+        """With its download or transcription, for which the messages behind it would wait."""
+        route = held.message.route
+        if self._held.line(route)[0] is held and (working := self._tasks.pop(route, None)):
+            working.cancel()
+        self._held.remove(held)
+        self.resume()
+
+    def _thread_of(self, message: ChatMessage) -> str:
+        """A chat with a new id keeps its conversation."""
+        return str(self._access.moves.names(message.route)[-1])
+
     def _answer(self, id: str, route: str, text: str) -> None:
         """Once, however often the service repeats the message."""
         if not self._access.was_answered(id):
@@ -170,19 +184,21 @@ class ChatRouter:
         answer = await asyncio.to_thread(chat.obey, command)
         await self._courier.patiently(partial(self._courier.say, message.route, answer))
 
-    async def _take(self, message: ChatMessage, agent: AgentHandle) -> None:
+    async def _take(self, message: ChatMessage, agent: AgentHandle, is_new: bool = False) -> None:
         # A message must not overtake an earlier one that is about to be held.
         async with self._turns.setdefault(message.route, asyncio.Lock()):
             if self._is_repeat(message, agent):
                 return
             self._access.record(agent.name, message.route, message.user)
             attachments = tuple(each._replace(name=mend(each.name)) for each in message.files)
-            # A chat with a new id keeps its conversation.
-            for_inbox = _message_of(message, thread=str(self._access.moves.names(message.route)[-1]))
+            thread = self._thread_of(message)
+            if news := self._models.drop_if_barred(agent.client, thread):
+                self._courier.say(message.route, news)
+            for_inbox = replace(_message_of(message, thread), model=self._models.of(agent.client, thread), new=is_new)
             held = HeldMessage(agent=agent.name, user=message.user, message=for_inbox, attachments=attachments)
             if not attachments and not self._held.line(message.route):
                 with suppress(HeartbeatError):  # It is tried again once it is held, which also reports the trouble.
-                    await self._pass_on(held.message, [], agent)
+                    await self._pass_on(held.message, agent)
                     return
             self._held.add(held)
             self.resume()
@@ -199,14 +215,14 @@ class ChatRouter:
 
     async def _persist(self, held: HeldMessage) -> None:
         """Until the message is in its inbox, or no longer wanted."""
-        message, route = held.message, held.message.route
-        notes: list[str] | None = None
+        route = held.message.route
+        message: Message | None = None
         while self._is_wanted(held):
             try:
                 agent = self._agents.get(held.agent)
-                notes = await self._fetch_all(held, agent) if notes is None else notes
+                message = message or await self._attachments.added_to(held, agent.client)
                 if self._is_wanted(held):
-                    await self._pass_on(message, notes, agent)
+                    await self._pass_on(message, agent)
                 return
             except (NoAgent, UsageError):
                 raise
@@ -221,47 +237,16 @@ class ChatRouter:
         section = self._settings.chat_sections.get(held.message.channel)
         return section is not None and held.user in section.allow and not self._access.was_answered(held.message.id)
 
-    async def _pass_on(self, message: Message, notes: list[str], agent: AgentHandle) -> None:
-        content = "\n".join([message.content, *notes]).strip() or "[The sender passed this on without comment]"
-        await agent.accept(replace(message, content=content))
+    async def _pass_on(self, message: Message, agent: AgentHandle) -> None:
+        if not message.content and not message.new:
+            message = replace(message, content="[The sender passed this on without comment]")
+        await agent.accept(message)
         route = message.route
         self._health.counts["received", message.channel] += 1
         log.info("Passed a message from %s to %s", route, agent.name, extra={"message_id": message.id})
         if route not in self._timers:
             patience = _PATIENCE * self._settings.delivery.retry_delay
             self._timers[route] = asyncio.get_running_loop().call_later(patience, self._explain_wait, route, agent)
-
-    async def _fetch_all(self, held: HeldMessage, agent: AgentHandle) -> list[str]:
-        shown = held.attachments[:_MOST_ATTACHMENTS]
-        notes = [await self._fetch(held.message, agent, at, each) for at, each in enumerate(shown, 1)]
-        if left := len(held.attachments) - len(shown):
-            notes.append(f"[{left} more attachments were not saved: the limit is {_MOST_ATTACHMENTS}]")
-        return notes
-
-    async def _fetch(self, message: Message, agent: AgentHandle, number: int, attachment: Attachment) -> str:
-        """Save a file, and return the line that tells the agent of it. A file that cannot be had costs no message."""
-        name, limits = files.safe_name(attachment.name), self._settings.delivery
-        try:
-            data = await self._download(self._chats[message.channel], attachment, limits.max_file)
-            path = await saved.keep(agent.client, message.id, f"{number}-{name}", data, limits.max_saved)
-            return f"[Attached file: {path}]"
-        except (Refused, TryAgain) as error:
-            why = explain(error)
-        except saved.NoRoom as error:
-            why = str(error)
-            self._answer(f"{message.id} {number}", message.route, f"Your file {name} was not saved: {why}.")
-        log.warning("Did not save an attachment from %s: %s", message.route, why)
-        return f"[The attachment {name} was not saved: {why}]"
-
-    async def _download(self, service: ChatService, attachment: Attachment, limit: Size) -> bytes:
-        if attachment.size > limit:
-            raise Refused(f"it is larger than {limit}")
-        for tried in range(1, _DOWNLOAD_TRIES):
-            with suppress(TryAgain), as_failures():
-                return await service.download(attachment, limit)
-            await asyncio.sleep(tried * self._settings.delivery.retry_delay)
-        with as_failures():
-            return await service.download(attachment, limit)
 
     def _explain_wait(self, route: str, agent: AgentHandle) -> None:
         del self._timers[route]
@@ -283,11 +268,20 @@ class ChatRouter:
 
 
 def _command_of(message: ChatMessage) -> Command | None:
-    """A command cannot carry a file, so words that are about one go to the agent."""
+    """Only `new` can carry a file, so other words that are about one go to the agent."""
     command = command_in(message.text)
+    if command and command.verb == "new":
+        return command
     if message.attachments or (command and command.text and message.quoted_attachments):
         return None
     return command
+
+
+def _after_new(message: ChatMessage, command: Command) -> ChatMessage:
+    """The first message of the new conversation. A bare `new` has none, whatever it replies to."""
+    if command.text or message.attachments:
+        return message._replace(text=command.text)
+    return message._replace(text="", outside="", quoted_attachments=())
 
 
 def _message_of(message: ChatMessage, thread: str) -> Message:

@@ -1,7 +1,7 @@
 """A message from a chat, in the same form whichever service it came from."""
 
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from heartbeatd.base.routes import Route
 from heartbeatd.gateway.services import shapes
@@ -13,11 +13,16 @@ class Attachment(NamedTuple):
     name: str
     size: int  # As the service claims it.
     source: str
+    speaker: Literal["", "sender", "other"] = ""  # Of a voice note. Only the sender's words are a request.
 
     @classmethod
-    def of(cls, name: object, size: object, source: object) -> "Attachment":
+    def of(cls, name: object, size: object, source: object, is_voice: bool = False) -> "Attachment":
         """From whatever a service's JSON holds."""
-        return cls(shapes.text(name) or "file", shapes.number(size), shapes.text(source))
+        return cls(shapes.text(name) or "file", shapes.number(size), shapes.text(source), "sender" if is_voice else "")
+
+    def passed_on(self) -> "Attachment":
+        """As part of a message that is forwarded or quoted."""
+        return self._replace(speaker="other") if self.speaker else self
 
     @property
     def label(self) -> str:
@@ -54,7 +59,7 @@ class ChatMessage(NamedTuple):
 
     @property
     def files(self) -> tuple[Attachment, ...]:
-        return self.attachments + self.quoted_attachments
+        return self.attachments + tuple(each.passed_on() for each in self.quoted_attachments)
 
 
 Receiver = Callable[[ChatMessage], Awaitable[bool]]

@@ -44,7 +44,7 @@ def parse_message(message: Json, view: View) -> ChatMessage | None:
     others += [("A forwarded message", each) for each in _forwarded_in(message)]
     outside = [f"{label}:\n{shown}" for label, each in others if (shown := _all_of(each))]
     outside += [f"An embed:\n{shown}" for shown in _embeds(message) if shown]
-    files = [file for each in (message, *_forwarded_in(message)) for file in _files(each)]
+    files = _files(message) + [file.passed_on() for each in _forwarded_in(message) for file in _files(each)]
     quoted_files = [file for each in (quoted, *_forwarded_in(quoted)) for file in _files(each)]
 
     said = lines(written, *_extras(message))
@@ -76,8 +76,8 @@ def _forwarded_in(message: Json) -> list[Json]:
 
 
 def _files(message: Json) -> list[Attachment]:
-    files = objects(message.get("attachments"))
-    return [Attachment.of(each.get("filename"), each.get("size"), each.get("url")) for each in files]
+    files, is_voice = objects(message.get("attachments")), bool(number(message.get("flags")) & _VOICE_MESSAGE)
+    return [Attachment.of(each.get("filename"), each.get("size"), each.get("url"), is_voice) for each in files]
 
 
 def _all_of(message: Json) -> str:
@@ -93,8 +93,6 @@ def _extras(message: Json) -> Iterator[str]:
         for answer in objects(poll.get("answers")):
             media = fields(answer.get("poll_media"))
             yield f"- {text(media.get('text')) or text(fields(media.get('emoji')).get('name'))}"
-    if number(message.get("flags")) & _VOICE_MESSAGE:
-        yield "[A voice message]"
     yield from _components(message.get("components"))
 
 

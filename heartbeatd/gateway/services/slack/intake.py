@@ -101,7 +101,8 @@ class Intake:
         if not (message := parsing.parse_message(event, self.me)):
             return
         known, command = self._memory.value.chats, command_in(message.text)
-        is_command = bool(command and command.is_marked)  # The agent sees nothing of it, so its thread stays new.
+        # The agent sees nothing of a command but `new`, so its thread stays new.
+        is_command = bool(command and command.is_marked and command.verb != "new")
         if message.in_thread and message.address not in known and self._is_for_us(message):
             message = await self._with_first_message(message)
         was_for_us = await receive(message)

@@ -98,8 +98,13 @@ def _attached(message: Json) -> Iterator[str]:
 
 
 def _files(message: Json) -> list[Attachment]:
-    found = [file for each in (message, *objects(message.get("attachments"))) for file in objects(each.get("files"))]
-    return [Attachment.of(each.get("name"), each.get("size"), each.get("url_private")) for each in found]
+    forwarded = [file for each in objects(message.get("attachments")) for file in objects(each.get("files"))]
+    return [*map(_file, objects(message.get("files"))), *(_file(each).passed_on() for each in forwarded)]
+
+
+def _file(file: Json) -> Attachment:
+    is_clip = file.get("subtype") == "slack_audio"
+    return Attachment.of(file.get("name"), file.get("size"), file.get("url_private"), is_voice=is_clip)
 
 
 def _block(block: object, depth: int = 0) -> str:

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from heartbeatd.gateway.services import shapes
 from heartbeatd.gateway.services.messages import Attachment
 from heartbeatd.gateway.services.shapes import Json
 
@@ -41,6 +40,7 @@ _EVENTS = frozenset(
     video_chat_participants_invited paid_message_price_changed direct_message_price_changed
     """.split()  # noqa: SIM905
 )
+_SPOKEN = ("voice", "voice_note", "video_note")
 _PREVIEWS = ("thumbnail", "thumb", "cover", "sticker")  # Not worth a download.
 _LOOKS = ("type", "size", "name", "align", "valign", "zoom", "width", "height", "has_spoiler", "is_open", "is_rtl")
 ODD_SHAPE = (KeyError, TypeError, AttributeError, IndexError, ValueError, RecursionError)
@@ -94,7 +94,7 @@ def _files(kind: str, value: Any) -> Iterator[Attachment]:
             yield from _files(kind, each)
     elif _is_file(value):
         name, size = value.get("file_name") or _FILE_NAMES.get(kind, "file"), value.get("file_size")
-        yield Attachment(str(name), shapes.number(size), str(value["file_id"]))
+        yield Attachment.of(str(name), size, str(value["file_id"]), is_voice=kind in _SPOKEN)
     elif isinstance(value, dict):
         for inner, each in value.items():
             yield from _files(inner, each)

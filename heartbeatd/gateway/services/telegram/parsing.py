@@ -33,7 +33,9 @@ def parse_message(updates: list[Json], me: Json) -> ChatMessage | None:
     outside, quoted_files = _quoted_by(reply)
     replied_to = _replied_to(reply)
     answers_us = bool(replied_to) and replied_to.get("from", {}).get("id") == me.get("id")
+    files = [file for message in messages for file in content.files_of(message)]
     if "forward_origin" in first:
+        files = [file.passed_on() for file in files]
         outside.append(f"A forwarded message{_from(first['forward_origin'])}:\n{text or '[A file]'}")
         text = ""
     return ChatMessage(
@@ -47,7 +49,7 @@ def parse_message(updates: list[Json], me: Json) -> ChatMessage | None:
         is_addressed=is_private or answers_us or is_mentioned,
         parent=str(chat["id"]),
         outside="\n\n".join(outside),
-        attachments=tuple(file for message in messages for file in content.files_of(message)),
+        attachments=tuple(files),
         quoted_attachments=tuple(quoted_files),
         our_words=content.words_of(replied_to) if answers_us else "",
     )
