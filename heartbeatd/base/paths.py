@@ -86,6 +86,7 @@ class AgentPaths:
         self.history = self.state / "history"
         self.failed = self.state / "failed"
         self.threads = self.state / "threads"
+        self.verdicts = self.state / "verdicts.json"
         self.control = self.state / "control"
         self.readers = self.state / "readers"
         self.attachments = self.state / "attachments"

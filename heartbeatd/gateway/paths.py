@@ -33,6 +33,7 @@ class GatewayPaths:
         self.slack = self.state / "slack.json"
         self.progress = self.state / "progress.json"
         self.models = self.state / "models.json"
+        self.buttons = self.state / "buttons.json"
         self.held = self.state / "held"
         self.hooks = self.state / "hooks"
         self.incoming = self.state / "incoming"

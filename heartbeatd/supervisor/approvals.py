@@ -18,6 +18,7 @@ from heartbeatd.mail import outbox
 from heartbeatd.mail.ledger import PEOPLE, Entry
 from heartbeatd.mail.outbox import Line
 from heartbeatd.mail.status import Approval
+from heartbeatd.mail.verdicts import Verdict, note_verdict
 from heartbeatd.supervisor.events import ApprovalAsked, StatusChanged
 from heartbeatd.supervisor.services import Services
 
@@ -61,14 +62,14 @@ class Approvals:
         if len(found) != 1:
             known = ", ".join(self._waiting) or "none"
             raise HeartbeatError(f"cannot decide on {id}: it does not name one waiting request. Waiting: {known}")
-        request = self._stop_waiting(found[0])
+        request = self._stop_waiting(found[0], "approved" if allow else "denied")
         self._session.answer(request, allow, f"A person denied this. {_TELL_THE_SENDER}")
         log.info("Request %s for %s was %s", found[0], request.tool, "approved" if allow else "denied")
         return f"{'Approved' if allow else 'Denied'} {request.tool}: {clip(request.input, 200)}"
 
     def close(self) -> None:
         for id in list(self._waiting):
-            self._stop_waiting(id)
+            self._stop_waiting(id, "run_ended")
 
     def denied(self) -> list[str]:
         """Each call that was denied, by whatever means."""
@@ -126,15 +127,16 @@ class Approvals:
         log.warning("Request %s for %s waits for approval", id, request.tool, extra={"message_id": message.id})
 
     def _time_out(self, id: str) -> None:
-        self._deny(self._stop_waiting(id), "Nobody approved this in time.")
+        self._deny(self._stop_waiting(id, "timed_out"), "Nobody approved this in time.")
 
     def _deny(self, request: PermissionRequest, why: str) -> None:
         self._unanswered.append(request)
         self._session.answer(request, False, f"Permission denied. {why} {_TELL_THE_SENDER}")
         log.warning("Denied a request for %s. %s", request.tool, why, extra={"message_id": self._entry.id})
 
-    def _stop_waiting(self, id: str) -> PermissionRequest:
+    def _stop_waiting(self, id: str, verdict: Verdict) -> PermissionRequest:
         waiting = self._waiting.pop(id)
         waiting.timer.cancel()
+        note_verdict(self._services.paths, id, verdict)
         self._services.events.publish(StatusChanged())
         return waiting.request

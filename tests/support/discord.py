@@ -62,6 +62,15 @@ class Discord(Double):
         self.push(message)
         return message
 
+    def press(self, id, data, user=None):
+        chat, user, press = self.visible[id].chat, str(user or self.user), str(next(self._ids))
+        who = {"user": {"id": user, "username": f"user{user}"}}
+        interaction = {"id": press, "type": 3, "token": f"t{press}", "channel_id": chat, "message": {"id": id}}
+        interaction |= {"data": {"component_type": 2, "custom_id": data}, "application_id": BOT["id"]}
+        interaction |= {"guild_id": GUILD, "member": who} if chat in (CHANNEL, THREAD) else who
+        self.presses[press] = time.monotonic()
+        self.call(self._dispatch(self.socket, "INTERACTION_CREATE", interaction))
+
     def attachment(self, name, data):
         self.files[id := str(len(self.files))] = data
         url = f"{self.url}/cdn/{id}"
@@ -124,6 +133,14 @@ class Discord(Double):
                 return web.Response(status=204)
             case "POST", ["channels", chat, "messages"]:
                 return await self._send(chat, request)
+            case "POST", ["interactions", press, token, "callback"]:
+                if token != f"t{press}" or not self.acknowledge(press):
+                    return _json({"message": "Unknown interaction", "code": 10062}, 404)
+                body = await request.json()
+                if body["type"] != 4 or not body["data"]["flags"] & 64 or body["data"]["allowed_mentions"]["parse"]:
+                    self.violations.append("an answer to a press that others see")
+                self.told.append(body["data"]["content"])
+                return web.Response(status=204)
             case "PATCH" | "DELETE", ["channels", chat, "messages", id]:
                 return await self._change(chat, id, request)
         return _json({"message": "404: Not Found"}, 404)
@@ -141,6 +158,8 @@ class Discord(Double):
             return _json({"message": "Unknown Channel", **({"retry_after": after} if after else {})}, status)
         if file and len(file[1]) > _LARGEST_FILE:
             return _json({"message": "Request entity too large", "code": 40005}, 413)
+        if self.refuses_buttons and fields.get("components"):
+            return _json({"message": "Invalid Form Body", "code": 50035}, 400)
         text, nonce = fields.get("content", ""), fields.get("nonce", "")
         if len(text) > 2000 or not (text.strip() or file) or len(nonce) > 25:
             self.violations.append("an invalid body")
@@ -151,6 +170,7 @@ class Discord(Double):
         if not (fields.get("enforce_nonce") and nonce in self._nonces):
             self._nonces.add(nonce)
             self.accept(chat, text, fields, file, id)
+            self._take_components(id, fields)
         return _json({"id": id})
 
     async def _change(self, chat, id, request):
@@ -167,8 +187,16 @@ class Discord(Double):
             self.violations.append("an edit that is empty, too long or has mentions on")
         if fields.get("flags", 0) & ~(1 << 2):
             self.violations.append("a flag that an edit cannot set")
+        self._take_components(id, fields)
         self.rewrite(id, fields["content"])
         return _json({"id": id})
+
+    def _take_components(self, id, fields):
+        """An edit that does not name them keeps them."""
+        if (rows := fields.get("components")) is not None:
+            buttons = [button for row in rows if row["type"] == 1 for button in row["components"]]
+            usable = [each for each in buttons if each["type"] == 2 and 1 <= each["style"] <= 4]
+            self.set_buttons(id, {each["label"]: each["custom_id"] for each in usable}, 100)
 
     async def _connection(self, request):
         socket = web.WebSocketResponse()

@@ -34,6 +34,10 @@ class Double:
         self.change_faults = defaultdict(list)  # For each kind, the (status, retry_after) of the next ones.
         self.limit_is_shared = False  # Whether a 429 for a change holds up all writes.
         self.limited_until = 0
+        self.buttons = {}  # By id, for each message that has some: their labels, with their data.
+        self.refuses_buttons = False
+        self.presses = {}  # By id, when each that is not acknowledged yet was made.
+        self.told = []  # What those who pressed were shown.
         self.files = {}
         self.downloads_hang = False
 
@@ -81,6 +85,21 @@ class Double:
     def showing(self, chat=None):
         """What a reader of the chat sees."""
         return [each.text for each in list(self.visible.values()) if chat in (None, each.chat)]
+
+    def set_buttons(self, id, buttons, longest_data):
+        if any(not 0 < len(data.encode()) <= longest_data for data in buttons.values()):
+            self.violations.append("a button's data is empty or too long")
+        if buttons:
+            self.buttons[id] = buttons
+        else:
+            self.buttons.pop(id, None)
+
+    def acknowledge(self, press):
+        """Says whether that is the first time, and in time."""
+        is_in_time = time.monotonic() - self.presses.pop(press, -math.inf) < 3
+        if not is_in_time:
+            self.violations.append("a press was acknowledged late, or twice")
+        return is_in_time
 
     def has_message(self, chat, id):
         return id in self.visible and self.visible[id].chat.partition("/")[0] == chat

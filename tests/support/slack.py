@@ -60,6 +60,19 @@ class Slack(Double):
             self.push(event | {"type": "app_mention"})
         return event
 
+    def press(self, id, data, user=None):
+        channel, _, thread = re.sub("^U", "D", self.visible[id].chat).partition("/")
+        user, press = str(user or self.user), f"e{next(self._ids)}"
+        payload = {
+            "type": "block_actions",
+            "user": {"id": user, "username": f"user{user.removeprefix('U')}"},
+            "channel": {"id": channel},
+            "message": {"ts": id, **({"thread_ts": thread} if thread else {})},
+            "actions": [{"type": "button", "value": data, "action_ts": f"1700000002.{next(self._ids):06}"}],
+        }
+        self.presses[press] = time.monotonic()
+        self.call(self.socket.send_json({"envelope_id": press, "type": "interactive", "payload": payload}))
+
     def attachment(self, name, data):
         self.files[id := str(len(self.files))] = data
         return {"name": name, "url_private": f"{self.url}/files/{id}"}
@@ -117,6 +130,8 @@ class Slack(Double):
                 return _ok(url=f"{self.url.replace('http', 'ws')}/socket")
             case "chat.postMessage":
                 return self._send(chat, fields)
+            case "chat.postEphemeral":
+                self.told.append(shown(fields["text"]))
             case "chat.update" | "chat.delete":
                 return self._change("edit" if method == "chat.update" else "delete", fields)
             case "assistant.threads.setStatus" | "reactions.add" | "reactions.remove":
@@ -161,11 +176,14 @@ class Slack(Double):
         is_hasty = any(each.chat == chat and time.monotonic() - each.at < 0.9 for each in self.sent[-20:])
         if status or is_hasty:
             return _error("ratelimited", status or 429, {"Retry-After": str(after or 1)})
+        if self.refuses_buttons and fields.get("blocks"):
+            return _error("invalid_blocks")
         ts = f"1700000001.{next(self._ids):06}"
         try:
             if len(fields["text"]) > 4000 or fields.get("link_names"):
                 raise ValueError("too long, or with mentions on")
             self.accept(chat, shown(fields["text"]), fields, id=ts)
+            self._take_blocks(ts, fields)
         except ValueError as error:
             self.violations.append(str(error))
         return _ok(channel=re.sub("^U", "D", fields["channel"]), ts=ts)
@@ -186,10 +204,23 @@ class Slack(Double):
         try:
             if len(fields["text"]) > 4000 or fields.get("link_names") or fields.get("parse") != "none":
                 raise ValueError("an edit that is too long, or with mentions on")
+            self._take_blocks(ts, fields)
             self.rewrite(ts, shown(fields["text"]))
         except ValueError as error:
             self.violations.append(str(error))
         return _ok(channel=fields["channel"], ts=ts)
+
+    def _take_blocks(self, ts, fields):
+        blocks = fields.get("blocks", [])
+        sections = [each["text"] for each in blocks if each["type"] == "section"]
+        if any(len(each["text"]) > 3000 or not each.get("verbatim") for each in sections):
+            raise ValueError("a section that is too long, or with mentions on")
+        if blocks and [each["text"] for each in sections] != [fields["text"]]:
+            raise ValueError("text that the blocks hide")
+        buttons = [button for each in blocks if each["type"] == "actions" for button in each["elements"]]
+        if len({each["action_id"] for each in buttons}) < len(buttons):
+            raise ValueError("two buttons with one action_id")
+        self.set_buttons(ts, {each["text"]["text"]: each["value"] for each in buttons}, 2000)
 
     async def _connection(self, request):
         socket = web.WebSocketResponse()
@@ -200,6 +231,8 @@ class Slack(Double):
                 await socket.send_json(envelope)
             async for frame in socket:
                 self.on_acknowledged()
+                if frame.json()["envelope_id"] in self.presses:
+                    self.acknowledge(frame.json()["envelope_id"])
                 self.unacknowledged.pop(frame.json()["envelope_id"], None)
         finally:
             self.socket = None if self.socket is socket else self.socket

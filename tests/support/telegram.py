@@ -43,6 +43,7 @@ class Telegram(Double):
         self.updates = []  # Those that are not confirmed.
         self.update_ids = count(1000)
         self.polls = 0
+        self.allowed_updates = []
         self.offset = None  # That of the last poll.
         self.poll_status = 0  # Polls fail with this while it is set.
         self.refuses_html = False
@@ -74,6 +75,16 @@ class Telegram(Double):
             message["document"] = self.file(file[1], file_name=file[0])
         self.push(update := {"update_id": next(self.update_ids), "message": message})
         return update
+
+    def press(self, id, data, user=None):
+        chat = int(self.visible[id].chat.partition("/")[0])
+        sender = {"id": user or self.user, "is_bot": False, "first_name": f"user{user or self.user}"}
+        number = next(self.update_ids)
+        self.presses[str(number)] = time.monotonic()
+        message = {"message_id": id, "date": int(time.time()), "from": BOT, "chat": {"id": chat}}
+        query = {"id": str(number), "from": sender, "message": message, "chat_instance": "1", "data": data}
+        if "callback_query" in self.allowed_updates:
+            self.push({"update_id": number, "callback_query": query})
 
     def paste(self, text, **options):
         """A text of any length, in the pieces that Telegram makes of it."""
@@ -125,6 +136,11 @@ class Telegram(Double):
             return self._send(fields, file)
         if method in ("editMessageText", "deleteMessage"):
             return self._change("edit" if method == "editMessageText" else "delete", fields)
+        if method == "answerCallbackQuery":
+            if not self.acknowledge(fields["callback_query_id"]) or len(fields["text"]) > 200:
+                return _error(400, "Bad Request: query is too old, or its answer too long")
+            self.told.append(fields["text"])
+            return _ok(True)
         if method == "sendChatAction":
             self.typing.append(_chat_of(fields))
         results = {"getMe": BOT, "getWebhookInfo": {"url": ""}, "sendChatAction": True}
@@ -143,6 +159,7 @@ class Telegram(Double):
 
     async def _poll(self, fields):
         self.polls, self.offset = self.polls + 1, fields.get("offset")
+        self.allowed_updates = fields.get("allowed_updates", self.allowed_updates)
         self.updates = [each for each in self.updates if each["update_id"] >= fields.get("offset", 0)]
         if not self.updates and not self.poll_status:
             self._arrived.clear()
@@ -157,6 +174,8 @@ class Telegram(Double):
         if status:
             return _error(status, "Bad Request: chat not found" if status == 400 else "Try later", after)
         text, is_html = fields.get("text", ""), fields.get("parse_mode") == "HTML"
+        if self.refuses_buttons and "reply_markup" in fields:
+            return _error(400, "Bad Request: BUTTON_DATA_INVALID")
         if is_html and self.refuses_html:
             return _error(400, "Bad Request: can't parse entities")
         try:
@@ -167,6 +186,7 @@ class Telegram(Double):
             self.violations.append(str(error))
             return _error(400, f"Bad Request: can't parse entities: {error}")
         self.accept(chat, text, fields, file, id := next(self._message_ids))
+        self.set_buttons(id, _buttons_in(fields), 64)
         return _ok({"message_id": id})
 
     def _change(self, kind, fields):
@@ -187,8 +207,14 @@ class Telegram(Double):
             return _error(400, f"Bad Request: can't parse entities: {error}")
         if text == self.visible[id].text:
             return _error(400, "Bad Request: message is not modified: specified new message content is the same")
+        self.set_buttons(id, _buttons_in(fields), 64)
         self.rewrite(id, text)
         return _ok({"message_id": id})
+
+
+def _buttons_in(fields):
+    rows = fields.get("reply_markup", {}).get("inline_keyboard", [])
+    return {button["text"]: button["callback_data"] for row in rows for button in row}
 
 
 def _length(text):

@@ -63,7 +63,7 @@ class Chat(NamedTuple):
         if command.is_marked:
             return True
         if command.verb in ("approve", "deny"):
-            return bool(self._requests(command.id))
+            return bool(self.requests(command.id))
         if command.verb == "cancel":
             return not command.id and bool(self._own_message())
         return command.verb == "status" and not command.id
@@ -139,7 +139,7 @@ class Chat(NamedTuple):
         return ""
 
     def _decide(self, command: Command) -> str:
-        found = self._requests(command.id)
+        found = self.requests(command.id)
         if len(found) == 1:
             [(client, request)] = found
             return client.command(command.verb, id=request.id)
@@ -148,7 +148,7 @@ class Chat(NamedTuple):
         what = "such request" if command.id else "request"
         return f"No {what} is waiting here. It may have timed out."
 
-    def _requests(self, id: str) -> list[tuple[Client, Approval]]:
+    def requests(self, id: str) -> list[tuple[Client, Approval]]:
         """Those that were asked in this chat, and by its id any of this chat's agent."""
         statuses = ((client, live_status(client.paths.status)) for client in self.everyone)
         waiting = [(client, request) for client, status in statuses if status for request in status.approvals]

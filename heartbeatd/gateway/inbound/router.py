@@ -5,42 +5,45 @@ then may its service acknowledge it. It waits for no download and no inbox, sinc
 """
 
 import asyncio
-import json
 import logging
 import time
-from collections.abc import Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
 from heartbeatd.base.errors import HeartbeatError, UsageError
 from heartbeatd.base.routes import Route
-from heartbeatd.base.text import clip, mend, one_line
+from heartbeatd.base.text import mend, one_line
 from heartbeatd.config.gateway import GatewaySettings
 from heartbeatd.gateway.access import Access
 from heartbeatd.gateway.agents import AgentHandle, Agents, NoAgent
 from heartbeatd.gateway.health import Health
+from heartbeatd.gateway.inbound.approvals import Approvals
 from heartbeatd.gateway.inbound.attachments import Attachments
 from heartbeatd.gateway.inbound.commands import Chat, Command, command_in, sign_for
 from heartbeatd.gateway.inbound.held import HeldMessage, HeldMessages
 from heartbeatd.gateway.inbound.models import ChosenModels
+from heartbeatd.gateway.inbound.reading import after_new, command_of, message_of
 from heartbeatd.gateway.outbound.courier import Courier
 from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.gateway.secrets import explain
 from heartbeatd.gateway.services.base import ChatService
+from heartbeatd.gateway.services.buttons import answering_a_press
 from heartbeatd.gateway.services.messages import ChatMessage
 from heartbeatd.mail.message import Message
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 _STRANGERS_AN_HOUR = 100
-_QUOTE = 100_000
 _PATIENCE = 30  # Times retry_delay. A restart passes unremarked.
 _LONGEST_BACK_OFF = 30  # Times retry_delay.
 _COMMAND_SECONDS = 0.5  # Enough to keep commands in order, unless a daemon hangs.
+_PRESS_SECONDS = 1.5  # A service waits for three.
 _NOTHING_TO_READ = "Your message has no text or file that can be passed on. {sign}help lists the commands."
 
 
@@ -63,9 +66,10 @@ class ChatRouter:
         self._courier = courier
         self._health = health
         self._held = HeldMessages(paths)
+        self._approvals = Approvals(paths, chats, courier, settings.delivery.retry_delay)
         self._models = ChosenModels(paths)
         self._attachments = Attachments(settings, chats, self._answer)
-        self._tasks: dict[str, asyncio.Task[None]] = {}  # By the route that is worked off, or the command's id.
+        self._tasks: dict[str, asyncio.Task[Any]] = {}  # By the route that is worked off, or the command's id.
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._strangers: dict[str, float] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
@@ -73,10 +77,13 @@ class ChatRouter:
     async def receive(self, message: ChatMessage) -> bool:
         """Says whether it was meant for us, by someone who is allowed."""
         section, route = self._settings.chat_sections[message.channel], message.route
+        if message.tell_presser:
+            self._start(message.id, self._answer_press(message, message.tell_presser))
+            return False
         if message.is_from_bot:
             return False
         mapped = self._agent_listed_for(message)
-        command = _command_of(message)
+        command = command_of(message)
         is_empty = not (message.text.strip() or message.files or message.outside)
         if is_empty and not message.is_addressed:
             return False
@@ -100,7 +107,7 @@ class ChatRouter:
                 self._access.note_answered(message.id)
                 self._drop(held)
             elif command and command.verb == "new":
-                await self._take(_after_new(message, command), agent, is_new=True)
+                await self._take(after_new(message, command), agent, is_new=True)
             elif command and command.verb == "model":
                 answer = self._models.choose(agent.client, self._thread_of(message), command.id, sign_for(route))
                 self._answer(message.id, route, answer)
@@ -123,12 +130,13 @@ class ChatRouter:
                 self._start(route, self._work_off(route))
 
     def close(self) -> None:
+        self._approvals.close()
         for task in self._tasks.values():
             task.cancel()
         for timer in self._timers.values():
             timer.cancel()
 
-    def _start(self, key: str, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+    def _start(self, key: str, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
         self._tasks = {other: task for other, task in self._tasks.items() if not task.done()}
         self._tasks[key] = asyncio.create_task(work)
         return self._tasks[key]
@@ -181,8 +189,31 @@ class ChatRouter:
 
     async def _obey(self, message: ChatMessage, chat: Chat, command: Command) -> None:
         log.info("User %s gave the command %s in %s", message.user, command.verb, message.route)
-        answer = await asyncio.to_thread(chat.obey, command)
+        if command.verb in ("approve", "deny"):
+            answer = await self._approvals.decide(chat, command, message.author)
+        else:
+            answer = await asyncio.to_thread(chat.obey, command)
         await self._courier.patiently(partial(self._courier.say, message.route, answer))
+
+    async def _answer_press(self, press: ChatMessage, tell: Callable[[str], Awaitable[None]]) -> None:
+        deciding = self._start(f"deciding {press.id}", self._press(press))
+        await asyncio.wait([deciding], timeout=_PRESS_SECONDS)
+        with answering_a_press():
+            await tell(deciding.result() if deciding.done() else "Your answer is on its way to the agent.")
+
+    async def _press(self, press: ChatMessage) -> str:
+        section = self._settings.chat_sections[press.channel]
+        if press.is_from_bot or press.user not in section.allow:
+            self._note_stranger(press)
+            return "You are not allowed to answer this request."
+        if not (command := command_in(press.text)):
+            return "That button is not known."
+        try:
+            agent = self._agents.get(self._agent_listed_for(press) or section.agent)
+        except NoAgent as error:
+            return f"Your answer was not passed on: {error}."
+        log.info("User %s pressed %s in %s", press.user, command.verb, press.route)
+        return await self._approvals.decide(self._chat_of(press, agent), command, press.author)
 
     async def _take(self, message: ChatMessage, agent: AgentHandle, is_new: bool = False) -> None:
         # A message must not overtake an earlier one that is about to be held.
@@ -194,7 +225,7 @@ class ChatRouter:
             thread = self._thread_of(message)
             if news := self._models.drop_if_barred(agent.client, thread):
                 self._courier.say(message.route, news)
-            for_inbox = replace(_message_of(message, thread), model=self._models.of(agent.client, thread), new=is_new)
+            for_inbox = replace(message_of(message, thread), model=self._models.of(agent.client, thread), new=is_new)
             held = HeldMessage(agent=agent.name, user=message.user, message=for_inbox, attachments=attachments)
             if not attachments and not self._held.line(message.route):
                 with suppress(HeartbeatError):  # It is tried again once it is held, which also reports the trouble.
@@ -265,27 +296,3 @@ class ChatRouter:
                 'Ignored %s, who wrote in %s. To allow them, add "%s" to allow in [%s] of gateway.toml, and reload',
                 *(repr(one_line(message.author, 60)), message.written_in, message.user, message.channel),
             )
-
-
-def _command_of(message: ChatMessage) -> Command | None:
-    """Only `new` can carry a file, so other words that are about one go to the agent."""
-    command = command_in(message.text)
-    if command and command.verb == "new":
-        return command
-    if message.attachments or (command and command.text and message.quoted_attachments):
-        return None
-    return command
-
-
-def _after_new(message: ChatMessage, command: Command) -> ChatMessage:
-    """The first message of the new conversation. A bare `new` has none, whatever it replies to."""
-    if command.text or message.attachments:
-        return message._replace(text=command.text)
-    return message._replace(text="", outside="", quoted_attachments=())
-
-
-def _message_of(message: ChatMessage, thread: str) -> Message:
-    text, author = mend(message.text.strip()), mend(clip(message.author, 200))
-    outside = mend(clip(message.outside, _QUOTE))
-    extra = json.dumps({"userId": message.user}) if message.is_reached_by_user else ""  # For the recap.
-    return Message(message.id, text, 0, message.channel, message.address, author, thread, outside=outside, extra=extra)

@@ -39,6 +39,7 @@ class Delivery(records.Versioned):
     job: str = ""
     state: str = ""
     files: tuple[str, ...] = ()
+    approval: str = ""  # The permission request that it asks about.
     literal: bool = False  # Shown exactly as it is, not as Markdown.
     queued: float = msgspec.field(default_factory=time.time)
     sent: int = 0

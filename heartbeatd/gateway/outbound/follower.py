@@ -189,6 +189,7 @@ class Follower:
         delivery = Delivery(id=id, agent=self.agent.name, route=route, content=content, kind=kind or "message")
         delivery.line, delivery.reply_to, delivery.reason = _text(line, "id"), reply_to, _text(line, "reason")
         delivery.job, delivery.state = _text(line, "job"), _text(line, "state")
+        delivery.approval = approval if re.fullmatch(r"[\w-]{1,40}", approval, re.ASCII) else ""
         # These quote commands, and whoever approves one must see every character of it.
         delivery.literal = bool(approval or (kind == "notice" and reply_to))
         given = line.get("files") or []

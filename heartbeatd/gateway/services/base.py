@@ -1,5 +1,6 @@
 """What a service must provide, and how a delivery is cut into chunks for it."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -9,8 +10,11 @@ from heartbeatd.config.values import Size
 from heartbeatd.gateway.files import Upload, Workspace, safe_name
 from heartbeatd.gateway.outbound.deliveries import Delivery
 from heartbeatd.gateway.secrets import explain
+from heartbeatd.gateway.services.buttons import ROOM_FOR_THE_OUTCOME, Buttons, Posted
 from heartbeatd.gateway.services.errors import PartRefused, Refused, as_failures
 from heartbeatd.gateway.services.messages import Attachment, Receiver
+
+log = logging.getLogger(__name__)
 
 # Sends one chunk, and returns how long its route should rest.
 Chunk = Callable[[], Awaitable[float]]
@@ -37,6 +41,8 @@ class Service(ABC):
 
 class ChatService(Service):
     """A service from which messages come too. See docs/guides/chat-service.md."""
+
+    buttons: Buttons | None = None
 
     @abstractmethod
     def render(self, markdown: str) -> list[str]: ...
@@ -78,7 +84,29 @@ class ChatService(Service):
 
     def chunks(self, delivery: Delivery, workspace: Workspace | None) -> list[Chunk]:
         send_text, send_file = partial(self.send_text, delivery.address), partial(self.send_file, delivery.address)
-        return chunks_of(delivery, workspace, self.render, send_text, send_file)
+        chunks = chunks_of(delivery, workspace, self.render, send_text, send_file)
+        if not (self.buttons and delivery.approval) or delivery.files or len(delivery.content) > _LONGEST_AS_TEXT:
+            return chunks
+        from heartbeatd.gateway.markup.chunks import units  # Its parser is heavy, and only chats need it.
+
+        # The buttons go under the last of the text, so that nobody approves what they have not been shown.
+        last = "".join(self.render(delivery.markdown)[-1:])
+        if last and units(last) <= self.buttons.longest_text - ROOM_FOR_THE_OUTCOME:
+            chunks.pop()
+        else:
+            last = self.render(f"Request `{delivery.approval}`")[0]
+        return [*chunks, partial(self._ask, delivery, last, f"{delivery.id}-{len(chunks)}")]
+
+    async def _ask(self, delivery: Delivery, text: str, nonce: str) -> float:
+        assert self.buttons
+        try:
+            message, pause = await self.buttons.send(delivery.address, text, delivery.approval, nonce)
+        except Refused as error:
+            log.warning("Asking in %s without buttons: %s", delivery.route, explain(error))
+            return await self.send_text(delivery.address, text, nonce)
+        if self.buttons.on_posted:
+            await self.buttons.on_posted(Posted(delivery.agent, delivery.approval, delivery.route, message, text))
+        return pause
 
 
 def chunks_of(

@@ -48,6 +48,7 @@ class ChatMessage(NamedTuple):
     attachments: tuple[Attachment, ...] = ()
     quoted_attachments: tuple[Attachment, ...] = ()  # Those of the message that it replies to.
     our_words: str = ""  # The text that it replies to, if we wrote that.
+    tell_presser: Callable[[str], Awaitable[None]] | None = None  # If it is the press of a button. Call it once.
 
     @property
     def route(self) -> Route:

@@ -31,7 +31,9 @@ def speak(service, words, caption="", **more):
     elif service.name == "discord":
         service.say(caption, flags=1 << 13, file=("voice-message.ogg", data))
     else:
-        service.say(caption, subtype="file_share", files=[service.attachment("a.m4a", data) | {"subtype": "slack_audio"}])
+        service.say(
+            caption, subtype="file_share", files=[service.attachment("a.m4a", data) | {"subtype": "slack_audio"}]
+        )
 
 
 def words_of(message):

@@ -12,8 +12,8 @@ from heartbeatd.gateway.services.shapes import Json
 from heartbeatd.gateway.services.transport import Answer
 
 # No pings, and no previews: a preview has Discord fetch a link that nobody clicked.
-_QUIETLY: Json = {"allowed_mentions": {"parse": []}, "flags": 1 << 2}
-_SILENTLY: Json = _QUIETLY | {"flags": _QUIETLY["flags"] | 1 << 12}  # And no notification.
+QUIETLY: Json = {"allowed_mentions": {"parse": []}, "flags": 1 << 2}
+_SILENTLY: Json = QUIETLY | {"flags": QUIETLY["flags"] | 1 << 12}  # And no notification.
 
 
 async def call(session: aiohttp.ClientSession, method: str, url: str, **options: Any) -> Answer:
@@ -31,15 +31,15 @@ async def post_silently(session: aiohttp.ClientSession, url: str, text: str, **o
 
 
 async def edit(session: aiohttp.ClientSession, url: str, text: str, **options: Any) -> None:
-    await call(session, "PATCH", url, json=_QUIETLY | {"content": text}, **options)
+    await call(session, "PATCH", url, json=QUIETLY | {"content": text}, **options)
 
 
 async def post(session: aiohttp.ClientSession, url: str, what: str | Upload, fields: Json, **options: Any) -> float:
     """Returns how long the next message must wait."""
     if isinstance(what, str):
-        options["json"] = _QUIETLY | fields | {"content": what}
+        options["json"] = QUIETLY | fields | {"content": what}
     else:
-        payload = msgspec.json.encode(_QUIETLY | fields | {"attachments": [{"id": 0, "filename": what.name}]})
+        payload = msgspec.json.encode(QUIETLY | fields | {"attachments": [{"id": 0, "filename": what.name}]})
         options |= {
             "data": transport.form_with("files[0]", what, payload_json=payload.decode()),
             "timeout": transport.SLOW,

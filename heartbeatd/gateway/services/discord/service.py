@@ -28,6 +28,7 @@ from heartbeatd.gateway.secrets import explain, reveal_token
 from heartbeatd.gateway.services import shapes, transport
 from heartbeatd.gateway.services.base import ChatService
 from heartbeatd.gateway.services.discord import api, parsing
+from heartbeatd.gateway.services.discord.buttons import DiscordButtons
 from heartbeatd.gateway.services.errors import Halted, Refused, TryAgain, as_failures
 from heartbeatd.gateway.services.messages import Attachment, Receiver
 from heartbeatd.gateway.services.shapes import Json
@@ -70,6 +71,7 @@ class Discord(ChatService):
         self._has_chats = bool(settings.discord.chats)
         self._token = reveal_token(settings.discord.token, "discord.token")
         self._headers = {"Authorization": f"Bot {self._token}", "User-Agent": f"DiscordBot (heartbeatd, {__version__})"}
+        self.buttons: DiscordButtons = DiscordButtons(session, self._api, self._headers)
         self._retry_delay = settings.delivery.retry_delay
         self._content_was_refused = False
         discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
@@ -123,9 +125,10 @@ class Discord(ChatService):
         DiscordWebSocket.DEFAULT_GATEWAY = yarl.URL(shapes.required(await self._get("gateway/bot"), "url", "Discord"))
         client = _Client(intents, transport.proxy_for(self._api), self._note_login)
         working = asyncio.create_task(self._work(client, receive, on_working))
+        pressing = asyncio.create_task(self._take_presses(client, receive))
         connected = asyncio.create_task(client.start(self._token, reconnect=False))
         try:
-            done, _ = await asyncio.wait((working, connected), return_when=asyncio.FIRST_COMPLETED)
+            done, _ = await asyncio.wait((working, pressing, connected), return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
             raise TryAgain("Discord closed the connection")
         except discord.LoginFailure:
@@ -141,8 +144,9 @@ class Discord(ChatService):
             raise TryAgain(explain(error)) from None
         finally:
             working.cancel()
+            pressing.cancel()
             connected.cancel()
-            await asyncio.gather(working, connected, return_exceptions=True)
+            await asyncio.gather(working, pressing, connected, return_exceptions=True)
             await client.close()
 
     async def _work(self, client: "_Client", receive: Receiver, on_working: Callable[[], None]) -> None:
@@ -154,6 +158,12 @@ class Discord(ChatService):
                 await client.wait_until_ready()  # Until then it is not known which channels are threads.
                 await self._catch_up(client, receive)
                 on_working()
+
+    async def _take_presses(self, client: "_Client", receive: Receiver) -> None:
+        """Apart from the messages, since a press cannot wait until those that were missed are fetched."""
+        while True:
+            if press := self.buttons.press_in(await client.interactions.get()):
+                await receive(press._replace(parent=client.view_of(press.address, is_direct=False).parent))
 
     async def _catch_up(self, client: "_Client", receive: Receiver) -> None:
         for chat, (last, is_direct) in reversed(list(self._memory.value.chats.items())):
@@ -236,6 +246,8 @@ class _Client(discord.Client):
         self._note_login = note_login
         # The library's own reading drops the kinds that it does not know, and ends the connection at an odd one.
         self._connection.parsers["MESSAGE_CREATE"] = self._arrive
+        self.interactions: asyncio.Queue[Json] = asyncio.Queue()
+        self._connection.parsers["INTERACTION_CREATE"] = self.interactions.put_nowait
 
     def view_of(self, chat: str, is_direct: bool) -> parsing.View:
         channel = self.get_channel(int(chat))

@@ -18,6 +18,7 @@ from heartbeatd.gateway.services.errors import Limited, Refused, TryAgain
 from heartbeatd.gateway.services.messages import Attachment, Receiver
 from heartbeatd.gateway.services.shapes import Json
 from heartbeatd.gateway.services.slack.api import Api
+from heartbeatd.gateway.services.slack.buttons import SlackButtons
 from heartbeatd.gateway.services.slack.intake import Intake
 
 _PAUSE = 1  # Between messages in one channel.
@@ -46,6 +47,7 @@ class Slack(ChatService):
         self._token = reveal_token(settings.slack.token, "slack.token")
         self._app_token = reveal_token(settings.slack.app_token, "slack.app_token")
         self._web = Api(self._api, self._token, session)
+        self.buttons: SlackButtons = SlackButtons(self._web, _PAUSE)
         self._intake = Intake(settings, self._web)
         self._was_asked_to_reconnect = False
         self._direct_chats: dict[str, str] = {}  # By user.
@@ -167,7 +169,10 @@ class Slack(ChatService):
         self._was_asked_to_reconnect = True
 
     async def _handle(self, socket: aiohttp.ClientWebSocketResponse, envelope: Json, receive: Receiver) -> None:
-        event = shapes.fields(shapes.fields(envelope.get("payload")).get("event"))
+        payload = shapes.fields(envelope.get("payload"))
+        event = shapes.fields(payload.get("event"))
+        if press := self.buttons.press_in(payload):
+            await receive(press)
         if event.get("type") in ("message", "app_mention"):
             await self._intake.take(event, receive)
         await socket.send_json({"envelope_id": envelope["envelope_id"]})

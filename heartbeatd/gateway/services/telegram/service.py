@@ -26,6 +26,7 @@ from heartbeatd.gateway.services.base import ChatService
 from heartbeatd.gateway.services.errors import Refused, TryAgain
 from heartbeatd.gateway.services.messages import Attachment, Receiver
 from heartbeatd.gateway.services.shapes import Json
+from heartbeatd.gateway.services.telegram.buttons import TelegramButtons
 from heartbeatd.gateway.services.telegram.content import ODD_SHAPE
 from heartbeatd.gateway.services.telegram.parsing import bare, parse_message
 from heartbeatd.gateway.services.telegram.pieces import Pieces
@@ -63,6 +64,7 @@ class Telegram(ChatService):
         self._allow = settings.telegram.allow
         self._paths = GatewayPaths()
         self._moves = Moves(self._paths)
+        self.buttons: TelegramButtons = TelegramButtons(self._send, self._call)
         self._me: Json = {}
         self._offset: int | None = None
         self._last_update = 0.0  # By the wall clock, which also runs while the machine sleeps.
@@ -167,7 +169,7 @@ class Telegram(ChatService):
     async def _poll(self, seconds: int) -> list[Json]:
         if time.time() - self._last_update > _OFFSET_KEPT:
             self._offset = None
-        asked: Json = {"timeout": seconds, "allowed_updates": ["message"]}
+        asked: Json = {"timeout": seconds, "allowed_updates": ["message", "callback_query"]}
         if self._offset is not None:
             asked["offset"] = self._offset
         given = await self._call("getUpdates", list, json=asked, timeout=aiohttp.ClientTimeout(total=seconds + 20))
@@ -177,9 +179,11 @@ class Telegram(ChatService):
         return updates
 
     async def _take(self, update: Json, pieces: Pieces, receive: Receiver) -> None:
-        if "message" not in update:
-            return
         try:
+            if "callback_query" in update:
+                await receive(self.buttons.press_in(update["callback_query"]))
+            if "message" not in update:
+                return
             message = update["message"]
             chat = message["chat"]["id"]
             self._note_move(message.get("migrate_from_chat_id", chat), message.get("migrate_to_chat_id", chat))
@@ -206,14 +210,14 @@ class Telegram(ChatService):
     async def _fetch(self, path: str, limit: Size) -> bytes:
         return (await transport.fetch(self._session, f"{self._api}/file/bot{self._token}/{path}", limit)).body
 
-    async def _send(self, address: str, method: str, options: Callable[[Json], Json]) -> None:
+    async def _send(self, address: str, method: str, options: Callable[[Json], Json]) -> Any:
         """To the chat under its id of today. `options` makes the request from the fields that name the chat."""
         where = _where(self._moves.names(Route.of("telegram", address))[0].address)
         try:
-            await self._call(method, object, **options(where))
+            return await self._call(method, object, **options(where))
         except _Moved as moved:
             self._note_move(where["chat_id"], moved.to)
-            await self._call(method, object, **options(where | {"chat_id": moved.to}))
+            return await self._call(method, object, **options(where | {"chat_id": moved.to}))
 
     async def _change(self, message: str, method: str, fields: Json, harmless: str) -> None:
         chat, _, id = message.partition("/")
