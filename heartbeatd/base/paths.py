@@ -87,6 +87,7 @@ class AgentPaths:
         self.failed = self.state / "failed"
         self.threads = self.state / "threads"
         self.verdicts = self.state / "verdicts.json"
+        self.terminal = self.state / "terminal"
         self.control = self.state / "control"
         self.readers = self.state / "readers"
         self.attachments = self.state / "attachments"

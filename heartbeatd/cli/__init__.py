@@ -18,6 +18,8 @@ VERBS = {
     "install": ("install", "put the systemd user units in place"),
     "uninstall": ("install", "stop all agents and remove the units; data is kept"),
     "send": ("send", "send a message, and optionally wait for the reply"),
+    "chat": ("chat", "talk with an agent: see its steps, steer it and answer its requests"),
+    "watch": ("watch", "follow what an agent does, step by step"),
     "status": ("status", "show what all agents, or one, are doing"),
     "history": ("history", "list past runs"),
     "show": ("show", "show one message: its attempts, tools and reply"),

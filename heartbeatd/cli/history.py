@@ -59,4 +59,8 @@ def _matches(record: Record, arguments: Namespace) -> bool:
 def _row(record: Record) -> tuple[object, ...]:
     took, tokens = span(sum(run.seconds for run in record.runs)), common.compact(record.usage.tokens)
     work = ("(tool denied) " if record.denied else "") + clip(record.message.content, _WORK_KEPT)
+    if record.merged_into:  # Its time and tokens are in the row of that message.
+        took, tokens, work = "-", "-", f"(with {clip(record.merged_into, 24)}) {work}"
+    elif record.message.new:
+        work = f"(new conversation) {work}"
     return clip(record.id, 24), common.when(record.closed), record.outcome, took, tokens, work

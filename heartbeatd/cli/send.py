@@ -4,15 +4,18 @@ import os
 import sys
 import time
 from argparse import ArgumentParser, Namespace
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 
 from heartbeatd.base.errors import HeartbeatError, SettingsError, UsageError
 from heartbeatd.base.paths import AgentPaths
-from heartbeatd.base.text import decode, one_line, span
+from heartbeatd.base.text import decode, mend, span
+from heartbeatd.cli import steps
 from heartbeatd.cli.common import add_json, add_name, console, duration, print_json, print_result, say, warn
+from heartbeatd.client import last_sent
 from heartbeatd.client.agent import Client
 from heartbeatd.mail.history import Record
-from heartbeatd.mail.message import MAX_CONTENT
+from heartbeatd.mail.message import MAX_CONTENT, THREAD_AFTER
+from heartbeatd.mail.progress import ProgressFollower
 from heartbeatd.mail.status import Status, live_status
 
 
@@ -25,7 +28,10 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
         "--timeout", metavar="D", type=duration, help="stop waiting after this, like 90s; it stays queued"
     )
     parser.add_argument("--id", help="your own id; one that was seen in the last 7 days is not run again")
-    parser.add_argument("--thread", metavar="T", help="give the run a recap of this thread's earlier messages")
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--thread", metavar="T", help="go on from this thread's earlier messages")
+    where.add_argument("--continue", dest="follows", action="store_true", help="follow up on the last message sent")
+    parser.add_argument("--new", action="store_true", help="start the thread afresh; TEXT may be left out")
     parser.add_argument("--model", metavar="M", help="one of the agent's [claude] models")
     add_json(parser)
 
@@ -33,16 +39,25 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
 def run(arguments: Namespace) -> None:
     client = Client.existing(arguments.name)
     waits = arguments.wait or arguments.timeout is not None
-    fields = {"id": arguments.id, "thread": arguments.thread, "model": arguments.model}
-    id = client.send(_text(arguments.text), **fields, **_handed_over(client, waits))
+    thread, model = arguments.thread or "", arguments.model or ""
+    if arguments.follows:
+        last = last_sent.load(client.paths)
+        thread, model = last.thread or THREAD_AFTER + last.id, model or last.model
+    if arguments.new and not thread:
+        raise UsageError("cannot send: --new needs --thread or --continue. A message with no thread is always new")
+    text = _text(arguments.text, may_be_empty=arguments.new)
+    handed_over = _handed_over(client, waits)
+    id = client.send(text, id=arguments.id, thread=thread, model=model, new=arguments.new, **handed_over)
+    if not handed_over:
+        last_sent.note(client.paths, last_sent.Sent(id, mend(thread), mend(model)))
     if not waits:
         print_result(arguments.json, {"id": id}, id)
-        status = live_status(client.paths.status)
-        if not status or status.state in ("blocked", "paused"):
-            warn(_obstacle(client, status))
+        if obstacle := steps.obstacle(client.name, live_status(client.paths.status)):
+            warn(obstacle)
         return
     with _Progress(client, id) as progress:
         record = client.wait(id, arguments.timeout, progress.update)
+        progress.show_steps()
     if record is None:
         raise HeartbeatError(
             f"no reply from {client.name} within {span(arguments.timeout)}. Message {id} stays queued; "
@@ -51,11 +66,13 @@ def run(arguments: Namespace) -> None:
     _report(client, record, arguments.json)
 
 
-def _text(given: str | None) -> str:
+def _text(given: str | None, may_be_empty: bool) -> str:
     if given is None and sys.stdin.isatty():
+        if may_be_empty:
+            return ""
         raise UsageError("cannot send: there is no text. Give it as an argument, or give - to type it")
     text = decode(sys.stdin.buffer.read(MAX_CONTENT + 8) if given in (None, "-") else os.fsencode(given or ""))
-    if not text.strip():
+    if not text.strip() and not may_be_empty:
         raise UsageError("cannot send: the text is empty")
     return text.rstrip("\r\n") if len(text) <= MAX_CONTENT + 2 else text
 
@@ -87,47 +104,48 @@ def _report(client: Client, record: Record, as_json: bool) -> None:
         warn(client.notice_about(record.id) or "Permission was denied for:\n  " + "\n  ".join(record.denied))
 
 
-def _obstacle(client: Client, status: Status | None) -> str:
-    name = client.name
-    if not status:
-        return f"{name} is stopped, so the message waits. Start it:\n  systemctl --user start heartbeat@{name}"
-    if status.state == "blocked":
-        return f"{name} is blocked, so the message waits. {status.reason}.\n{status.remedy}."
-    if status.state == "paused":
-        return f"{name} is paused, so the message waits. Resume it: heartbeatctl resume {name}"
-    asks = (
-        f"{name} asks to use {each.tool}: {each.input}\nAllow it: heartbeatctl approve {name} {each.id}"
-        for each in status.approvals
-    )
-    return "\n".join(asks)
-
-
 class _Progress(ExitStack):
-    """Says at once, on stderr, whatever holds the reply up. On a terminal it also shows a spinner."""
+    """Says at once, on stderr, whatever holds the reply up. On a terminal it also shows the steps and a spinner."""
 
     def __init__(self, client: Client, id: str) -> None:
         super().__init__()
         self._client = client
+        self._runs = {id}  # The ids that its steps carry: a run that it joined has that of the first message.
         self._id = id
         self._began = time.monotonic()
         self._obstacle = ""
-        self._spinner = self.enter_context(console(stderr=True).status("")) if sys.stderr.isatty() else None
+        self._narrator = steps.Narrator()
+        self._spinner = None
+        if sys.stderr.isatty():
+            self._follower = self.enter_context(closing(ProgressFollower(client.paths.progress)))
+            self._spinner = self.enter_context(console(stderr=True).status(""))
 
     def update(self) -> None:
         status = live_status(self._client.paths.status)
-        obstacle = _obstacle(self._client, status)
+        self.show_steps()
+        obstacle = steps.obstacle(self._client.name, status) or self._requests(status)
         if obstacle and obstacle != self._obstacle:
             warn(obstacle)
         self._obstacle = obstacle
         if self._spinner:
             from rich.text import Text
 
-            self._spinner.update(Text(f"{self._activity(status)} ({time.monotonic() - self._began:.0f}s)"))
+            activity = steps.activity(status, bool(status and status.current and status.current.id in self._runs))
+            self._spinner.update(Text(f"{activity} ({time.monotonic() - self._began:.0f}s)"))
 
-    def _activity(self, status: Status | None) -> str:
-        if not status or not (work := status.current):
-            return "waiting"
-        if work.id != self._id:
-            return f"waiting: {status.queued:,} queued"
-        activity = one_line(f"working: {work.tool or 'thinking'}")
-        return f"{activity}, attempt {work.attempt}" if work.attempt > 1 else activity
+    def show_steps(self) -> None:
+        if not self._spinner:
+            return
+        for step in self._follower.read():
+            if self._id in step.messages:
+                self._runs.add(step.id)
+            if step.id in self._runs:
+                for line in self._narrator.lines_for(step):
+                    self._spinner.console.print(line, style="dim", no_wrap=True, overflow="ellipsis")
+
+    def _requests(self, status: Status | None) -> str:
+        name = self._client.name
+        return "\n".join(
+            f"{name} asks to use {each.tool}: {each.input}\nAllow it: heartbeatctl approve {name} {each.id}"
+            for each in (status.approvals if status else ())
+        )

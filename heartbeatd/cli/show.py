@@ -38,10 +38,11 @@ def run(arguments: Namespace) -> None:
         ("Message", message.content),
         ("Gate stderr", record.gate_errors),
         *((f"Run {number}", _describe(each)) for number, each in enumerate(record.runs, 1)),
+        ("Answered", _where_answered(client, record)),
         ("Failure" if record.outcome in FAILURES else "Reply", record.reply),
     )
     if record.runs and record.runs[-1].transcript:
-        common.say(f"\n{_how_to_open(client, record.runs[-1])}")
+        common.say(f"\n{_how_to_open(client, record)}")
     if record.outcome in FAILURES and record.source == PEOPLE:
         common.say(f"To send it again: heartbeatctl retry {client.name} {shlex.quote(record.id)}")
 
@@ -67,17 +68,40 @@ def _describe(run: RunRecord) -> str:
     lines = [
         f"{run.result} after {span(run.seconds)}; {run.model}, {use}",
         run.detail,
+        f"for the messages {', '.join(run.messages)}" if run.messages else "",
         "tools: " + (", ".join(f"{tool} ×{calls}" for tool, calls in run.tools.items()) or "none"),
+        *(f"ran: {command}" for command in run.commands),
+        *(f"changed: {file}" for file in run.files),
         *(f"denied: {call}" for call in run.denied),
     ]
     return "\n".join(filter(None, lines))
 
 
-def _how_to_open(client: Client, run: RunRecord) -> str:
+def _where_answered(client: Client, record: Record) -> str:
+    if not record.merged_into:
+        return ""
+    return f"together with a later message: heartbeatctl show {client.name} {shlex.quote(record.merged_into)}"
+
+
+def _how_to_open(client: Client, record: Record) -> str:
+    run, note = record.runs[-1], ""
     if not Path(run.transcript).exists():
-        return f"The transcript is no longer at {run.transcript}"
+        if not (fork := _last_fork(client, record)):
+            return f"The transcript is no longer at {run.transcript}"
+        run, note = fork, "The conversation went on, and this turn is part of a later turn's transcript.\n"
     workspace = shlex.quote(str(client.settings.workspace_of(client.paths)))
-    return f"Transcript: {run.transcript}\nTo open it: cd {workspace} && claude --resume {run.id}"
+    return f"{note}Transcript: {run.transcript}\nTo open it: cd {workspace} && claude --resume {run.id}"
+
+
+def _last_fork(client: Client, record: Record) -> RunRecord | None:
+    """The newest run that descends from the record's last, of those that still have a transcript."""
+    sessions, found = {record.runs[-1].id}, None
+    for run in (run for later in client.history.oldest(record.closed) for run in later.runs):
+        if run.forked in sessions:
+            sessions.add(run.id)
+            if Path(run.transcript).is_file():
+                found = run
+    return found
 
 
 def _moment(moment: float) -> str:

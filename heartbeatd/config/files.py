@@ -35,6 +35,11 @@ def load_layers(kind: type[T], files: Iterable[Path], overrides: Mapping[str, An
     return _convert(_merge(merged, overrides or {}), kind, "the command line or environment")
 
 
+def keys_set_in(files: Iterable[Path], section: str) -> set[str]:
+    """The keys of a section that any of these valid files sets, even to the default."""
+    return {key for path in files for key in _read(path).get(section, {})}
+
+
 def _read(path: Path) -> Table:
     try:
         text = decode(read_regular(path)).replace("\r\n", "\n").replace("\r", "\n")

@@ -14,6 +14,7 @@ from heartbeatd.base.text import clip, mend
 MAX_CONTENT = 8 * 1024 * 1024
 MAX_LABEL = 1024
 SUMMARY = 4000
+THREAD_AFTER = "after:"  # With an id: the thread that goes on from that message, which had none.
 TOO_LARGE = "it is larger than the limit of 8 MiB, JSON escapes included. Put the text in a file and send its path"
 
 _READ_BY_PEOPLE = ("discord", "slack", "telegram", "apprise")

@@ -43,7 +43,7 @@ class Adoption:
         self._check()
         settings = replace(load_settings(self._paths), workspace=str(self._folder))
         chosen = {"workspace": str(self._folder), "io_dir": str(self._io), "reply": "agent"}
-        write = partial(workspace.write_settings, self._paths, chosen, {})
+        write = partial(workspace.write_settings, self._paths, chosen, {}, is_adopted=True)
         return [
             self._carry_on(),
             *self._remove_hook(),

@@ -1,13 +1,15 @@
 """Setting an agent up: its settings, its workspace and its inbox. Nothing that exists is overwritten."""
 
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from heartbeatd.base.paths import AgentPaths, shipped
+from heartbeatd.base.paths import AgentPaths, default_files, shipped
 from heartbeatd.claude.launch import home_of
 from heartbeatd.config.agent import Settings, load_settings
+from heartbeatd.config.files import keys_set_in
 from heartbeatd.plugins.schedule.checklist import add_checklist
 from heartbeatd.store import durable
 
@@ -38,9 +40,12 @@ PRESETS = {
 }
 
 
-def write_settings(paths: AgentPaths, top: dict[str, Any], claude: dict[str, Any]) -> bool:
+def write_settings(paths: AgentPaths, top: dict[str, Any], claude: dict[str, Any], is_adopted: bool = False) -> bool:
     """Write the commented template with these choices in it, unless the agent has settings."""
     template = shipped("etc/agent.toml").read_text()
+    # Its own choices give way to the shared defaults, and to what an adopted folder is used to.
+    for key in ("context", "busy") if is_adopted else keys_set_in(default_files(), "threads"):
+        template = re.sub(rf"(?m)^({key} = .*?)(?:  (?= +#)|$)", r"# \1", template)
     opening, _, rest = template.partition("\n\n")
     text = f"{opening}\n\n{_as_toml(top)}{rest}".replace("\n[claude]\n", f"\n[claude]\n{_as_toml(claude)}")
     return durable.create(paths.settings, text.encode())

@@ -14,6 +14,7 @@ from heartbeatd.mail.history import Record
 from heartbeatd.mail.ledger import PEOPLE, Entry
 from heartbeatd.mail.message import Message
 from heartbeatd.plugins.threads import steering
+from heartbeatd.plugins.threads.follow_up import take_up
 from heartbeatd.plugins.threads.start import GONE, Start, start_of
 from heartbeatd.plugins.threads.turn import Turn
 from heartbeatd.supervisor.events import CannotFork, PlanChanged, RunStarted
@@ -46,6 +47,8 @@ class ThreadsPlugin(Plugin):
 
     def prepare(self, entry: Entry | None, plan: LaunchPlan) -> LaunchPlan:
         plan = replace(plan, is_steerable=self.services.settings.threads.busy == "steer")
+        if entry:
+            take_up(self.services, entry.message)
         expected = entry or self._follow_up
         if not expected or not (point := self._start_of(expected).point):
             return plan

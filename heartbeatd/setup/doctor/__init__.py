@@ -8,15 +8,21 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from heartbeatd.base.errors import HeartbeatError
+from heartbeatd.base.paths import default_files
 from heartbeatd.client.agent import Client
 from heartbeatd.config.agent import Settings
 from heartbeatd.config.env_file import EnvFile
+from heartbeatd.config.files import keys_set_in
 from heartbeatd.config.values import Size
 from heartbeatd.setup.doctor.claude import of_claude, of_shared_login
 from heartbeatd.setup.doctor.finding import Finding as Finding
 from heartbeatd.system import units
 
 _LOW_DISK = 100 * 1024 * 1024
+_THREAD_ADVICE = (
+    ("context", "resume", "a follow-up knows the files read and the commands run"),
+    ("busy", "steer", "a message can correct the run that is under way"),
+)
 
 
 def of_host() -> Iterator[Finding]:
@@ -55,6 +61,7 @@ def of_agent(client: Client) -> Iterator[Finding]:
     for job in settings.jobs:
         if job.cron and job.cron.reading:
             yield Finding("ok", "jobs", f"{job.name}: {job.cron.reading}")
+    yield from _of_threads(client)
     yield from of_env_file(client.paths.environment)
     yield from _of_shell_variables(client, settings)
     with units.as_the_unit_sees_it(client.paths.environment):
@@ -70,6 +77,14 @@ def of_agent(client: Client) -> Iterator[Finding]:
         yield Finding("warning", "daemon", "runs on older settings", f"systemctl --user reload {client.paths.unit}")
     else:
         yield Finding("ok", "daemon", status.state)
+
+
+def _of_threads(client: Client) -> Iterator[Finding]:
+    chosen = keys_set_in([*default_files(), client.paths.settings], "threads")
+    for key, value, gain in _THREAD_ADVICE:
+        if key not in chosen:
+            fix = f"add it under [threads] in {client.paths.settings}"
+            yield Finding("advice", "threads", f'with [threads] {key} = "{value}", {gain}', fix)
 
 
 def of_env_file(path: Path) -> Iterator[Finding]:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 class Finding(NamedTuple):
     """What one check found, and how to mend it."""
 
-    level: Literal["ok", "warning", "problem"]
+    level: Literal["ok", "advice", "warning", "problem"]
     check: str
     text: str
     fix: str = ""

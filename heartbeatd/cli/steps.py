@@ -1,0 +1,63 @@
+"""A run's steps, and what holds a message up, in words for a person."""
+
+from heartbeatd.base.text import one_line
+from heartbeatd.mail.progress import Step
+from heartbeatd.mail.status import Status
+
+
+def line_for(step: Step) -> str:
+    """One printable line, or "" for a step that tells a waiting person nothing."""
+    match step.event:
+        case "started" if step.steered:
+            return "↪ carries on with the new message"
+        case "text":
+            return one_line(step.text)
+        case "tool":
+            return one_line(f"• {step.tool} {step.summary}")
+        case "tool_done" if step.failed:
+            return one_line(f"✗ {step.tool} failed: {step.summary}")
+        case "finished" if step.outcome == "requeued":
+            return one_line(f"↻ will run again: {step.text}")
+    return ""
+
+
+class Narrator:
+    """Turns steps into lines. Words are shown only beside a tool call, since a run's last words are its reply."""
+
+    def __init__(self) -> None:
+        self._words: list[str] = []
+        self._tools_open = 0
+
+    def lines_for(self, step: Step) -> list[str]:
+        if step.event in ("tool", "tool_done"):
+            self._tools_open += 1 if step.event == "tool" else -1
+        elif step.event == "started":
+            self._tools_open = 0
+        if step.event == "text" and self._tools_open <= 0:
+            self._words.append(line_for(step))
+            return []
+        lines = [*self._words, line_for(step)] if step.event == "tool" else [line_for(step)]
+        if step.event in ("tool", "started", "finished"):
+            self._words = []
+        return [line for line in lines if line]
+
+
+def obstacle(name: str, status: Status | None) -> str:
+    """Why the agent takes up no message, or ""."""
+    if not status:
+        return f"{name} is stopped, so the message waits. Start it:\n  systemctl --user start heartbeat@{name}"
+    if status.state == "blocked":
+        return f"{name} is blocked, so the message waits. {status.reason}.\n{status.remedy}."
+    if status.state == "paused":
+        return f"{name} is paused, so the message waits. Resume it: heartbeatctl resume {name}"
+    return ""
+
+
+def activity(status: Status | None, is_ours: bool) -> str:
+    """For beside a spinner. `is_ours` says whether the current run is the one that is waited for."""
+    if not status or not (work := status.current):
+        return "waiting"
+    if not is_ours:
+        return f"waiting: {status.queued:,} queued"
+    text = one_line(f"working: {work.tool or 'thinking'}")
+    return f"{text}, attempt {work.attempt}" if work.attempt > 1 else text
