@@ -1,6 +1,6 @@
 """What a session tells of. Outside this package, nobody looks at its hooks or its transcript."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -54,6 +54,14 @@ class Said(Event, frozen=True):
     """The model has written a text, on the way or as its reply."""
 
     text: str
+
+
+class OwnToolCalled(Event, frozen=True):
+    """The model has called one of the agent's own tools, and waits for `answer(text, failed)`."""
+
+    name: str
+    arguments: object
+    answer: Callable[[str, bool], None]
 
 
 class BetweenRequests(Event, frozen=True):

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from heartbeatd.base.text import DAY, clip, decode, mend
-from heartbeatd.claude.launch import Launch
+from heartbeatd.claude.launch import SERVER, Launch
 from heartbeatd.store.files import is_still_at
 
 # Claude Code's timers overflow at 24 days. A session that was parked this long is simply replaced.
@@ -63,6 +63,8 @@ class Hooks:
         self.brief.parent.mkdir(mode=0o700, parents=True)
         try:
             self.settings.write_text(json.dumps(self._settings(launch)))
+            if launch.own_tools:
+                self.settings.with_name("mcp.json").write_text(json.dumps(_tool_pipe(folder)))
             self._bell, self._release = self._fifo("bell"), self._fifo("release")
         except OSError:
             shutil.rmtree(folder, ignore_errors=True)
@@ -161,6 +163,7 @@ class Hooks:
         # Any hook on a tool call costs about 12 ms, also an asynchronous or an HTTP one. The one before a call tells a
         # long build from a stall, and the one after it carries advice.
         after_tool = ("PostToolUse", "PostToolUseFailure")
+        own_tools = [f"mcp__{SERVER}__{tool.name}" for tool in launch.own_tools]
         # These must not fail: status 2 from a Stop hook would send the agent back to work.
         plain = ("PreToolUse", "Stop", "StopFailure", "Notification", "PostCompact")
         return {
@@ -175,13 +178,22 @@ class Hooks:
             },
             "statusLine": {"type": "command", "command": command("StatusLine")},
             "permissions": {
-                "allow": [path_rule("Read", self.brief.parent / "**"), *launch.rules, *launch.claude.allow],
+                "allow": [path_rule("Read", self.brief.parent / "**"), *own_tools, *launch.rules, *launch.claude.allow],
                 "deny": launch.claude.deny,
             },
             "env": launch.insisted,
             "prefersReducedMotion": True,  # Halves the CPU that a parked session uses.
             "skipDangerousModePermissionPrompt": launch.claude.permission_mode == "bypassPermissions",
         }
+
+
+def _tool_pipe(folder: Path) -> dict[str, Any]:
+    """For `--mcp-config`. The pipe announces itself as a hook does. Without `alwaysLoad` the tools need a search."""
+    pipe = (
+        f"cd {shlex.quote(str(folder))} && mkfifo -m 600 Mcp.$$.in Mcp.$$.out && echo Mcp.$$ 1<>bell || exit; "
+        "cat <Mcp.$$.out & exec cat >Mcp.$$.in"
+    )
+    return {"mcpServers": {SERVER: {"command": "/bin/sh", "args": ["-c", pipe], "alwaysLoad": True}}}
 
 
 def path_rule(tool: str, path: Path) -> str:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.claude import arguments, configuration
@@ -17,6 +17,7 @@ from heartbeatd.claude.timeouts import Timeouts
 from heartbeatd.config.agent import Claude, Settings
 from heartbeatd.store.files import read_regular
 
+SERVER = "heartbeat"  # The MCP server that has the agent's own tools.
 _PASSED_ON = (
     *("HOME", "PATH", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "LC_*", "TZ", "XDG_*", "CLAUDE_CONFIG_DIR"),
     *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "all_proxy", "no_proxy"),
@@ -51,6 +52,14 @@ class Shut(CannotLaunch):
     """The workspace may well exist, but this user lacks a permission."""
 
 
+class ToolSpec(NamedTuple):
+    """One of the agent's own tools, as the model is shown it."""
+
+    name: str
+    description: str
+    schema: Mapping[str, Any]
+
+
 class Fork(NamedTuple):
     """An earlier session whose conversation a new one goes on with. It is left as it was."""
 
@@ -66,6 +75,7 @@ class LaunchPlan:
     model: str
     variables: Mapping[str, str]
     rules: tuple[str, ...] = ()  # What we allow, beside the user's rules.
+    own_tools: tuple[ToolSpec, ...] = ()
     fork: Fork | None = None
     is_steerable: bool = False  # It asks us before each request that follows a tool call.
 
@@ -88,6 +98,7 @@ class Launch:
     denied: tuple[str, ...]  # The user's deny rules, as arguments.
     option_like: frozenset[str]  # Of the names in the workspace.
     stamps: tuple[object, ...]  # Of what Claude Code reads only when it starts.
+    own_tools: tuple[ToolSpec, ...] = ()
     fork: Fork | None = None
     is_steerable: bool = False
     is_probe: bool = False
@@ -101,7 +112,7 @@ class Launch:
         return not is_on(self.variables, "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS")
 
     def as_probe(self) -> "Launch":
-        return replace(self, is_probe=True, fork=None, env={**self.env, **_FOR_A_PROBE})
+        return replace(self, is_probe=True, own_tools=(), fork=None, env={**self.env, **_FOR_A_PROBE})
 
     @property
     def insisted(self) -> Mapping[str, str]:
@@ -118,6 +129,7 @@ class Launch:
         options += [("--disallowedTools", rules) for rules in (_WAIT_FOR_A_PERSON, *self.denied)]
         options += [("--model", self.model), ("--permission-mode", self.claude.permission_mode)]
         options += [("--resume", self.fork.session)] if self.fork else []
+        options += [("--mcp-config", str(settings.with_name("mcp.json")))] if self.own_tools else []
         # With a name, the session makes no request for a title.
         options += [("--name", name), ("--session-id", session_id), ("--settings", str(settings))]
         return [
@@ -217,6 +229,7 @@ def prepare(plan: LaunchPlan, claude: Claude, day: str, tools: Path, env_file: P
         variables=seen,
         timeouts=Timeouts.of(seen, theirs.mcp_servers()),
         rules=plan.rules,
+        own_tools=plan.own_tools,
         fork=plan.fork,
         is_steerable=plan.is_steerable,
         denied=_denied_by_argument(claude, theirs),

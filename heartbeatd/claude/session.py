@@ -17,6 +17,7 @@ from heartbeatd.claude.ending import Cause, Ending, explain
 from heartbeatd.claude.events import (
     BetweenRequests,
     Compacted,
+    OwnToolCalled,
     PermissionAsked,
     Progress,
     Progressed,
@@ -26,6 +27,7 @@ from heartbeatd.claude.events import (
 from heartbeatd.claude.home import remove_trace
 from heartbeatd.claude.hooks import Hooks, Payload, Unreadable
 from heartbeatd.claude.launch import CannotLaunch, Launch, names_in
+from heartbeatd.claude.mcp import ToolServer
 from heartbeatd.claude.permissions import PermissionRequest, request_from
 from heartbeatd.claude.terminal import Terminal
 from heartbeatd.claude.transcript import Transcript
@@ -39,6 +41,7 @@ _LOOK_WHILE_SETTLING = 0.005
 # Claude Code shows as idle just before it reports an error, and between a background task and the turn that it brings.
 _IDLE_WITHOUT_STOP = 2.0
 _IDLE_WITH_TASKS = 0.5
+_TOOLS_LISTED_WITHIN = 5
 _EXIT_GRACE = 10.0  # A kill in the middle of a token refresh can spoil the login.
 _REPLY_WAITS_FOR_EXIT = 1.0
 _ABOUT_TO_END = (State.SETTLING, State.HALTING)
@@ -70,6 +73,8 @@ class Session:
         self._fault: Ending | None = None  # Why we ended it, if its hooks failed us.
         self._idle_since: float | None = None
         self._timer: asyncio.TimerHandle | None = None
+        self._lacks_tools = bool(launch.own_tools)
+        self._tool_server = ToolServer(launch.own_tools, self._on_tools_listed, self._on_own_tool)
         self._hooks = Hooks(paths.runtime / random, launch, self._on_hook)
         self._transcript = Transcript(self._hooks.brief, lambda text: self.events.publish(Said(text)), self._tool_ended)
         self._activity = Activity(self.events, self._transcript, launch.variables)
@@ -160,6 +165,7 @@ class Session:
         # Any other ending may bring a retry, which must not begin while this one can still act.
         wait = _REPLY_WAITS_FOR_EXIT if self.state is State.REPLIED else _EXIT_GRACE
         await self._children.end(self._child, self._clocks is not None, _EXIT_GRACE, wait)
+        self._tool_server.close()
         self._hooks.close()
         self._transcript.read()
         return self._fault or explain(self.state, self._reply, self._api_error, self._transcript, in_tool, exit)
@@ -211,12 +217,31 @@ class Session:
     def _on_hook(self, name: str, payload: Payload | Unreadable | None, ticket: str) -> None:
         if self.ended:
             return
-        if name == "PostToolBatch":
+        if name == "Mcp":
+            self._tool_server.connect(self._hooks.folder / ticket)
+        elif name == "PostToolBatch":
             self._on_tool_results(payload, ticket)
         elif not isinstance(payload, Payload):
             self._on_lost_hook(name, payload)
         elif payload.session_id == self.id:
             self._on_report(name, payload, ticket)
+
+    def _on_tools_listed(self) -> None:
+        """A session that is released before this makes its first request without them."""
+        self._lacks_tools = False
+        if self._transcript.path:
+            self._apply(Trigger.START)
+
+    def _park_without_tools(self) -> None:
+        if self.state is State.STARTING:
+            log.warning("Claude Code has not asked for the agent's own tools. Do its settings forbid MCP servers?")
+            self._apply(Trigger.START)
+
+    def _on_own_tool(self, call: OwnToolCalled) -> None:
+        if self._clocks and not self.ended:
+            self.events.publish(call)
+        else:
+            call.answer("No run is under way in this session", True)
 
     def _on_tool_results(self, payload: Payload | Unreadable | None, ticket: str) -> None:
         """A subagent is never halted: its whole work is one tool call, which must not be cut short."""
@@ -256,7 +281,10 @@ class Session:
                     self.terminal.doze()
                     if self.launch.fork:
                         self._transcript.inherit(self.launch.fork.transcript)
-                self._apply(Trigger.START)
+                if self._lacks_tools:
+                    asyncio.get_running_loop().call_later(_TOOLS_LISTED_WITHIN, self._park_without_tools)
+                else:
+                    self._apply(Trigger.START)
             case "Guard":
                 self._apply(Trigger.GUARD)
             case "UserPromptSubmit":

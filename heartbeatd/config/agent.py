@@ -13,6 +13,7 @@ from heartbeatd.config.cycle import Cycle, Job
 from heartbeatd.config.files import Section, about, load_layers
 from heartbeatd.config.persona import Persona
 from heartbeatd.config.threads import Threads
+from heartbeatd.config.tools import Tools
 from heartbeatd.config.values import Duration, DurationOrOff, Period, Secret, Size, Zone, day_in
 
 _MB = 1024 * 1024
@@ -103,6 +104,7 @@ class Settings(Section, frozen=True):
     claude: Claude = Claude()
     limits: Limits = Limits()
     threads: Threads = Threads()
+    tools: Tools = Tools()
     heartbeat: Cycle = Cycle()
     jobs: tuple[Job, ...] = ()
     retention: Retention = Retention()

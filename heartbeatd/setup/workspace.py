@@ -24,6 +24,8 @@ _LOCAL_GIT = (
     *(f"reset {how} *" for how in ("HEAD", "--", "--soft", "--mixed")),
 )
 
+_CHOSEN_BY_INIT = {"threads": {"context", "busy"}, "tools": {"enabled"}}
+
 PRESETS = {
     "coder": (
         *(f"Bash(git {command})" for command in _LOCAL_GIT),
@@ -44,8 +46,9 @@ def write_settings(paths: AgentPaths, top: dict[str, Any], claude: dict[str, Any
     """Write the commented template with these choices in it, unless the agent has settings."""
     template = shipped("etc/agent.toml").read_text()
     # Its own choices give way to the shared defaults, and to what an adopted folder is used to.
-    for key in ("context", "busy") if is_adopted else keys_set_in(default_files(), "threads"):
-        template = re.sub(rf"(?m)^({key} = .*?)(?:  (?= +#)|$)", r"# \1", template)
+    for section, keys in _CHOSEN_BY_INIT.items():
+        for key in keys if is_adopted else keys.intersection(keys_set_in(default_files(), section)):
+            template = re.sub(rf"(?m)^({key} = .*?)(?:  (?= +#)|$)", r"# \1", template)
     opening, _, rest = template.partition("\n\n")
     text = f"{opening}\n\n{_as_toml(top)}{rest}".replace("\n[claude]\n", f"\n[claude]\n{_as_toml(claude)}")
     return durable.create(paths.settings, text.encode())

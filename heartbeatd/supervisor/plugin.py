@@ -1,7 +1,7 @@
 """How features plug into the supervisor, which imports none of them. docs/architecture.md has an example."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from heartbeatd.base.events import Event
 from heartbeatd.claude.launch import LaunchPlan
@@ -13,6 +13,7 @@ from heartbeatd.mail.outbox import Line
 from heartbeatd.mail.status import Status
 from heartbeatd.supervisor.brief import Draft, Section
 from heartbeatd.supervisor.services import Services
+from heartbeatd.supervisor.tools import Tool
 
 if TYPE_CHECKING:
     from heartbeatd.supervisor.run import Run
@@ -86,6 +87,10 @@ class Plugin:
         """Amend what a session is started with. With no entry, it is the session that is parked for the next one."""
         return plan
 
+    def tools(self, entry: Entry | None) -> Sequence[Tool[Any]]:
+        """Those that apply to a run of this entry, or with none, of a person's message. Asked only if tools are on."""
+        return ()
+
     def begin(self, run: "Run") -> RunPlugin | None:
         """Its part in this run, if it has one."""
         return None
@@ -109,3 +114,7 @@ class Plugin:
 
     async def close(self) -> None:
         """Its last work, once the sessions have ended."""
+
+
+def tools_for(entry: Entry | None, plugins: Sequence[Plugin], services: Services) -> list[Tool[Any]]:
+    return [tool for plugin in plugins for tool in plugin.tools(entry)] if services.settings.tools.enabled else []

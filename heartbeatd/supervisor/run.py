@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import takewhile
@@ -12,7 +13,7 @@ from heartbeatd.base.errors import describe
 from heartbeatd.base.events import Event
 from heartbeatd.base.text import one_line
 from heartbeatd.claude.ending import Cause, Ending
-from heartbeatd.claude.events import BetweenRequests, Progress
+from heartbeatd.claude.events import BetweenRequests, OwnToolCalled, Progress
 from heartbeatd.claude.launch import CannotLaunch
 from heartbeatd.claude.session import Session
 from heartbeatd.mail.history import RunRecord
@@ -20,11 +21,11 @@ from heartbeatd.mail.ledger import PEOPLE, Entry
 from heartbeatd.mail.status import RunStatus
 from heartbeatd.mail.unusable import cause_of
 from heartbeatd.store.watch import Bell
-from heartbeatd.supervisor import brief
+from heartbeatd.supervisor import brief, tools
 from heartbeatd.supervisor.approvals import Approvals
 from heartbeatd.supervisor.brief import Draft, Request, Section
 from heartbeatd.supervisor.events import RunEnded, RunStarted
-from heartbeatd.supervisor.plugin import Plugin
+from heartbeatd.supervisor.plugin import Plugin, tools_for
 from heartbeatd.supervisor.services import Services
 from heartbeatd.supervisor.sessions import Sessions, usage_in
 
@@ -62,6 +63,8 @@ class Run:
         self._bell = Bell()
         self._stop_by = float("inf")
         self._file_error: OSError | None = None
+        self._tools = tools_for(entry, plugins, services)
+        self._tool_calls: deque[OwnToolCalled] = deque()
         self._plugins = [part for plugin in plugins if (part := plugin.begin(self))]
 
     @contextmanager
@@ -106,6 +109,8 @@ class Run:
             self.woke = time.monotonic()
             if self._services.queue.ledger.entry(self.entry.id).cancelling or self.woke >= self._stop_by:
                 self._session.interrupt()
+            elif self._tool_calls:
+                await tools.answer(self, self._tools, self._tool_calls.popleft())
             elif self._is_between_requests:
                 await self._halt_or_go_on()
             else:
@@ -125,6 +130,9 @@ class Run:
         for part in self._plugins:
             reply = part.revise(reply)
         return reply
+
+    def has_tool(self, name: str) -> bool:
+        return any(tool.name == name for tool in self._tools)
 
     def stop_within(self, seconds: float) -> None:
         self._stop_by = time.monotonic() + seconds
@@ -170,6 +178,8 @@ class Run:
         self._bell.ring()
         if isinstance(event, BetweenRequests):
             self._is_between_requests = True
+        elif isinstance(event, OwnToolCalled):
+            self._tool_calls.append(event)
         self.approvals.on_event(event)
         for part in self._plugins:
             part.on_event(event)

@@ -25,7 +25,7 @@ from heartbeatd.store import durable
 from heartbeatd.store.watch import Bell
 from heartbeatd.supervisor import brief, policy
 from heartbeatd.supervisor.events import CannotFork, TerminalSwitched
-from heartbeatd.supervisor.plugin import Plugin
+from heartbeatd.supervisor.plugin import Plugin, tools_for
 from heartbeatd.supervisor.services import Services
 
 log = logging.getLogger(__name__)
@@ -36,6 +36,7 @@ _FAILED_STARTS = 3
 _EARLY_DEATHS = 10  # Of sessions that did start. Someone may be killing them.
 _ROOM_FOR_A_RUN = 256 * 1024
 _PROBE_TIMEOUT = 60
+_PLANNED = ("workspace", "own_tools", "fork", "is_steerable")
 
 StartSession = Callable[[Launch], Session]
 
@@ -73,6 +74,7 @@ class Sessions:
             model=(entry.message.model if entry else "") or settings.claude.model,
             variables={"HEARTBEAT_AGENT": paths.name, **settings.zone_variable},
             rules=(path_rule("Read", paths.attachments / "**"),),
+            own_tools=tuple(tool.spec for tool in tools_for(entry, self._plugins, self._services)),
         )
         for plugin in self._plugins:
             plan = plugin.prepare(entry, plan)
@@ -87,7 +89,7 @@ class Sessions:
         if not (spare := self.spare) or not spare.is_parked or spare.launch.claude != self._services.settings.claude:
             return 0
         plan = self.plan_for(None)
-        is_as_planned = (spare.launch.fork, spare.launch.is_steerable) == (plan.fork, plan.is_steerable)
+        is_as_planned = all(getattr(spare.launch, name) == getattr(plan, name) for name in _PLANNED)
         return self._fresh_for(spare) if is_as_planned else 0
 
     def _fresh_for(self, session: Session) -> float:

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from heartbeatd.base.events import EventStream
 from heartbeatd.claude import turn
 from heartbeatd.claude.ending import Cause, Ending
-from heartbeatd.claude.events import BetweenRequests, PermissionAsked, Progress, Progressed
+from heartbeatd.claude.events import BetweenRequests, OwnToolCalled, PermissionAsked, Progress, Progressed
 from heartbeatd.claude.permissions import PermissionRequest
 from heartbeatd.claude.turn import State
 
@@ -99,6 +99,15 @@ class FakeSession:
         self._answer = asyncio.get_running_loop().create_future()
         self.events.publish(PermissionAsked(PermissionRequest("ticket", "Bash", command, (f"Bash({command})",))))
         return await self._answer
+
+    async def use(self, tool, **arguments):
+        """Call one of the agent's own tools. Returns its answer, after "error: " if it failed."""
+        assert tool in [each.name for each in self.launch.own_tools], f"this run was not offered {tool}"
+        self.spend(**TOKENS)
+        result = asyncio.get_running_loop().create_future()
+        self.events.publish(OwnToolCalled(tool, arguments, lambda *answer: result.done() or result.set_result(answer)))
+        text, failed = await result
+        return f"error: {text}" if failed else text
 
     async def call_a_tool(self, seconds):
         """Say whether it may make its next request."""
