@@ -23,7 +23,8 @@ from heartbeatd.mail.outbox import Line, Reader, as_foreign_line
 from heartbeatd.store import follow, records
 
 RECAP_BYTES = 6000
-_EXCHANGES = 10
+RECAP_EXCHANGES = 10
+_KEPT = 50  # More than a recap shows, since a resumed conversation is told all that it missed.
 _LIVE_THREADS = 500
 _CHATS = ("discord", "slack", "telegram")
 _UNASKED = "You, unasked: "
@@ -47,6 +48,7 @@ class Thread(records.Versioned):
     last_run: RunRecord | None = None  # Its session holds the conversation.
     failures: int = 0  # Of messages in that conversation, since the last good run.
     began: float = 0  # When a person last started it afresh.
+    was_damaged: bool = False  # So its last good run is lost, which nobody has been told yet.
 
     @property
     def last_at(self) -> float:
@@ -58,19 +60,20 @@ def note_exchange(folder: Path, record: Record) -> None:
     if not message.thread:
         return
     thread = load_thread(folder, message.thread)
-    if any(exchange.id == record.id for exchange in thread.exchanges):
+    # The id alone would not do: a sender may use it again once it is forgotten.
+    if any((exchange.id, exchange.at) == (record.id, record.closed) for exchange in thread.exchanges):
         return
     if message.new and (record.runs or record.outcome == "reply"):
         thread = Thread(began=record.runs[0].started if record.runs else message.received)
     good_run = _good_run_of(record)
     if good_run:
-        thread.last_run, thread.failures = good_run, 0
+        thread.last_run, thread.failures, thread.was_damaged = good_run, 0, False
     elif record.outcome in ("gave_up", "refused") and any(run.forked for run in record.runs):
         thread.failures += 1
     is_in_conversation = bool(record.merged_into) or bool(good_run and record.outcome == "reply")
     asked = f"{message.author[:80] or 'They'}: {_shortened(message.content)}" if message.content else ""
     exchange = Exchange(record.id, record.closed, asked, _answer_in(record), is_in_conversation)
-    thread.exchanges = [*thread.exchanges, exchange][-_EXCHANGES:]
+    thread.exchanges = [*thread.exchanges, exchange][-RECAP_EXCHANGES:]
     records.save(_file(folder, "thread", message.thread), thread)
 
 
@@ -93,7 +96,7 @@ def load_thread(folder: Path, name: str) -> Thread:
 
 def forget_conversation(folder: Path, name: str) -> None:
     thread = load_thread(folder, name)
-    thread.last_run, thread.failures = None, 0
+    thread.last_run, thread.failures, thread.was_damaged = None, 0, False
     records.save(_file(folder, "thread", name), thread)
 
 
@@ -135,7 +138,7 @@ class ForeignLineFollower:
                 if sent := _sent_in(raw):
                     route, text = sent
                     said = Exchange(file_name(decode(raw) + str(after)), at, _SENT + _shortened(text))
-                    found[route] = [*found.get(route, []), said][-_EXCHANGES:]
+                    found[route] = [*found.get(route, []), said][-_KEPT:]
             for route, exchanges in found.items():
                 _add(_file(self._folder, "route", route), *exchanges)
             if found:
@@ -157,7 +160,7 @@ def said_around(folder: Path, message: Message) -> list[Exchange]:
     answers = [f"{each.text}\n{each.reply}".rstrip("\n") for each in thread.exchanges]
     sent = [each for each in sent if not any(answer.endswith(f"\n{each.text}") for answer in answers)]
     said = [each for each in (*sent, *thread.exchanges) if each.at >= thread.began and each.text]
-    return sorted(said, key=lambda each: each.at)[-_EXCHANGES:]
+    return sorted(said, key=lambda each: each.at)
 
 
 def _routes_of(message: Message) -> list[str]:
@@ -200,7 +203,7 @@ def _shortened(text: str) -> str:
 def _add(path: Path, *added: Exchange) -> None:
     exchanges = _load(path).exchanges
     if new := [each for each in added if all(other.id != each.id for other in exchanges)]:
-        records.save(path, Thread(exchanges=[*exchanges, *new][-_EXCHANGES:]))
+        records.save(path, Thread(exchanges=[*exchanges, *new][-_KEPT:]))
 
 
 def _load(path: Path) -> Thread:
@@ -208,7 +211,8 @@ def _load(path: Path) -> Thread:
         return records.load(path, Thread) or Thread()
     except records.Damaged:
         records.set_aside(path, path.parent.with_name("damaged"))
-        return Thread(exchanges=[Exchange("", 0, "(Earlier exchanges of this thread could not be read.)")])
+        lost = Exchange("", 0, "(Earlier exchanges of this thread could not be read.)")
+        return Thread(exchanges=[lost], was_damaged=True)
 
 
 def _file(folder: Path, kind: str, name: str) -> Path:

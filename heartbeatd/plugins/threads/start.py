@@ -29,8 +29,10 @@ def start_of(entry: Entry, thread: Thread, settings: Threads, unusable: Collecti
             return Start()
         if run.result == Cause.STEERED and run.knows is not None and _can_be_forked(run, unusable):
             return Start(run)
-    if settings.context != "resume" or entry.message.new or not (point := thread.last_run):
+    if settings.context != "resume" or entry.message.new:
         return Start()
+    if not (point := thread.last_run):
+        return Start(why_afresh="The file that kept this conversation is damaged" if thread.was_damaged else "")
     if 0 < settings.reset_after < now - thread.last_at:
         return Start(why_afresh=f"This thread was quiet for over {span(settings.reset_after)}")
     if not _can_be_forked(point, unusable):

@@ -49,7 +49,7 @@ class Turn(RunPlugin):
         if point:
             text = recap([each for each in said if each.at > point.started and not each.is_in_conversation])
             return [Section("Since your last turn in this conversation", text and quoted("recap", text))]
-        text = "" if first.new else recap(said)
+        text = "" if first.new else recap(said[-threads.RECAP_EXCHANGES :])
         return [Section("Earlier in this conversation", text and quoted("recap", text))]
 
     def edit(self, draft: Draft) -> Draft:

@@ -4,6 +4,7 @@ import pytest
 
 from heartbeatd.claude.ending import Cause, Ending
 from heartbeatd.mail import outbox, threads
+from support.fake_agent import DAY
 from support.fake_session import but_for_probes, echo, reply, working
 
 RESUME = {"context": "resume"}
@@ -52,6 +53,37 @@ def test_what_the_conversation_missed_is_told_once(fake):
     two, three = (session.brief for session in fake.turns[-2:])
     assert "Disk is at 96%." in two and "They: refused\n(refused)" in two and "echo: one" not in two
     assert "Since your last turn" not in three
+
+
+def test_a_conversation_is_told_of_more_alerts_than_a_recap_holds(fake):
+    chat = {"thread": "t", "channel": "telegram", "channelId": "7"}
+    alerts = [f"Disk {number} is full." for number in range(25)]
+    fake.start(threads=RESUME).ask("one", **chat)
+    with fake.services.queue.change() as ledger:
+        ledger.unsent += [outbox.announce("telegram:7", "alert", text) for text in alerts]
+    fake.ask("two", **chat), fake.ask("other", **chat | {"thread": "u"})
+    assert [[text for text in alerts if text in each.brief] for each in fake.turns[1:]] == [alerts, alerts[-10:]]
+
+
+def test_a_turn_whose_id_was_used_long_ago_stays_in_the_conversation(fake):
+    fake.start(threads=RESUME).ask("one", id="weekly", thread="t")
+    fake.stop()
+    fake.now += 8 * DAY
+    fake.start().send("two", id="weekly", thread="t")
+    fake.closed(2), fake.ask("three", thread="t")
+    _, two, three = fake.turns
+    assert forked(three) == two.id
+
+
+def test_a_damaged_thread_file_is_told_once(fake):
+    fake.start(threads=RESUME).ask("one", thread="t")
+    (file,) = fake.paths.threads.iterdir()
+    file.write_text("garbage")
+    endings = iter([Ending(Cause.CRASH), reply("done"), reply("done")])
+    fake.script = but_for_probes(lambda session: next(endings))
+    fake.ask("two", thread="t"), fake.ask("three", thread="t")
+    (notice,) = fake.texts("notice")
+    assert "is damaged, so it starts afresh" in notice and forked(fake.turns[-1]) == fake.turns[-2].id
 
 
 def test_a_cancelled_run_stays_in_the_conversation(fake):
