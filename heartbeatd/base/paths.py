@@ -91,6 +91,7 @@ class AgentPaths:
         self.control = self.state / "control"
         self.readers = self.state / "readers"
         self.attachments = self.state / "attachments"
+        self.outgoing = self.state / "outgoing"
         self.timetable = self.state / "timetable.json"
         self.tasks = self.state / "tasks.json"
         self.report = self.state / "report.md"

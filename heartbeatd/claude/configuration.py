@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from glob import glob
@@ -63,6 +64,15 @@ class Configuration:
             for name, value in _table(content, "env").items():
                 variables[name] = value if isinstance(value, str) else json.dumps(value)
         return variables
+
+    def deny_rules(self) -> Iterator[tuple[str, Path]]:
+        """Each with the folder of the file that holds it."""
+        for layer in self._layers:
+            rules = _table(layer.content, "permissions").get("deny")
+            yield from ((str(rule), layer.path.parent) for rule in (rules if isinstance(rules, list) else ()))
+        for option in ("--disallowedTools", "--disallowed-tools"):
+            for given in _values_of(option, self._args):
+                yield from ((rule, self._workspace) for rule in re.findall(r"[^\s,(]+(?:\(.*?\))?", given))
 
     def mcp_servers(self) -> Iterator[tuple[str, Json]]:
         """Every definition that it might use. One name can have several."""

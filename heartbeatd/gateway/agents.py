@@ -67,7 +67,7 @@ class AgentHandle:
         self.routes.update(routes_in(self.client.settings))
 
     def workspace(self, max_file: Size) -> Workspace:
-        return Workspace(self.client.settings.workspace_of(self.paths), max_file)
+        return Workspace(self.client.settings.workspace_of(self.paths), max_file, self.paths.outgoing)
 
     @contextmanager
     def progress_bell(self) -> Iterator[Bell]:

@@ -1,24 +1,15 @@
-"""Files that travel with messages.
-
-Invariant: an outgoing file is opened first and judged afterwards, so a link that is swapped in between
-cannot lead out of the workspace.
-"""
+"""Files that travel with messages."""
 
 import os
 import re
-import stat
 import unicodedata
-from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.text import mend, tail
 from heartbeatd.config.values import Size
-
-
-class TooLarge(Exception):
-    """A file is over its limit."""
+from heartbeatd.store.files import TooLarge, open_checked
 
 
 class Upload(NamedTuple):
@@ -33,6 +24,7 @@ class Workspace(NamedTuple):
 
     folder: Path
     max_file: Size
+    copies: Path | None = None  # Those that the daemon took for the tool `send`.
 
     def objection_to(self, name: str) -> str:
         try:
@@ -45,33 +37,18 @@ class Workspace(NamedTuple):
         with self._open(name) as file:
             return Upload(safe_name(name), file.read(self.max_file))
 
+    def _holds(self, real: Path) -> bool:
+        return any(real.is_relative_to(folder.resolve()) for folder in (self.folder, self.copies) if folder)
+
     def _open(self, name: str) -> BinaryIO:
         try:
-            path, folder = self.folder / os.path.expanduser(name), self.folder.resolve()
-            return open_checked(
-                path, self.max_file, f"the workspace {self.folder}", lambda real: real.is_relative_to(folder)
-            )
+            path = self.folder / os.path.expanduser(name)
+            return open_checked(path, self.max_file, f"the workspace {self.folder}", self._holds)
         except TooLarge:
             why: object = f"it is larger than {self.max_file} ([delivery] max_file)"
         except (OSError, ValueError) as error:
             why = getattr(error, "strerror", error)
         raise HeartbeatError(f"cannot send the file {name}: {why}")
-
-
-def open_checked(path: Path, limit: Size, place: str, is_in_place: Callable[[Path], bool]) -> BinaryIO:
-    """Raises ValueError for anything but an ordinary file whose real path is in that place."""
-    fd = os.open(path, os.O_PATH)  # Opens nothing yet, so a FIFO or a device is harmless.
-    try:
-        status, handle = os.fstat(fd), Path(f"/proc/self/fd/{fd}")
-        if not is_in_place(handle.readlink()):
-            raise ValueError(f"it is outside {place}")
-        if not stat.S_ISREG(status.st_mode):
-            raise ValueError("it is not an ordinary file")
-        if status.st_size > limit:
-            raise TooLarge
-        return handle.open("rb")
-    finally:
-        os.close(fd)
 
 
 def safe_name(given: str) -> str:

@@ -36,6 +36,7 @@ class Line(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, rename
     reason: str = ""
     retry_of: str = ""
     merged_into: str = ""  # The later message whose reply answers this one too.
+    files: tuple[str, ...] = ()
     approval: str = ""
     job: str = ""  # The job, or `heartbeat`, that the line is about.
     state: str = ""  # What that job found.

@@ -7,6 +7,7 @@ from heartbeatd.plugins.persona.plugin import PersonaPlugin
 from heartbeatd.plugins.progress.plugin import ProgressPlugin
 from heartbeatd.plugins.retention.plugin import RetentionPlugin
 from heartbeatd.plugins.schedule.plugin import SchedulePlugin
+from heartbeatd.plugins.send.plugin import SendPlugin
 from heartbeatd.plugins.threads.plugin import ThreadsPlugin
 from heartbeatd.supervisor.plugin import Plugin
 from heartbeatd.supervisor.services import Services
@@ -21,6 +22,7 @@ def built_in(services: Services) -> list[Plugin]:
         SchedulePlugin(services, maintain_memory=persona.housekeeper.maintain),
         ThreadsPlugin(services),
         OwnReplyPlugin(services),
+        SendPlugin(services),
         ProgressPlugin(services),
         RetentionPlugin(services),
         HooksPlugin(services),

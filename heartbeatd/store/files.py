@@ -5,6 +5,7 @@ import fcntl
 import os
 import stat
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
@@ -63,3 +64,26 @@ def is_still_at(path: Path, fd: int) -> bool:
         return os.path.samestat(path.stat(), os.fstat(fd))
     except OSError:
         return False
+
+
+class TooLarge(Exception):
+    """A file is over its limit."""
+
+
+def open_checked(path: Path, limit: int, place: str, is_in_place: Callable[[Path], bool]) -> BinaryIO:
+    """Raises ValueError for anything but an ordinary file whose real path is in that place.
+
+    It is opened first and judged afterwards, so a link that is swapped in between cannot lead elsewhere.
+    """
+    fd = os.open(path, os.O_PATH)  # Opens nothing yet, so a FIFO or a device is harmless.
+    try:
+        status, handle = os.fstat(fd), Path(f"/proc/self/fd/{fd}")
+        if not is_in_place(handle.readlink()):
+            raise ValueError(f"it is outside {place}")
+        if not stat.S_ISREG(status.st_mode):
+            raise ValueError("it is not an ordinary file")
+        if status.st_size > limit:
+            raise TooLarge
+        return handle.open("rb")
+    finally:
+        os.close(fd)

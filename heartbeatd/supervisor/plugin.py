@@ -33,6 +33,9 @@ class Source(Protocol):
     def request(self, entry: Entry) -> str | Conclusion:
         """What to ask of the model; or how the entry ends, if it needs no run after all."""
 
+    def route(self, entry: Entry) -> str | None:
+        """Where its output goes."""
+
     def conclude(self, entry: Entry, reply: str, record: RunRecord) -> Conclusion: ...
 
     def give_up(self, entry: Entry, why: str) -> Conclusion: ...

@@ -21,13 +21,14 @@ from heartbeatd.mail.ledger import PEOPLE, Entry
 from heartbeatd.mail.status import RunStatus
 from heartbeatd.mail.unusable import cause_of
 from heartbeatd.store.watch import Bell
-from heartbeatd.supervisor import brief, tools
+from heartbeatd.supervisor import brief
 from heartbeatd.supervisor.approvals import Approvals
 from heartbeatd.supervisor.brief import Draft, Request, Section
 from heartbeatd.supervisor.events import RunEnded, RunStarted
 from heartbeatd.supervisor.plugin import Plugin, tools_for
 from heartbeatd.supervisor.services import Services
 from heartbeatd.supervisor.sessions import Sessions, usage_in
+from heartbeatd.supervisor.tools import Toolbox
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +44,7 @@ class Run:
         self.id = session.id
         self.entry = entry
         self.message = requests[-1].message  # The one that gets the reply. It is whole, where an entry's may be cut.
+        self.route = requests[-1].route  # Where its output goes, or empty for the outbox alone.
         self.launch = session.launch
         self.day = services.today
         self.record = RunRecord(
@@ -63,7 +65,7 @@ class Run:
         self._bell = Bell()
         self._stop_by = float("inf")
         self._file_error: OSError | None = None
-        self._tools = tools_for(entry, plugins, services)
+        self._toolbox = Toolbox(self, tools_for(entry, plugins, services))
         self._tool_calls: deque[OwnToolCalled] = deque()
         self._plugins = [part for plugin in plugins if (part := plugin.begin(self))]
 
@@ -110,7 +112,7 @@ class Run:
             if self._services.queue.ledger.entry(self.entry.id).cancelling or self.woke >= self._stop_by:
                 self._session.interrupt()
             elif self._tool_calls:
-                await tools.answer(self, self._tools, self._tool_calls.popleft())
+                await self._toolbox.answer(self._tool_calls.popleft())
             elif self._is_between_requests:
                 await self._halt_or_go_on()
             else:
@@ -132,7 +134,7 @@ class Run:
         return reply
 
     def has_tool(self, name: str) -> bool:
-        return any(tool.name == name for tool in self._tools)
+        return name in self._toolbox.tools
 
     def stop_within(self, seconds: float) -> None:
         self._stop_by = time.monotonic() + seconds

@@ -126,9 +126,10 @@ class Supervisor:
     def _request_or_close(self, entry: Entry) -> Request | None:
         """What to ask of the model. An entry that needs no run, or can have none, is closed instead."""
         if entry.source != PEOPLE:
-            request = self._sources[entry.source].request(entry)
+            source = self._sources[entry.source]
+            request = source.request(entry)
             if not isinstance(request, Conclusion):
-                return Request(entry.message, request)
+                return Request(entry.message, request, source.route(entry) or "")
             with self._queue.change() as ledger:
                 ledger.close(entry, time.time(), *request)
             return None

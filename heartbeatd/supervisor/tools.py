@@ -1,6 +1,7 @@
 """The agent's own tools: how a plug-in describes one, and how a call reaches it."""
 
 import logging
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import msgspec
 
 from heartbeatd.base.errors import HeartbeatError, describe
+from heartbeatd.base.text import one_line
 from heartbeatd.claude.events import OwnToolCalled
 from heartbeatd.claude.launch import ToolSpec
 
@@ -33,38 +35,50 @@ class Tool(Generic[A]):
     description: str  # It is in every request, so keep it short, and the same from run to run.
     arguments: type[A]
     act: Callable[["Run", A], Awaitable[str]]
+    most_calls: int = 200  # In one run, so that a model in a loop floods nobody.
 
     @property
     def spec(self) -> ToolSpec:
         return ToolSpec(self.name, self.description, _schema(self.arguments))
 
 
-async def answer(run: "Run", tools: Sequence[Tool[Any]], call: OwnToolCalled) -> None:
-    try:
-        call.answer(await _act(run, tools, call), False)
-    except HeartbeatError as error:
-        log.info("The tool %s refused a call", call.name, extra=run.log_fields)
-        call.answer(str(error), True)
-    except OSError as error:
-        log.warning("The tool %s failed: %s", call.name, describe(error), extra=run.log_fields)
-        call.answer(f"It failed: {describe(error)}. Say so in your reply", True)
-    except Exception:  # Whatever a model passes must not end the daemon.
-        log.exception("The tool %s failed", call.name, extra=run.log_fields)
-        call.answer("It failed unexpectedly, and the agent's log says why. Say so in your reply", True)
+class Toolbox:
+    """The tools of one run."""
 
+    def __init__(self, run: "Run", tools: Sequence[Tool[Any]]) -> None:
+        self.tools = {tool.name: tool for tool in tools}
+        self._run = run
+        self._calls: Counter[str] = Counter()
 
-async def _act(run: "Run", tools: Sequence[Tool[Any]], call: OwnToolCalled) -> str:
-    if not (tool := next((each for each in tools if each.name == call.name), None)):
-        raise HeartbeatError(f"This run has no tool {call.name}. It has: {', '.join(each.name for each in tools)}")
-    given = call.arguments
-    if isinstance(given, dict):  # Models write null for what they leave out.
-        given = {name: value for name, value in given.items() if value is not None}
-    try:
-        arguments = msgspec.convert(given, tool.arguments, strict=False)
-    except msgspec.ValidationError as error:
-        names = ", ".join(tool.spec.schema["properties"]) or "no arguments"
-        raise HeartbeatError(f"{error}. {tool.name} takes {names}") from None
-    return await tool.act(run, arguments)
+    async def answer(self, call: OwnToolCalled) -> None:
+        fields = self._run.log_fields
+        try:
+            call.answer(await self._act(call), False)
+        except HeartbeatError as error:
+            log.info("The tool %s refused a call", one_line(call.name), extra=fields)
+            call.answer(str(error), True)
+        except OSError as error:
+            log.warning("The tool %s failed: %s", call.name, describe(error), extra=fields)
+            call.answer(f"It failed: {describe(error)}. Say so in your reply", True)
+        except Exception:  # Whatever a model passes must not end the daemon.
+            log.exception("The tool %s failed", call.name, extra=fields)
+            call.answer("It failed unexpectedly, and the agent's log says why. Say so in your reply", True)
+
+    async def _act(self, call: OwnToolCalled) -> str:
+        if not (tool := self.tools.get(call.name)):
+            raise HeartbeatError(f"This run has no tool {call.name}. It has: {', '.join(self.tools)}")
+        self._calls[tool.name] += 1
+        if self._calls[tool.name] > tool.most_calls:
+            raise HeartbeatError(f"A run may call {tool.name} {tool.most_calls} times. Put the rest in your reply")
+        given = call.arguments
+        if isinstance(given, dict):  # Models write null for what they leave out.
+            given = {name: value for name, value in given.items() if value is not None}
+        try:
+            arguments = msgspec.convert(given, tool.arguments, strict=False)
+        except msgspec.ValidationError as error:
+            names = ", ".join(tool.spec.schema["properties"]) or "no arguments"
+            raise HeartbeatError(f"{error}. {tool.name} takes {names}") from None
+        return await tool.act(self._run, arguments)
 
 
 @cache

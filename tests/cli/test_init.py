@@ -15,7 +15,12 @@ def test_init_writes_choices_marks_trust_and_overwrites_nothing(sandbox, agent):
     assert "trusted" in said.stdout
     settings = (sandbox.config / "agents/coder.toml").read_text()
     claude = {"model": "opus", "allow": ["WebSearch", "WebFetch", "Bash(ls *)"]}
-    rest = {"threads": {"context": "resume", "busy": "steer"}, "limits": {}, "heartbeat": {}}
+    rest = {
+        "threads": {"context": "resume", "busy": "steer"},
+        "tools": {"enabled": True},
+        "limits": {},
+        "heartbeat": {},
+    }
     assert tomllib.loads(settings) == {"workspace": str(folder), "claude": claude, **rest}
     projects = {"/elsewhere": {"kept": True}, str(folder): {"hasTrustDialogAccepted": True}}
     assert json.loads(state_file.read_text()) == {"theme": "dark", "projects": projects}

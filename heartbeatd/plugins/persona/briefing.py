@@ -28,11 +28,14 @@ _WAIT_FOR_CACHE = 5
 _INDEXED_AT_ONCE = 2000  # Entries. A message waits meanwhile.
 _TITLES = {files.SOUL: "who you are", files.USER: "who you work for", files.MEMORY: "what you remember"}
 
-# Claude Code denies a `$` or a backtick between double quotes, and a line that starts with `#` between single ones.
 _HOW_MEMORY_WORKS = """\
 Other conversations know nothing of this one, so these files are your continuity. Take them in without comment.
 Today is {today}. Today's log is `{log}` in the workspace. Append to it what you did and decided, and unfinished work \
 as `- [ ]` items; write one again as `- [x]` when it is done.
+"""
+_WITH_TOOLS = "Look things up with the tool `recall`, and keep what lasts with `remember`."
+# Claude Code denies a `$` or a backtick between double quotes, and a line that starts with `#` between single ones.
+_WITH_COMMANDS = """\
 To look something up in your memory, logs and archive: `heartbeatctl memory search {name} 'WORDS'`
 To remember something lasting: `heartbeatctl memory add {name} 'TEXT'`. After the text, `--corrects ID` replaces an \
 entry, `--pin` keeps a rule for good, and `--log` writes to today's log instead.
@@ -113,7 +116,7 @@ class Briefing:
     ) -> None:
         """It runs in the worker's thread, so it changes nothing of the daemon's. A fault leaves `sections` empty."""
         self.recall(query, uses, settings.persona.recall)
-        sections = self._persona_sections()
+        sections = self._persona_sections(settings.tools.enabled)
         if step:
             if not step.chat_day.resumed:
                 self.resuming = self._unfinished()
@@ -133,12 +136,13 @@ class Briefing:
             self._unreadable(error)
         return listed
 
-    def _persona_sections(self) -> list[Section]:
+    def _persona_sections(self, has_tools: bool) -> list[Section]:
         try:
             log = self.folder.log_for(self.today).name
         except OSError:
             log = f"daily-{self.today}.md"
-        guide = _HOW_MEMORY_WORKS.format(today=self.today, log=f"memory/{log}", name=self.paths.name)
+        template = _HOW_MEMORY_WORKS + (_WITH_TOOLS if has_tools else _WITH_COMMANDS)
+        guide = template.format(today=self.today, log=f"memory/{log}", name=self.paths.name)
         titles = [f"{name}: {title}" for name, title in _TITLES.items()]
         bodies = [self._body(path, shown) for path, shown in self._shown().items()]
         return [

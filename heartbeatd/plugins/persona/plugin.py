@@ -3,9 +3,10 @@
 import asyncio
 import logging
 import time
+from collections.abc import Sequence
 from datetime import date
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -28,12 +29,14 @@ from heartbeatd.plugins.persona import advisor, chat_days
 from heartbeatd.plugins.persona.chat_days import Step
 from heartbeatd.plugins.persona.housekeeper import Housekeeper
 from heartbeatd.plugins.persona.state import PersonaState, tell_once_a_day
+from heartbeatd.plugins.persona.tools import MemoryTools
 from heartbeatd.store.watch import Bell
 from heartbeatd.supervisor.brief import Section
 from heartbeatd.supervisor.plugin import Plugin, RunPlugin
 from heartbeatd.supervisor.run import Run
 from heartbeatd.supervisor.services import Services
 from heartbeatd.supervisor.state_file import BestEffortFile, put
+from heartbeatd.supervisor.tools import Tool
 
 if TYPE_CHECKING:
     from heartbeatd.plugins.persona.briefing import Briefing
@@ -81,6 +84,7 @@ class PersonaPlugin(Plugin):
         self._state = self._file.value
         self._index_due = Bell()
         self._worker = Worker(services.children)
+        self._tools = MemoryTools(services, self._worker)
         self.housekeeper = Housekeeper(services, self._file, self._worker, self._cards)
         services.events.subscribe(Closed, self._on_closed)
 
@@ -94,6 +98,9 @@ class PersonaPlugin(Plugin):
             return plan
         name = self.services.paths.name
         return plan.allowing(*(f"Bash(heartbeatctl memory {verb} {name} *)" for verb in ("search", "add", "tidy")))
+
+    def tools(self, entry: Entry | None) -> Sequence[Tool[Any]]:
+        return self._tools.all if self._is_on else ()
 
     def begin(self, run: Run) -> RunPlugin | None:
         return _PersonaRun(self, run) if self._is_on else None

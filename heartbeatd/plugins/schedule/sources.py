@@ -30,6 +30,9 @@ class _Source:
         self._services = services
         self._state = state
 
+    def route(self, entry: Entry) -> str | None:
+        return self._services.settings.notify
+
     def _outside_hours(self, entry: Entry) -> Conclusion | None:
         hours = self._services.settings.heartbeat.active_hours
         if entry.asked or hours.cover(self._services.settings.local(time.time())):
@@ -136,6 +139,10 @@ class Jobs(_Checks):
         ]
         return "\n\n".join(filter(None, parts))
 
+    def route(self, entry: Entry) -> str | None:
+        job = self.find(entry.subject)
+        return (job and job.notify) or super().route(entry)
+
     def _past(self, key: str, keeps_alerts: bool) -> Iterator[str]:
         timetable = self._state.timetable.value
         alert = timetable.open_text(key) if keeps_alerts else ""
@@ -174,6 +181,10 @@ class TaskRuns(_Source):
             if task := known.get(entry.subject):
                 known.conclude(task, entry.id, reply, attempts, time.time())
         return self._news(task) if task else Conclusion("not_done", reply)
+
+    def route(self, entry: Entry) -> str | None:
+        task = self._state.tasks.value.get(entry.subject)
+        return (task and task.route) or super().route(entry)
 
     def _news(self, task: Task) -> Conclusion:
         if task.status == "pending":

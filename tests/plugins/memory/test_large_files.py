@@ -43,7 +43,7 @@ def test_the_loop_turns_while_a_file_is_read(home, workspace):
     workspace.write("MEMORY.md", "- likes herons\n")
     workspace.log(1, "- [ ] feed them\n")
     with patch.object(files, "read_lines", slowly):
-        assert any("likes herons" in body for _, body in asyncio.run(ask()))
+        assert any("likes herons" in body for _, body, _ in asyncio.run(ask()))
 
 
 def test_a_large_memory_is_briefed_and_tidied_whole(agent, workspace):

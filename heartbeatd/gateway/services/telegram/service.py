@@ -17,7 +17,7 @@ from heartbeatd.base.text import DAY
 from heartbeatd.config.gateway import GatewaySettings
 from heartbeatd.config.values import Size
 from heartbeatd.gateway import markup
-from heartbeatd.gateway.files import TooLarge, Upload, open_checked
+from heartbeatd.gateway.files import Upload
 from heartbeatd.gateway.moves import Moves
 from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.gateway.secrets import reveal_token
@@ -30,6 +30,7 @@ from heartbeatd.gateway.services.telegram.buttons import TelegramButtons
 from heartbeatd.gateway.services.telegram.content import ODD_SHAPE
 from heartbeatd.gateway.services.telegram.parsing import bare, parse_message
 from heartbeatd.gateway.services.telegram.pieces import Pieces
+from heartbeatd.store.files import TooLarge, open_checked
 
 log = logging.getLogger(__name__)
 
