@@ -94,6 +94,7 @@ class AgentPaths:
         self.outgoing = self.state / "outgoing"
         self.timetable = self.state / "timetable.json"
         self.tasks = self.state / "tasks.json"
+        self.delegations = self.state / "delegations.json"
         self.report = self.state / "report.md"
         self.damaged = self.state / "damaged"
 

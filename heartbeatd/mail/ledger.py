@@ -10,6 +10,7 @@ from itertools import takewhile
 import msgspec
 from msgspec.structs import replace
 
+from heartbeatd.mail.delegation import Delegation
 from heartbeatd.mail.history import Record, RunRecord, Usage
 from heartbeatd.mail.inbox import Cursor
 from heartbeatd.mail.message import Message
@@ -107,6 +108,7 @@ class Ledger(Versioned):
     blocked: Block | None = None
     last_block: Block | None = None  # One that seemed to end, until a run proves that it has.
     usage: dict[str, Usage] = {}
+    owed: dict[str, set[str]] = {}  # For another agent's delegation: the messages and our own ones that it waits for.
 
     @property
     def queued(self) -> int:
@@ -192,6 +194,9 @@ class Ledger(Versioned):
     def close(
         self, entry: Entry, now: float, outcome: str, reply: str, lines: Iterable[Line], merged_into: str = ""
     ) -> Record:
+        if delegation := (self.find(entry.id) or entry).message.delegation:
+            self.track(delegation.id, ended=[entry.id])
+            lines = [self._marked(line, delegation) for line in lines]
         self.entries = [other for other in self.entries if other.id != entry.id]
         record = Record(
             id=entry.id,
@@ -208,6 +213,19 @@ class Ledger(Versioned):
         self.unsent += lines
         self.unrecorded.append(record)
         return record
+
+    def track(self, delegation: str, begun: Iterable[str] = (), ended: Iterable[str] = ()) -> None:
+        """Note what will still lead to an answer to another agent's delegation, if there is one."""
+        left = self.owed.pop(delegation, set()).union(begun).difference(ended)
+        if delegation and left:
+            self.owed[delegation] = left
+
+    def _marked(self, line: Line, delegation: Delegation) -> Line:
+        if line.kind not in ("reply", "failure"):
+            return line
+        if delegation.id:
+            return replace(line, delegation=delegation.id, more=delegation.id in self.owed, limited=delegation.limited)
+        return line if line.content else replace(line, action="done")  # Nobody waits for this reply.
 
     def skip(self, place: Place) -> None:
         self.skipped.add(place)

@@ -10,6 +10,7 @@ import msgspec
 
 from heartbeatd.base.routes import Route
 from heartbeatd.base.text import clip, mend
+from heartbeatd.mail.delegation import Delegation, delegation_in
 
 MAX_CONTENT = 8 * 1024 * 1024
 MAX_LABEL = 1024
@@ -40,6 +41,7 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True, rename={"channel_
     outside: str = ""  # A third party's data, such as a webhook's payload.
     extra: str = ""  # The fields that we do not know, as JSON.
     new: bool = False  # It starts its thread afresh.
+    delegation: Delegation | None = None  # On work that another agent handed over, and on its answers.
 
     @property
     def address(self) -> str:
@@ -51,6 +53,11 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True, rename={"channel_
         return Route.of(self.channel, self.address)
 
     @property
+    def is_for_an_agent(self) -> bool:
+        """Its reply goes back to the agent that delegated the work."""
+        return bool(self.delegation and self.delegation.id)
+
+    @property
     def is_from_a_chat(self) -> bool:
         """Only then is a person known to see what is sent back."""
         return self.may_be_from_a_chat and self.channel.lower() in _READ_BY_PEOPLE
@@ -59,13 +66,14 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True, rename={"channel_
     def may_be_from_a_chat(self) -> bool:
         """Someone's own relay can read the outbox too. An HTTP caller may name any channel, and is still none."""
         is_http = any(id.startswith("http:") for id in (self.id, self.retry_of))
-        return bool(self.channel_id) and not is_http and self.channel.partition("-")[0] not in _OF_PROGRAMS
+        is_a_programs = is_http or self.is_for_an_agent or self.channel.partition("-")[0] in _OF_PROGRAMS
+        return bool(self.channel_id) and not is_a_programs
 
     @property
     def is_a_persons(self) -> bool:
         """Not a webhook's or another agent's. In a chat, outside data is what the person quoted or replied to."""
         is_a_hooks = self.author.startswith("hook:") or self.channel.partition("-")[0] in ("hook", "webhook")
-        return not self.hops and not is_a_hooks and (self.is_from_a_chat or not self.outside)
+        return not self.hops and not self.delegation and not is_a_hooks and (self.is_from_a_chat or not self.outside)
 
     def described(self) -> dict[str, Any]:
         """For an event's context."""
@@ -105,7 +113,7 @@ def parse(text: str, now: float) -> Message:
         unknown["new"] = True  # It means something else to this sender.
     if "content" not in known:
         # It is somebody's data, in which these words mean something else.
-        known.update(content=text, model="", hops=0, outside="", new=False)
+        known.update(content=text, model="", hops=0, outside="", new=False, delegation=None)
     elif unknown:
         known["extra"] = _as_text(unknown)
     known.update(id=known.get("id") or new_id(), received=now)
@@ -134,6 +142,8 @@ def _field(key: str, value: Any) -> tuple[str, Any]:
         return key, True
     if key == "hops" and type(value) is int:
         return key, min(max(value, 0), 1000)
+    if key == "delegation" and (delegation := delegation_in(value)):
+        return key, delegation
     if key in _LABEL_BY_KEY and type(value) in (str, int, float):
         # One character too many is kept, so that `objection` still sees it.
         return _LABEL_BY_KEY[key], _as_text(value)[: MAX_LABEL + 1]

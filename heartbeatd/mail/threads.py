@@ -114,7 +114,8 @@ def note_line(folder: Path, line: Line, closed: Iterable[Record]) -> None:
     """An alert, its end, or the reply to a message with no thread, such as a hook's, which the chat never saw."""
     asked = next((record.message for record in closed if record.id == line.reply_to), None)
     is_threadless = line.kind == "reply" and asked and asked.channel and asked.channel_id and not asked.thread
-    if (line.kind == "alert" or line.state == "resolved" or is_threadless) and line.channel_id and line.content:
+    is_for_a_chat = line.channel_id and not line.delegation
+    if (line.kind == "alert" or line.state == "resolved" or is_threadless) and is_for_a_chat and line.content:
         said = Exchange(line.id, time.time(), _UNASKED + _shortened(line.content))
         _add(_file(folder, "route", line.route), said)
 

@@ -1,5 +1,6 @@
 """The plug-ins of every agent. Their order is that of their sections in a brief."""
 
+from heartbeatd.plugins.delegate.plugin import DelegatePlugin
 from heartbeatd.plugins.handover.plugin import HandoverPlugin
 from heartbeatd.plugins.hooks.plugin import HooksPlugin
 from heartbeatd.plugins.own_reply.plugin import OwnReplyPlugin
@@ -21,6 +22,7 @@ def built_in(services: Services) -> list[Plugin]:
         handover,
         SchedulePlugin(services, maintain_memory=persona.housekeeper.maintain),
         ThreadsPlugin(services),
+        DelegatePlugin(services),
         OwnReplyPlugin(services),
         SendPlugin(services),
         ProgressPlugin(services),

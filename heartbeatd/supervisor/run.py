@@ -150,6 +150,11 @@ class Run:
         self._session.advise(text)
 
     @property
+    def request(self) -> str:
+        """What it is asked, as its brief puts it."""
+        return brief.as_one(self._requests)[1]
+
+    @property
     def has_ended(self) -> bool:
         return self._session.ended
 

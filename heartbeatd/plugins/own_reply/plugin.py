@@ -28,7 +28,7 @@ class OwnReplyPlugin(Plugin):
         return plan.allowing(path_rule("Edit", self.services.queue.outbox))
 
     def begin(self, run: Run) -> RunPlugin | None:
-        if self.services.settings.reply != "agent" or run.entry.source != PEOPLE:
+        if self.services.settings.reply != "agent" or run.entry.source != PEOPLE or run.message.is_for_an_agent:
             return None
         return _OwnReply(self, run)
 

@@ -38,6 +38,8 @@ class SendPlugin(Plugin):
     async def _send(self, run: Run, arguments: _Send) -> str:
         if not arguments.text.strip() and not arguments.files:
             raise HeartbeatError("Give text, files or both")
+        if run.message.is_for_an_agent:
+            raise HeartbeatError("Not sent: the agent that asked gets only your final message. Put it all there")
         files = await self._copies(run, arguments.files) if arguments.files else ()
         if run.entry.source == PEOPLE:
             line = outbox.answer(run.message, "notice", arguments.text, files=files)

@@ -62,6 +62,7 @@ def of_agent(client: Client) -> Iterator[Finding]:
         if job.cron and job.cron.reading:
             yield Finding("ok", "jobs", f"{job.name}: {job.cron.reading}")
     yield from _of_threads(client)
+    yield from _of_delegates(client, settings)
     yield from of_env_file(client.paths.environment)
     yield from _of_shell_variables(client, settings)
     with units.as_the_unit_sees_it(client.paths.environment):
@@ -85,6 +86,22 @@ def _of_threads(client: Client) -> Iterator[Finding]:
         if key not in chosen:
             fix = f"add it under [threads] in {client.paths.settings}"
             yield Finding("advice", "threads", f'with [threads] {key} = "{value}", {gain}', fix)
+
+
+def _of_delegates(client: Client, settings: Settings) -> Iterator[Finding]:
+    fix = f"correct [tools] in {client.paths.settings}"
+    if settings.tools.delegate and not settings.tools.enabled:
+        yield Finding("warning", "delegate", "[tools] delegate has no effect without enabled = true", fix)
+    for name in settings.tools.delegate:
+        try:
+            Client.existing(name)
+        except HeartbeatError as error:
+            yield Finding("problem", "delegate", str(error), fix)
+            continue
+        if name == client.name:
+            yield Finding("warning", "delegate", f"{name} cannot hand work to itself", fix)
+        else:
+            yield Finding("ok", "delegate", name)
 
 
 def of_env_file(path: Path) -> Iterator[Finding]:
