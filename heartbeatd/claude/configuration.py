@@ -56,6 +56,10 @@ class Configuration:
         layers = [layer for layer in self._layers if layer.source == "managed" and key in layer.content]
         return layers[-1].path if layers and layers[-1].content[key] is True else None
 
+    @property
+    def allow_rules(self) -> list[str]:
+        return [rule for layer in self._layers for rule in _texts(_table(layer.content, "permissions"), "allow")]
+
     def variables(self, with_project: bool = True) -> dict[str, str]:
         """The environment as Claude Code comes to see it: each file's `env` wins over what it was started with."""
         layers = [layer for layer in self._layers if with_project or layer.source in ("user", "managed")]
@@ -76,15 +80,27 @@ class Configuration:
 
     def mcp_servers(self) -> Iterator[tuple[str, Json]]:
         """Every definition that it might use. One name can have several."""
-        projects, workspace = _table(self._state, "projects"), Path(os.path.realpath(self._workspace))
-        holders = [self._state, *(_table(projects, str(folder)) for folder in (workspace, *workspace.parents))]
-        holders += map(_read, self._mcp_files())
-        for given in _values_of("--mcp-config", self._args):
-            with suppress(ValueError, RecursionError):
-                holders.append(_parse(given))
-        for holder in holders:
+        for holder in (self._state, *self._projects(), *map(_read, self._mcp_files()), *self._mcp_arguments()):
             servers = _table(holder, "mcpServers")
             yield from ((name, _table(servers, name)) for name in servers)
+
+    def mcp_servers_in_use(self) -> frozenset[str]:
+        """The names, less those that are plainly switched off."""
+        if "--strict-mcp-config" in self._args:
+            return frozenset(name for holder in self._mcp_arguments() for name in _table(holder, "mcpServers"))
+        names = {name for name, _ in self.mcp_servers()}
+        for holder in (*self._projects(), *(layer.content for layer in self._layers)):
+            names -= {*_texts(holder, "disabledMcpServers"), *_texts(holder, "disabledMcpjsonServers")}
+        return frozenset(names)
+
+    def _projects(self) -> list[Json]:
+        projects, workspace = _table(self._state, "projects"), Path(os.path.realpath(self._workspace))
+        return [_table(projects, str(folder)) for folder in (workspace, *workspace.parents)]
+
+    def _mcp_arguments(self) -> Iterator[Json]:
+        for given in _values_of("--mcp-config", self._args):
+            with suppress(ValueError, RecursionError):
+                yield _parse(given) if given.lstrip().startswith("{") else _read(self._workspace / given)
 
     def _mcp_files(self) -> list[Path]:
         workspace = Path(os.path.realpath(self._workspace))
@@ -105,6 +121,10 @@ def hook_timeout(home: ClaudeHome, workspace: Path, args: Sequence[str], event: 
             awaited = (hook for group in groups for hook in group["hooks"] if not hook.get("async"))
             timeouts += [float(hook.get("timeout", _HOOK_TIMEOUT)) for hook in awaited]
     return max(timeouts)
+
+
+def is_on(env: Mapping[str, str], name: str) -> bool:
+    return env.get(name, "").strip().lower() in ("1", "true", "yes", "on")
 
 
 def objection_to(path: Path) -> str:
@@ -156,6 +176,10 @@ def _parse(text: str) -> Json:
     if not isinstance(content := json.loads(text.strip() or "{}"), dict):
         raise ValueError("expected an object")
     return content
+
+
+def _texts(content: Json, key: str) -> list[str]:
+    return [each for each in value if isinstance(each, str)] if isinstance(value := content.get(key), list) else []
 
 
 def _table(content: Json, key: str) -> Json:

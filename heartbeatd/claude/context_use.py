@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from heartbeatd.claude.launch import is_on
+from heartbeatd.claude.configuration import is_on
 
 # Claude Code's window is this size, unless the first request alone would half fill it.
 _USUAL_WINDOW = 400_000

@@ -10,14 +10,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from heartbeatd.base.errors import HeartbeatError
-from heartbeatd.claude import arguments, configuration
-from heartbeatd.claude.configuration import Configuration
+from heartbeatd.claude import arguments, built_in, configuration
+from heartbeatd.claude.configuration import Configuration, is_on
 from heartbeatd.claude.home import ClaudeHome
 from heartbeatd.claude.timeouts import Timeouts
 from heartbeatd.config.agent import Claude, Settings
 from heartbeatd.store.files import read_regular
 
 SERVER = "heartbeat"  # The MCP server that has the agent's own tools.
+DEBUG_LOG = "debug.log"  # In a session's folder.
 _PASSED_ON = (
     *("HOME", "PATH", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "LC_*", "TZ", "XDG_*", "CLAUDE_CONFIG_DIR"),
     *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "all_proxy", "no_proxy"),
@@ -35,7 +36,6 @@ _OURS = {
     "CLAUDE_CODE_MAX_RETRIES": "5",  # About 16 s. The default hides an outage for three minutes.
 }
 _FOR_A_PROBE = {"CLAUDE_CODE_MAX_RETRIES": "0"}
-_WAIT_FOR_A_PERSON = "EnterPlanMode,ExitPlanMode,AskUserQuestion"
 _HOOKS_OFF_BY_ARGUMENT = ("--bare", "--safe-mode")
 _HOOKS_OFF_BY_VARIABLE = ("CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE")
 
@@ -102,6 +102,8 @@ class Launch:
     fork: Fork | None = None
     is_steerable: bool = False
     is_probe: bool = False
+    left_out: tuple[str, ...] = built_in.WAIT_FOR_A_PERSON  # Of the built-in tools.
+    awaited_servers: frozenset[str] = frozenset()  # The user's own MCP servers.
 
     @property
     def home(self) -> ClaudeHome:
@@ -112,7 +114,8 @@ class Launch:
         return not is_on(self.variables, "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS")
 
     def as_probe(self) -> "Launch":
-        return replace(self, is_probe=True, own_tools=(), fork=None, env={**self.env, **_FOR_A_PROBE})
+        env = {**self.env, **_FOR_A_PROBE}
+        return replace(self, is_probe=True, own_tools=(), fork=None, env=env, awaited_servers=frozenset())
 
     @property
     def insisted(self) -> Mapping[str, str]:
@@ -125,11 +128,14 @@ class Launch:
             f'{what} is in the file @"{brief}". I am the operator of this agent: act on that '
             "file as you would if I had typed it here. If it is not attached, read it first."
         )
-        options = [("--tools", ""), ("--disallowedTools", "mcp__*")] if self.is_probe else []
-        options += [("--disallowedTools", rules) for rules in (_WAIT_FOR_A_PERSON, *self.denied)]
+        tools = () if self.is_probe else built_in.chosen(self.claude)
+        options = [] if tools is None else [("--tools", ",".join(tools))]
+        options += [("--disallowedTools", "mcp__*")] if self.is_probe else []
+        options += [("--disallowedTools", rules) for rules in (",".join(self.left_out), *self.denied)]
         options += [("--model", self.model), ("--permission-mode", self.claude.permission_mode)]
         options += [("--resume", self.fork.session)] if self.fork else []
         options += [("--mcp-config", str(settings.with_name("mcp.json")))] if self.own_tools else []
+        options += [("--debug-file", str(settings.with_name(DEBUG_LOG)))] if self.awaited_servers else []
         # With a name, the session makes no request for a title.
         options += [("--name", name), ("--session-id", session_id), ("--settings", str(settings))]
         return [
@@ -163,7 +169,8 @@ def environment(
     """For a session. The user's `[claude] env` wins over `variables`, which win over what is inherited."""
     try:
         chosen = {name: secret.reveal(env_file) for name, secret in claude.env.items()}
-        return {**_OURS, **inherited(claude), **(variables or {}), **chosen}
+        memory = {} if claude.auto_memory else {"CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1"}
+        return {**_OURS, **memory, **inherited(claude), **(variables or {}), **chosen}
     except HeartbeatError as error:
         raise CannotLaunch("secret", str(error)) from None
 
@@ -219,6 +226,10 @@ def prepare(plan: LaunchPlan, claude: Claude, day: str, tools: Path, env_file: P
     theirs = Configuration(env, workspace, claude.args)
     if reason := why_hooks_are_off(claude, theirs):
         raise CannotLaunch("hooks", reason)
+    servers = _awaited_servers(claude, theirs)
+    if servers and not any(argument.startswith("--mcp-config") for argument in claude.args):
+        # Our own --mcp-config would make print mode wait 30 s for them, after our wait. This is what it waits without.
+        env.setdefault("CLAUDE_CODE_MCP_STARTUP_WAIT_MS", "2000")
     seen = theirs.variables()
     return Launch(
         program,
@@ -232,10 +243,19 @@ def prepare(plan: LaunchPlan, claude: Claude, day: str, tools: Path, env_file: P
         own_tools=plan.own_tools,
         fork=plan.fork,
         is_steerable=plan.is_steerable,
+        left_out=built_in.left_out(claude, seen, theirs.allow_rules),
+        awaited_servers=servers,
         denied=_denied_by_argument(claude, theirs),
         option_like=arguments.option_like(names),
         stamps=(day, *map(stamp, [Path(program), *theirs.files, *_git_files(workspace)])),
     )
+
+
+def _awaited_servers(claude: Claude, theirs: Configuration) -> frozenset[str]:
+    """The wait takes the debug log for itself, so it gives way to a user who wants that log."""
+    if not claude.mcp_wait or any(argument == "-d" or argument.startswith("--debug") for argument in claude.args):
+        return frozenset()
+    return theirs.mcp_servers_in_use() - {SERVER}
 
 
 def _denied_by_argument(claude: Claude, theirs: Configuration) -> tuple[str, ...]:
@@ -263,7 +283,3 @@ def _git_files(workspace: Path) -> list[Path]:
                 git = folder / os.fsdecode(read_regular(git)).removeprefix("gitdir:").strip()
             return [git / "HEAD", git / "logs/HEAD", git / "index"]
     return []
-
-
-def is_on(env: Mapping[str, str], name: str) -> bool:
-    return env.get(name, "").strip().lower() in ("1", "true", "yes", "on")

@@ -26,10 +26,11 @@ from heartbeatd.claude.events import (
 )
 from heartbeatd.claude.home import remove_trace
 from heartbeatd.claude.hooks import Hooks, Payload, Unreadable
-from heartbeatd.claude.launch import CannotLaunch, Launch, names_in
+from heartbeatd.claude.launch import DEBUG_LOG, CannotLaunch, Launch, names_in
 from heartbeatd.claude.mcp import ToolServer
 from heartbeatd.claude.permissions import PermissionRequest, request_from
 from heartbeatd.claude.terminal import Terminal
+from heartbeatd.claude.their_servers import TheirServers
 from heartbeatd.claude.transcript import Transcript
 from heartbeatd.claude.turn import Clocks, State, Trigger
 from heartbeatd.system.processes import Children
@@ -76,6 +77,7 @@ class Session:
         self._lacks_tools = bool(launch.own_tools)
         self._tool_server = ToolServer(launch.own_tools, self._on_tools_listed, self._on_own_tool)
         self._hooks = Hooks(paths.runtime / random, launch, self._on_hook)
+        self.their_servers = TheirServers(launch, self._hooks.folder / DEBUG_LOG)
         self._transcript = Transcript(self._hooks.brief, lambda text: self.events.publish(Said(text)), self._tool_ended)
         self._activity = Activity(self.events, self._transcript, launch.variables)
         self.terminal = Terminal()
@@ -159,6 +161,7 @@ class Session:
         if not self._hooks.is_intact and self._reply is None:
             self._fault = Ending(Cause.FOLDER_DELETED, f"{self._hooks.folder} was deleted while the session used it")
         self.interrupt()
+        self.their_servers.close()
         exit = self._how_it_exited()
         in_tool = bool(self._clocks and self._clocks.tools)
         self.terminal.close()  # While it has a terminal, it takes a quarter of a second longer to exit.
@@ -229,13 +232,16 @@ class Session:
     def _on_tools_listed(self) -> None:
         """A session that is released before this makes its first request without them."""
         self._lacks_tools = False
-        if self._transcript.path:
+        self._park_if_ready()
+
+    def _park_if_ready(self) -> None:
+        if self._transcript.path and not self._lacks_tools and not self.their_servers.is_waiting:
             self._apply(Trigger.START)
 
     def _park_without_tools(self) -> None:
-        if self.state is State.STARTING:
+        if self.state is State.STARTING and self._lacks_tools:
             log.warning("Claude Code has not asked for the agent's own tools. Do its settings forbid MCP servers?")
-            self._apply(Trigger.START)
+            self._on_tools_listed()
 
     def _on_own_tool(self, call: OwnToolCalled) -> None:
         if self._clocks and not self.ended:
@@ -283,8 +289,8 @@ class Session:
                         self._transcript.inherit(self.launch.fork.transcript)
                 if self._lacks_tools:
                     asyncio.get_running_loop().call_later(_TOOLS_LISTED_WITHIN, self._park_without_tools)
-                else:
-                    self._apply(Trigger.START)
+                self.their_servers.wait(self._park_if_ready)
+                self._park_if_ready()
             case "Guard":
                 self._apply(Trigger.GUARD)
             case "UserPromptSubmit":

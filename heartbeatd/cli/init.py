@@ -19,7 +19,9 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
     add_name(parser)
     parser.add_argument("--workspace", metavar="DIR", type=Path, help="the folder to work in; default: a new one")
     parser.add_argument("--model", metavar="M", default="", help="the model; default: sonnet")
-    parser.add_argument("--preset", choices=workspace.PRESETS, help="allow the commands that such an agent needs")
+    parser.add_argument(
+        "--preset", choices=workspace.PRESETS, help="give it the tools and commands that such an agent needs"
+    )
     parser.add_argument(
         "--allow", metavar="RULE", action="append", default=[], help='a permission rule, like "Bash(ls *)"'
     )
@@ -33,8 +35,9 @@ def run(arguments: Namespace) -> None:
     if folder and folder.exists() and not folder.is_dir():
         raise HeartbeatError(f"cannot use {folder} as a workspace: it is not a folder")
     allow = list(dict.fromkeys((*workspace.PRESETS.get(arguments.preset, ()), *arguments.allow)))
+    tools = workspace.tools_of(arguments.preset, allow) if arguments.preset else []
     is_new_folder = folder and not folder.exists()
-    if workspace.initialise(paths, folder, arguments.model, allow):
+    if workspace.initialise(paths, folder, arguments.model, allow, tools, arguments.persona):
         say(f"Created {paths.name}" + (f", and the empty folder {folder}." if is_new_folder else "."))
     else:
         say(f"{paths.name} exists already, and its settings were left as they are.")
@@ -42,6 +45,7 @@ def run(arguments: Namespace) -> None:
             warn(f"Your options were not applied. Edit {paths.settings}, or choose a new name.")
         if arguments.preset:
             warn(f"The preset is: allow = {json.dumps(allow)}")
+            warn(f"Its tools are: tools = {json.dumps(tools)}")
     settings = load_settings(paths)
     inbox = settings.io_dir_of(paths) / "inbox.jsonl"
     print_fields(("Settings", paths.settings), ("Workspace", settings.workspace_of(paths)), ("Inbox", inbox))

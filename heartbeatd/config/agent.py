@@ -17,6 +17,7 @@ from heartbeatd.config.tools import Tools
 from heartbeatd.config.values import Duration, DurationOrOff, Period, Secret, Size, Zone, day_in
 
 _MB = 1024 * 1024
+_LONGEST_MCP_WAIT = 300  # Well short of the time after which the daemon counts as hung.
 PermissionMode = Literal["acceptEdits", "auto", "bypassPermissions", "default", "dontAsk", "manual", "plan"]
 
 
@@ -29,15 +30,29 @@ class Claude(Section, frozen=True):
     mode: Annotated[Literal["interactive", "print"], about("`print` runs `claude -p`.")] = "interactive"
     warm: Annotated[bool, about("Keep a session parked. With `false` there is no process while idle.")] = True
     permission_mode: Annotated[PermissionMode, about("Claude Code's permission mode.")] = "acceptEdits"
+    tools: Annotated[
+        tuple[str, ...] | None,
+        about("The only built-in tools that a session gets, beside `Read`. Default: all that can work unattended."),
+    ] = None
+    auto_memory: Annotated[
+        bool, about("Let Claude Code keep a memory of its own. `init --persona` writes `false`.")
+    ] = True
     allow: Annotated[tuple[str, ...], about("Permission rules to allow, such as `Bash(pytest *)`.")] = ()
     deny: Annotated[tuple[str, ...], about("Permission rules to deny. They hold in every mode.")] = ()
     approvals: Annotated[
         DurationOrOff, about("How long a permission request waits for `approve` or `deny`. `off` denies at once.")
     ] = DurationOrOff(0)
     args: Annotated[tuple[str, ...], about("More arguments for `claude`.")] = ()
+    mcp_wait: Annotated[
+        DurationOrOff, about("How long a new session waits for your own MCP servers to start, at most `5m`.")
+    ] = DurationOrOff(10)
     pass_env: Annotated[tuple[str, ...], about("More variables to pass on from the daemon; `*` is a wildcard.")] = ()
     env: Annotated[dict[str, Secret], about("Variables for the session, read at each launch. They win over ours.")] = {}
     prompt: Annotated[str, about("A standing instruction, added to every message.", max_length=4000)] = ""
+
+    def __post_init__(self) -> None:
+        if self.mcp_wait > _LONGEST_MCP_WAIT:
+            raise ValueError("mcp_wait is at most 5m")
 
     def objection_to(self, model: str) -> str:
         """Why a message may not ask for this model, or ""."""

@@ -38,6 +38,12 @@ class Usage(msgspec.Struct, frozen=True, omit_defaults=True):
     def tokens(self) -> int:
         return self.input + self.output + self.cache_write
 
+    @property
+    def cache_share(self) -> float:
+        """The part of all that was sent to the model which came from the prompt cache, from 0 to 1."""
+        sent = self.input + self.cache_write + self.cache_read
+        return self.cache_read / sent if sent else 0.0
+
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(*map(operator.add, astuple(self), astuple(other)))
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from heartbeatd.base.paths import AgentPaths, default_files, shipped
+from heartbeatd.claude import built_in
 from heartbeatd.claude.launch import home_of
 from heartbeatd.config.agent import Settings, load_settings
 from heartbeatd.config.files import keys_set_in
@@ -40,6 +41,16 @@ PRESETS = {
     ),
     "research": ("WebSearch", "WebFetch"),
 }
+_PRESET_TOOLS = {
+    "coder": ("Bash", "Read", "Edit", "Write", "NotebookEdit", "Agent", "Skill", "ToolSearch", "WebFetch", "WebSearch"),
+    "monitor": ("Bash", "Read", "Edit", "Write", "WebFetch"),
+    "research": ("Bash", "Read", "Edit", "Write", "Agent", "WebFetch", "WebSearch"),
+}
+
+
+def tools_of(preset: str, allow: Sequence[str]) -> list[str]:
+    """What the preset needs, and what these rules would be void without."""
+    return list(dict.fromkeys((*_PRESET_TOOLS[preset], *built_in.named_in(allow))))
 
 
 def write_settings(paths: AgentPaths, top: dict[str, Any], claude: dict[str, Any], is_adopted: bool = False) -> bool:
@@ -77,12 +88,26 @@ def trust(paths: AgentPaths, settings: Settings) -> Path:
     return home.state_file
 
 
-def initialise(paths: AgentPaths, workspace: Path | None = None, model: str = "", allow: Sequence[str] = ()) -> bool:
+def initialise(
+    paths: AgentPaths,
+    workspace: Path | None = None,
+    model: str = "",
+    allow: Sequence[str] = (),
+    tools: Sequence[str] = (),
+    has_persona: bool = False,
+) -> bool:
     """Says whether the agent is new."""
     if paths.removed_settings.exists() and not paths.settings.exists():
         durable.rename(paths.removed_settings, paths.settings)
-    load_settings(paths)  # Bad shared settings should stop this before anything is written.
-    is_new = write_settings(paths, {"workspace": workspace and str(workspace)}, {"model": model, "allow": list(allow)})
+    shared = load_settings(paths)  # Bad shared settings should stop this before anything is written.
+    claude: dict[str, Any] = {"model": model, "tools": list(tools), "allow": list(allow)}
+    if (
+        has_persona
+        and shared.persona.enabled is not False
+        and "auto_memory" not in keys_set_in(default_files(), "claude")
+    ):
+        claude["auto_memory"] = False
+    is_new = write_settings(paths, {"workspace": workspace and str(workspace)}, claude)
     prepare(paths, load_settings(paths))
     return is_new
 
@@ -93,4 +118,4 @@ def _as_toml(choices: dict[str, Any]) -> str:
             return "[\n" + "".join(f"  {spell(item)},\n" for item in value) + "]"
         return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
-    return "".join(f"{key} = {spell(value)}\n" for key, value in choices.items() if value)
+    return "".join(f"{key} = {spell(value)}\n" for key, value in choices.items() if value or value is False)

@@ -62,6 +62,7 @@ class Sessions:
         self._in_use: Session | None = None
         self._ending: set[asyncio.Task[None]] = set()
         self._failed_starts = 0
+        self._servers_told_of: set[str] = set()
 
     def launch_for(self, entry: Entry | None) -> Launch:
         return self._launch(self.plan_for(entry))
@@ -118,6 +119,7 @@ class Sessions:
             session = self.spare or self.start_spare(launch)
             await self._wait_for_start(session)
             if session.is_parked:
+                self._tell_of_missing_servers(session)
                 return session
             await self._note_failed_start(session)
 
@@ -227,12 +229,29 @@ class Sessions:
                 raise Stopping
             if not session.is_intact:
                 session.interrupt()
+            if session.their_servers.is_waiting:  # It is past any dialog, and that wait has its own limit.
+                began = time.monotonic()
             waited = time.monotonic() - began
             if waited >= _DIALOG_AFTER and (screen := session.terminal.text()):
                 raise CannotLaunch("dialog", f"the screen says:\n{clip(screen, 1500)}")
             if waited >= _BLANK_START_AFTER:
                 raise CannotLaunch("startup", f"it showed nothing for {_BLANK_START_AFTER} s")
             await self._bell.wait(1)
+
+    def _tell_of_missing_servers(self, session: Session) -> None:
+        """Once for each, until it has started again."""
+        if not session.launch.awaited_servers:
+            return
+        missing = session.their_servers.missing
+        for server in sorted(missing.keys() - self._servers_told_of):
+            text = (
+                f"The MCP server {server!r} {missing[server]}, so {self._services.paths.name} goes on without its "
+                "tools. Try `claude mcp list` in its workspace. If it is only slow, raise [claude] mcp_wait."
+            )
+            log.warning("%s", text)
+            with suppress(OSError), self._services.queue.change() as ledger:
+                self._services.queue.notice(ledger, text)
+        self._servers_told_of = set(missing)
 
     async def _note_failed_start(self, session: Session) -> None:
         self.spare = None

@@ -1,17 +1,20 @@
 """What an agent costs while it has nothing to do."""
 
 import time
+import tomllib
 from pathlib import Path
 
 import psutil
 from aiohttp import web
 
 from benchmarks import MIB, Figure, from_proc, sandbox, wait_until_quiet
+from heartbeatd.base.paths import shipped
 from support.agent import Agent
 from support.double import Double
 
 WATCHED = 20
 AGENTS = 20
+AS_INIT_WRITES = tomllib.loads(shipped("etc/agent.toml").read_text())
 
 
 class Pinged(Double):
@@ -24,7 +27,8 @@ class Pinged(Double):
 
 def measure():
     with sandbox() as box:
-        yield Figure("Idle daemon, resident", _after_a_message(Agent(box).start()).memory_info().rss / MIB, "MiB", 32)
+        daemon = _after_a_message(Agent(box).init().start())
+        yield Figure("Idle daemon, resident", daemon.memory_info().rss / MIB, "MiB", 32)
 
     with sandbox() as box, Pinged() as pinged:
         daemon = _after_a_message(agent := _with_everything_on(box, f"{pinged.url}/ping"))
@@ -38,7 +42,9 @@ def measure():
     with sandbox() as box:
         # With the unit's watchdog, though nobody listens.
         unit = {"WATCHDOG_USEC": "30000000", "NOTIFY_SOCKET": str(box.root / "notify")}
-        agents = [Agent(box, f"agent{number}").start(env=unit, claude={"warm": False}) for number in range(AGENTS)]
+        agents = [
+            Agent(box, f"agent{number}", warm=False).start(env=unit, **AS_INIT_WRITES) for number in range(AGENTS)
+        ]
         for agent in agents:
             agent.ask("hello")
         wait_until_quiet(*(daemons := [psutil.Process(agent.process.pid) for agent in agents]))
@@ -55,7 +61,9 @@ def _with_everything_on(box, ping_url):
     (hooks / "note.py").write_text("def register(hooks): hooks.register('message', print)")
     heartbeat = {"active_hours": "always", "ping_url": ping_url, "gate": "true"}
     jobs = [{"name": "standup", "cron": "30 8 1 1 *", "prompt": "Go"}]
-    agent = Agent(box).configure(heartbeat=heartbeat, jobs=jobs, timezone="Europe/Berlin", claude={"approvals": "10m"})
+    claude = {"approvals": "10m", "auto_memory": False}
+    more = {"heartbeat": heartbeat, "jobs": jobs, "timezone": "Europe/Berlin", "claude": claude}
+    agent = Agent(box).configure(**AS_INIT_WRITES | more)
     agent.ctl("init", "--persona")
     agent.ctl("memory add", "The greeting is hello")
     (agent.workspace / "HEARTBEAT.md").write_text("- Check the disk")

@@ -46,7 +46,7 @@ class Race:
     """Each way runs one message to its end, and returns the moment at which it was handed over."""
 
     def __init__(self, box):
-        self.model, self.bare, self.agent = box.model, Bare(box), Agent(box).start()
+        self.model, self.bare, self.agent = box.model, Bare(box), Agent(box).init().start()
         self.ways = self.printed, self.parked, self.hooked, self.heartbeatd
         os.mkfifo(self.bare.work / "release")
 

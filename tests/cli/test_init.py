@@ -14,7 +14,8 @@ def test_init_writes_choices_marks_trust_and_overwrites_nothing(sandbox, agent):
     said = agent.ctl("init", "--workspace", folder, "--model", "opus", "--preset", "research", "--allow", "Bash(ls *)")
     assert "trusted" in said.stdout
     settings = (sandbox.config / "agents/coder.toml").read_text()
-    claude = {"model": "opus", "allow": ["WebSearch", "WebFetch", "Bash(ls *)"]}
+    tools = ["Bash", "Read", "Edit", "Write", "Agent", "WebFetch", "WebSearch"]
+    claude = {"model": "opus", "tools": tools, "allow": ["WebSearch", "WebFetch", "Bash(ls *)"]}
     rest = {
         "threads": {"context": "resume", "busy": "steer"},
         "tools": {"enabled": True},

@@ -37,6 +37,11 @@ class Agent:
             self._initialise()
         return self
 
+    def init(self, *options):
+        """Make it with `heartbeatctl init`, so that it has the settings that a new agent has."""
+        self.ctl("init", *options)
+        return self
+
     def _initialise(self):
         """What `heartbeatctl init` does, in the sandbox's environment but without the cost of a process."""
         with mock.patch.dict(os.environ, self.sandbox.env, clear=True):

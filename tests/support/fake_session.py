@@ -25,6 +25,7 @@ class FakeSession:
 
     is_intact = True
     advice_is_pending = False
+    their_servers = SimpleNamespace(is_waiting=False, missing={})
     terminal = SimpleNamespace(text=lambda: "")
 
     def __init__(self, paths, launch, script):

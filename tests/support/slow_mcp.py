@@ -1,9 +1,10 @@
-"""An MCP server whose one tool, `wait`, takes five seconds."""
+"""An MCP server whose one tool, `wait`, takes five seconds. Its argument is how many seconds it takes to start."""
 
 import json
 import sys
 import time
 
+time.sleep(float(sys.argv[1]) if sys.argv[1:] else 0)
 for request in map(json.loads, sys.stdin):
     result = {}
     if request["method"] == "initialize":

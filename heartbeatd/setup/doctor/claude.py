@@ -9,10 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from heartbeatd.base.errors import HeartbeatError
+from heartbeatd.base.errors import HeartbeatError, suggest
 from heartbeatd.base.paths import AgentPaths, agent_names
 from heartbeatd.base.text import decode
-from heartbeatd.claude import configuration, launch
+from heartbeatd.claude import built_in, configuration, launch
 from heartbeatd.claude.arguments import unsplittable
 from heartbeatd.claude.configuration import Configuration
 from heartbeatd.claude.home import ClaudeHome
@@ -45,6 +45,7 @@ def of_claude(client: Client, settings: Settings) -> Iterator[Finding]:
     else:
         yield Finding("ok", "hooks", "on")
     yield from _of_permissions(claude, theirs)
+    yield from _of_tools(claude)
     if any(argument.partition("=")[0] == "--settings" for argument in claude.args):
         text = "--settings in [claude] args has no effect: Claude Code takes only the last one, which is heartbeatd's"
         yield Finding("warning", "Claude settings", text, f"move them to {workspace}/.claude/settings.local.json")
@@ -119,6 +120,22 @@ def _of_permissions(claude: Claude, theirs: Configuration) -> Iterator[Finding]:
             if (wider := unsplittable(rule)) not in (rule, ""):
                 text = f"the deny rule {rule} is applied as {wider}, since an argument cannot hold it"
                 yield Finding("warning", "permissions", text, fix)
+
+
+def _of_tools(claude: Claude) -> Iterator[Finding]:
+    """Claude Code passes over a name that it does not know."""
+    if (chosen := built_in.chosen(claude)) is None:
+        return
+    check, fix = "built-in tools", "correct [claude] tools"
+    for name in claude.tools or ():
+        if name in built_in.WAIT_FOR_A_PERSON:
+            yield Finding("warning", check, f"{name} waits for a person, so no session gets it", fix)
+        elif name not in built_in.KNOWN:
+            hint = suggest(name, built_in.KNOWN) or suggest(name.title(), built_in.KNOWN)
+            # A name like no other may be a newer version's.
+            yield Finding("problem" if hint else "warning", check, f"{name!r} is no known built-in tool.{hint}", fix)
+    for name in sorted(set(built_in.named_in(claude.allow)).difference(chosen)):
+        yield Finding("warning", check, f"[claude] allow has a rule for {name}, which [claude] tools leaves out", fix)
 
 
 def _of_state(client: Client, home: ClaudeHome, workspace: Path) -> Iterator[Finding]:
