@@ -93,6 +93,7 @@ class AgentPaths:
         self.attachments = self.state / "attachments"
         self.outgoing = self.state / "outgoing"
         self.timetable = self.state / "timetable.json"
+        self.jobs = self.state / "jobs.json"
         self.tasks = self.state / "tasks.json"
         self.delegations = self.state / "delegations.json"
         self.report = self.state / "report.md"

@@ -28,7 +28,7 @@ VERBS = {
     "report": ("report", "show an agent's last 24 hours"),
     "beat": ("beat", "run the heartbeat cycle now"),
     "task": ("task", "add, list, finish or answer tasks"),
-    "job": ("job", "list scheduled jobs, or run one now"),
+    "job": ("job", "add, list, run or remove scheduled jobs"),
     "trigger": ("trigger", "fire an event of your own for the event hooks"),
     "pause": ("control", "start no more runs until resumed"),
     "resume": ("control", "undo pause, and test a block at once"),

@@ -123,6 +123,7 @@ def _details(status: Status) -> str:
         ("Run", _progress(status.current) if status.current else ""),
         ("Queue", f"{status.queued:,} waiting, {status.failed:,} failed"),
         ("Beats", f"{last}, next {when(status.next_beat)}" if status.last_beat or status.next_beat else ""),
+        ("Jobs", f"{status.jobs:,}, next {status.next_job_name} {when(status.next_job)}" if status.jobs else ""),
         ("Today", f"{count(today.runs, 'run')}, {count(today.tokens, 'token')}, ${today.cost:.2f}"),
         ("Model", status.model),
         ("Daemon", f"process {status.pid}, v{status.version}, up {uptime}" if uptime else ""),

@@ -38,7 +38,7 @@ class Conversation:
         lines = []
         for raw, position in follow.lines_after(self._outbox, self._position):
             self._position = position
-            if (line := records.decode_line(raw, Line)) and self.has(line.reply_to):
+            if (line := records.decode_line(raw, Line)) and (line.thread == self.thread or self.has(line.reply_to)):
                 lines.append(line)
         steps = [step for step in self._progress.read() if self.has(step.id)]
         started = [id for step in steps if step.event == "started" for id in step.messages or (step.id,)]

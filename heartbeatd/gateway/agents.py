@@ -25,6 +25,8 @@ from heartbeatd.gateway.files import Workspace
 from heartbeatd.mail.framing import MAX_LINE
 from heartbeatd.mail.history import REMEMBER_IDS
 from heartbeatd.mail.message import TOO_LARGE, Message, objection, parse
+from heartbeatd.plugins.schedule.added import AddedJobs
+from heartbeatd.plugins.schedule.state import load_added
 from heartbeatd.store import durable, records
 from heartbeatd.store.watch import Bell
 
@@ -52,7 +54,9 @@ class AgentHandle:
         self.name = name
         self.client = Client(name)
         self.paths = self.client.paths
-        self.routes: set[Route] = set()  # Those that its own settings name.
+        self._routes_in_settings: set[Route] = set()
+        self._added_jobs = AddedJobs()
+        self._jobs_read: tuple[int, int] | None = None
         self.waiters: dict[Bell, str] = {}  # Each is rung when the message with that id closes.
         self._progress_bells: set[Bell] = set()
         self._batch: dict[str, bytes] = {}
@@ -61,10 +65,19 @@ class AgentHandle:
 
     def read_settings(self) -> None:
         try:
-            self.client.settings, self.routes = load_settings(self.paths), set()
+            self.client.settings, self._routes_in_settings = load_settings(self.paths), set()
         except SettingsError:  # Its daemon says what is wrong. Replies, and the notice that it failed, must still go.
             self.client.settings = salvaged_settings(self.paths)
-        self.routes.update(routes_in(self.client.settings))
+        self._routes_in_settings.update(routes_in(self.client.settings))
+
+    @property
+    def routes(self) -> set[Route]:
+        """Those that its own settings name, or `job add --notify` did."""
+        with suppress(HeartbeatError, OSError):  # Its daemon reports a damaged file.
+            status = self.paths.jobs.stat()
+            if (version := (status.st_ino, status.st_mtime_ns)) != self._jobs_read:
+                self._added_jobs, self._jobs_read = load_added(self.paths), version
+        return self._routes_in_settings | self._added_jobs.operators_routes(time.time())
 
     def workspace(self, max_file: Size) -> Workspace:
         return Workspace(self.client.settings.workspace_of(self.paths), max_file, self.paths.outgoing)

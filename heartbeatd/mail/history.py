@@ -70,6 +70,8 @@ class RunRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     files: tuple[str, ...] = ()  # Those that it changed with an editing tool.
     messages: tuple[str, ...] = ()  # The ids of all that it was to answer, if they were several.
     forked: str = ""  # The session whose conversation it went on with.
+    reported: str = ""  # The outcome that it gave with the tool `report`.
+    report: str = ""  # The text that it gave with it.
     handed_over: bool = False
     knows: dict[str, str] | None = None  # If a run can go on from it: a digest of each standing section that it holds.
 

@@ -32,6 +32,7 @@ class Line(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, rename
     reply_to: str = ""
     channel: str = ""
     channel_id: str = ""
+    thread: str = ""  # Of a line that answers no message: the conversation that asked for it.
     content: str
     reason: str = ""
     retry_of: str = ""

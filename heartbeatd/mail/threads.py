@@ -114,9 +114,13 @@ def note_line(folder: Path, line: Line, closed: Iterable[Record]) -> None:
     """An alert, its end, or the reply to a message with no thread, such as a hook's, which the chat never saw."""
     asked = next((record.message for record in closed if record.id == line.reply_to), None)
     is_threadless = line.kind == "reply" and asked and asked.channel and asked.channel_id and not asked.thread
-    is_for_a_chat = line.channel_id and not line.delegation
-    if (line.kind == "alert" or line.state == "resolved" or is_threadless) and is_for_a_chat and line.content:
-        said = Exchange(line.id, time.time(), _UNASKED + _shortened(line.content))
+    if not (line.kind == "alert" or line.state == "resolved" or is_threadless) or not line.content:
+        return
+    said = Exchange(line.id, time.time(), _UNASKED + _shortened(line.content))
+    if line.thread:
+        _add(_file(folder, "unasked", line.thread), said)
+    is_shared = line.channel_id in ("inbox", line.channel)  # By the threads of all senders who gave no channelId.
+    if line.channel_id and not line.delegation and not (line.thread and is_shared):
         _add(_file(folder, "route", line.route), said)
 
 
@@ -157,6 +161,7 @@ def said_around(folder: Path, message: Message) -> list[Exchange]:
     """The last exchanges of a message's thread, and what else was sent to its place, oldest first."""
     thread = load_thread(folder, message.thread)
     sent = [each for route in _routes_of(message) for each in _load(_file(folder, "route", route)).exchanges]
+    sent += [each for each in _load(_file(folder, "unasked", message.thread)).exchanges if each not in sent]
     # A reply that the agent appended itself is in its exchange already.
     answers = [f"{each.text}\n{each.reply}".rstrip("\n") for each in thread.exchanges]
     sent = [each for each in sent if not any(answer.endswith(f"\n{each.text}") for answer in answers)]

@@ -163,3 +163,24 @@ def test_a_steered_run_has_one_progress_message_and_one_answer(agent, bare_gatew
     gate.write_text("open")
     agent.wait_for(lambda: slack.showing() == ["Both done"] and len(slack.cleared) == len(slack.typing))
     assert len(slack.sent) == 2 and slack.typing
+
+
+def test_a_reminder_from_a_chat_outlasts_a_kill(agent, bare_gateway, model, telegram):
+    model.script = steps(Call("mcp__heartbeat__schedule", {"text": "Tea", "in": "1h", "name": "tea"}), Say("Will do"))
+    agent.start(tools={"enabled": True})
+    bare_gateway.start(telegram=telegram.settings())
+    telegram.say("remind me", chat=-5, mention=True)
+    agent.wait_for(lambda: telegram.texts("-5"))
+    agent.kill()
+    telegram.say("/jobs", chat=-5)
+    telegram.say("/jobs")
+    agent.wait_for(lambda: len(telegram.sent) == 3)
+    assert "tea: once, on" in telegram.texts("-5")[1] and "Nothing is scheduled" in telegram.texts("4711")[0]
+    for file in (agent.state / "jobs.json", agent.state / "timetable.json"):  # Two hours pass.
+        file.write_text(re.sub(r"(?<=:)\d{10}(?=\.\d)", lambda found: str(int(found[0]) - 7200), file.read_text()))
+    requests = len(model.turns)
+    agent.start()
+    agent.wait_for(lambda: telegram.texts("-5")[2:] and not agent.json("job list"))
+    [reminder] = telegram.texts("-5")[2:]
+    assert reminder.startswith("Tea") and "late" in reminder
+    assert len(agent.lines("alert")) == 1 and len(model.turns) == requests

@@ -200,6 +200,7 @@ class _Loop(asyncio.SelectorEventLoop):
                 return events
 
         super().__init__(Selector())
+        self._clock_resolution = 1e-6  # The default is lost in rounding, so a timer for exactly now would never run.
 
     def run_in_executor(self, executor, function, *arguments):
         future = self.create_future()

@@ -15,11 +15,13 @@ from heartbeatd.mail.message import new_id
 from heartbeatd.mail.status import Approval, live_status
 from heartbeatd.plugins.handover import health
 from heartbeatd.plugins.memory.files import Folder
+from heartbeatd.plugins.schedule.added import chat_of
+from heartbeatd.plugins.schedule.state import listing, load_added, load_timetable
 
 _COMMAND = re.compile(r"([/!]?)(status|cancel|stop|approve|deny|help|start)(?:\s+`?([^\s`]+)`?)?", re.IGNORECASE)
 # With its sign it is a command whatever follows, so that a slip of the hand does not steer the agent.
 _WITH_A_NAME = re.compile(r"[/!](model|cancel|stop|approve|deny)(?:\s+(.*))?", re.IGNORECASE | re.DOTALL)
-_WITH_TEXT = re.compile(r"[/!](task|answer|new)(?:\s+(.*))?", re.IGNORECASE | re.DOTALL)
+_WITH_TEXT = re.compile(r"[/!](task|answer|new|jobs)(?:\s+(.*))?", re.IGNORECASE | re.DOTALL)
 _HELP = """\
 Write to {agent} here. These need no model:
 {sign}status        what it is doing
@@ -28,6 +30,7 @@ Write to {agent} here. These need no model:
 {sign}model [NAME]  show or choose this chat's model
 {sign}approve [ID]  allow a permission request
 {sign}deny [ID]     refuse one
+{sign}jobs          list this chat's reminders and jobs
 {sign}task TEXT     add a task, which reports here
 {sign}answer [ID] TEXT  answer a task's question
 This chat is the route {route}"""
@@ -78,6 +81,8 @@ class Chat(NamedTuple):
                 return self.client.command("cancel", id=id) if id else "Nothing from this chat is waiting or running."
             if command.verb == "status":
                 return self._status()
+            if command.verb == "jobs":
+                return self._jobs()
             if command.verb == "task" and command.text:
                 return self._add_task(command.text)
             if command.verb == "answer":
@@ -94,6 +99,11 @@ class Chat(NamedTuple):
 
     def _questions(self) -> Questions:
         return Questions(self.client, self.everyone, self.holds)
+
+    def _jobs(self) -> str:
+        names = [chat_of(name) for name in (self.route, self.answered_in, *self.other_names)]
+        paths = self.client.paths
+        return listing(load_added(paths).owned_by(names), load_timetable(paths), self.client.settings)
 
     def _add_task(self, title: str) -> str:
         id = self.client.command("add a task", id=new_id()[:8], title=title, route=str(self.answered_in))

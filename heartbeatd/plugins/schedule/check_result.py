@@ -43,6 +43,16 @@ def judge(reply: str, denied: Sequence[str] = ()) -> CheckResult:
     return CheckResult(ALERT, said) if said else CheckResult(OK)
 
 
+def judge_report(outcome: str, text: str, reply: str, denied: Sequence[str] = ()) -> CheckResult:
+    """For a run that used the tool `report`. A denied tool is a fact and no wording, so it still counts."""
+    said = "" if outcome == OK else text or judge(reply).said or "(It gave no details.)"
+    if denied:
+        return judge("", denied)._replace(said=said)
+    if outcome == COULD_NOT_CHECK:
+        return CheckResult(outcome, why=f"the agent reports: {said}")
+    return CheckResult(outcome, said)
+
+
 def _is_all_clear(text: str) -> bool:
     """The token, with no other word and no sign of trouble. Any allowance for words would swallow short alerts."""
     rest, tokens = _TOKEN.subn("", _MARKUP.sub("", text))

@@ -1,11 +1,14 @@
-"""What `beat`, `job run` and the `task` verbs do. Each is safe to repeat after a crash."""
+"""What `beat`, and the `job` and `task` verbs do. Each is safe to repeat after a crash."""
 
 import time
 from collections.abc import Callable
 
-from heartbeatd.base.errors import HeartbeatError, suggest
+import msgspec
+
+from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.config.agent import Settings
 from heartbeatd.mail.control import Handler
+from heartbeatd.plugins.schedule.added import AddedJob, no_such_job
 from heartbeatd.plugins.schedule.schedule import BEAT, key_of
 from heartbeatd.plugins.schedule.state import Progress, ScheduleState
 
@@ -19,12 +22,40 @@ def schedule_commands(state: ScheduleState, settings: Callable[[], Settings]) ->
         return repr(progress.asked)
 
     def run_job(job: str) -> str:
-        if job not in (names := [each.name for each in settings().jobs]):
-            raise HeartbeatError(
-                f"cannot run the job {job}: the agent has none of that name.{suggest(job, names)} "
-                "A new job counts once the agent is reloaded"
-            )
-        return ask_for(key_of(job))
+        if is_in_settings(job):
+            return ask_for(key_of(job))
+        if not (found := state.added.value.find(job)):
+            names = [each.name for each in settings().jobs] + [each.name for each in state.added.value.jobs]
+            raise HeartbeatError(f"{no_such_job('run', job, names)} A new job counts once the agent is reloaded")
+        enter_in_timetable(found)
+        return ask_for(found.key)
+
+    def is_in_settings(name: str) -> bool:
+        return any(each.name == name for each in settings().jobs)
+
+    def enter_in_timetable(job: AddedJob) -> None:
+        """There may be no daemon to do it."""
+        with state.timetable.change() as timetable:
+            timetable.progress[job.key] = timetable.progress_of(job, settings())
+
+    def add_job(job: str) -> str:
+        new = msgspec.json.decode(job, type=AddedJob)
+        if is_in_settings(new.name):
+            raise HeartbeatError(f"cannot add the job: the settings have one named {new.name}. Give another name")
+        with state.added.change() as added:
+            if not added.get(new.key):
+                added.add(new)
+        enter_in_timetable(new)
+        return new.id
+
+    def remove_job(job: str) -> str:
+        found = state.added.value.find(job)
+        if is_in_settings(job) and (not found or found.owner):
+            raise HeartbeatError(f"cannot remove the job {job}: it is in the settings. Delete it there, and reload")
+        if not found:
+            raise HeartbeatError(no_such_job("remove", job, [each.name for each in state.added.value.jobs]))
+        state.remove(found)
+        return f"Removed {found.name}."
 
     def add_task(id: str, title: str, priority: str = "0", after: str = "", route: str = "") -> str:
         with state.tasks.change() as tasks:
@@ -44,6 +75,8 @@ def schedule_commands(state: ScheduleState, settings: Callable[[], Settings]) ->
     return {
         "beat": lambda: ask_for(BEAT),
         "run a job": run_job,
+        "add a job": add_job,
+        "remove a job": remove_job,
         "add a task": add_task,
         "finish a task": finish_task,
         "answer a task": answer_task,

@@ -11,6 +11,7 @@ from heartbeatd.base.text import DAY, count, one_line
 from heartbeatd.config.agent import Settings
 from heartbeatd.mail.history import TROUBLE, History, Usage
 from heartbeatd.mail.ledger import Ledger
+from heartbeatd.plugins.schedule.added import ADDED
 from heartbeatd.plugins.schedule.schedule import BEAT, key_of
 from heartbeatd.plugins.schedule.state import Progress, Timetable
 from heartbeatd.plugins.schedule.tasks import Tasks
@@ -73,7 +74,9 @@ def _tasks(tasks: Tasks) -> Iterable[str]:
 
 
 def _schedule(settings: Settings, timetable: Timetable) -> Iterable[str]:
-    for name, key in ((BEAT, BEAT), *((f"job {job.name}", key_of(job.name)) for job in settings.jobs)):
+    added = [key for key in timetable.progress if key.startswith(ADDED)]
+    for key in (BEAT, *(key_of(job.name) for job in settings.jobs), *added):
+        name = BEAT if key == BEAT else f"job {timetable.name_of(key)}"
         progress = timetable.progress.get(key, Progress())
         last = f"last {_time(settings, progress.last)}, {progress.outcome}: {progress.text}" if progress.last else ""
         yield "; ".join(filter(None, (f"{name}: next {_time(settings, progress.next)}", last)))

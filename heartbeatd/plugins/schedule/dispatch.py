@@ -8,7 +8,7 @@ from functools import partial
 
 from heartbeatd.base.text import one_line
 from heartbeatd.mail.events import QueueChanged
-from heartbeatd.mail.history import Record
+from heartbeatd.mail.history import REMEMBER_IDS, Record
 from heartbeatd.mail.ledger import Entry
 from heartbeatd.mail.message import Message
 from heartbeatd.plugins.schedule.alarm import Alarm
@@ -43,12 +43,14 @@ class Dispatcher:
         services.events.subscribe(QueueChanged, self.alarm.ring)
 
     async def run(
-        self, entry: Entry, gate: str = "", meanwhile: Callable[[], float] = lambda: math.inf
+        self, entry: Entry, gate: str = "", meanwhile: Callable[[], float] = lambda: math.inf, due: float = math.inf
     ) -> OccasionResult:
         """`meanwhile` is called at each change while the entry waits, and says when to call it again at the latest."""
         began = time.time()
         twin = next((other.id for other in self._queue.ledger.entries if other.key == entry.key), None)
         is_known = twin or self._is_open(entry.id) or self._queue.has_seen(entry.id, began)
+        if not is_known and due < began - REMEMBER_IDS:  # It may have ended just before a long stop.
+            is_known = any(self._queue.history.find(entry.id, whole=True))
         if not is_known and (why := await self._admit(entry, gate)):
             return OccasionResult("skipped", why, began, time.time())
         while self._is_open(id := twin or entry.id):

@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 from heartbeatd.base.events import Event
 from heartbeatd.base.text import clip
@@ -11,14 +12,17 @@ from heartbeatd.claude.launch import LaunchPlan
 from heartbeatd.mail.control import Handler
 from heartbeatd.mail.events import Closed
 from heartbeatd.mail.history import Record
-from heartbeatd.mail.ledger import Entry
+from heartbeatd.mail.ledger import PEOPLE, Entry
 from heartbeatd.mail.message import SUMMARY
 from heartbeatd.mail.status import Status
+from heartbeatd.plugins.schedule.added import AddedJob
 from heartbeatd.plugins.schedule.check_result import ALERT, COULD_NOT_CHECK, OK
 from heartbeatd.plugins.schedule.commands import schedule_commands
 from heartbeatd.plugins.schedule.cycle import Cycle
 from heartbeatd.plugins.schedule.dispatch import Dispatcher, entry_for
+from heartbeatd.plugins.schedule.job_tools import JobTools
 from heartbeatd.plugins.schedule.ping import Pinger
+from heartbeatd.plugins.schedule.report_tool import REPORT
 from heartbeatd.plugins.schedule.schedule import BEAT
 from heartbeatd.plugins.schedule.scheduler import Occasion, OccasionResult, Scheduler
 from heartbeatd.plugins.schedule.sources import Beats, Jobs, TaskRuns
@@ -31,6 +35,7 @@ from heartbeatd.supervisor.plugin import Plugin, RunPlugin, Source
 from heartbeatd.supervisor.run import Run
 from heartbeatd.supervisor.services import Services
 from heartbeatd.supervisor.state_file import Saved
+from heartbeatd.supervisor.tools import Tool
 
 _EVENTS = {OK: "ok", ALERT: "alert", COULD_NOT_CHECK: "failed"}
 
@@ -43,10 +48,11 @@ class SchedulePlugin(Plugin):
         self.state = state = ScheduleState(services.queue)
         self._beats = Beats(services, state)
         self._jobs = Jobs(services, state)
+        self._job_tools = JobTools(services, state)
         self._pinger = Pinger(services)
         self._dispatcher = Dispatcher(services, state.timetable, self.sources())
         self._maintain_memory = maintain_memory
-        self._scheduler = Scheduler(services, state.timetable, self._perform)
+        self._scheduler = Scheduler(services, state, self._perform)
         self._tasks_changed = Bell()
         services.events.subscribe(Event, self._on_event)
         with suppress(OSError):  # So that the first status has the next beat. The loop tries again, and reports it.
@@ -61,8 +67,14 @@ class SchedulePlugin(Plugin):
         name = self.services.paths.name
         return plan.allowing(*(f"Bash(heartbeatctl task {verb} {name} *)" for verb in ("add", "list")))
 
+    def tools(self, entry: Entry | None) -> Sequence[Tool[Any]]:
+        """Only a person can have something scheduled, so that work never breeds work."""
+        if entry is None or (entry.source == PEOPLE and entry.message.is_a_persons):
+            return self._job_tools.all
+        return [REPORT] if entry.source in self.sources() else []
+
     def begin(self, run: Run) -> RunPlugin | None:
-        return _TaskHint(self.services.paths.name) if self.services.settings.heartbeat.every else None
+        return _Hints(self.services, run, self._job_tools)
 
     def sources(self) -> Mapping[str, Source]:
         return {BEAT: self._beats, "job": self._jobs, "task": TaskRuns(self.services, self.state)}
@@ -85,8 +97,11 @@ class SchedulePlugin(Plugin):
         if occasion.key == BEAT:
             cycle = Cycle(self.services, self.state, self._dispatcher, self._pinger)
             return await cycle.run(occasion, self._maintain_memory)
-        if not (job := self._jobs.find(occasion.key.removeprefix("job:"))):
+        if not (job := self._jobs.find(occasion.key, occasion.key.removeprefix("job:"))):
             return OccasionResult("skipped", "the job was removed", time.time(), time.time())
+        if isinstance(job, AddedJob):
+            entry = entry_for(occasion, "job", f"{job.name}: {job.words}", job.name)
+            return await self._dispatcher.run(entry, due=occasion.at)
         entry = entry_for(occasion, "job", f"{job.name}: {job.prompt}", job.name, job.model)
         return await self._dispatcher.run(entry, job.gate)
 
@@ -123,16 +138,25 @@ class SchedulePlugin(Plugin):
             await self._tasks_changed.wait()
 
 
-class _TaskHint(RunPlugin):
-    """Tells a run how to leave work for a later one."""
+class _Hints(RunPlugin):
+    """Tells a run how to leave work for a later one, and what its earlier attempts have scheduled."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, services: Services, run: Run, job_tools: JobTools) -> None:
+        self._name = services.paths.name
+        self._runs_tasks = bool(services.settings.heartbeat.every)
+        self._can_schedule = run.has_tool("schedule")
+        self._made_earlier = job_tools.made_earlier(run) if self._can_schedule else ""
 
     async def sections(self) -> list[Section]:
+        made = Section("Scheduled for this request already", self._made_earlier)
+        return [Section("Tasks", self._about_tasks(), holds=True), made] if self._runs_tasks else [made]
+
+    def _about_tasks(self) -> str:
         hint = (
             f"To leave work for a later run: `heartbeatctl task add {self._name} 'TITLE'`, on one line. "
             "Keep the single quotes, and write an apostrophe inside them as `'\\''`. "
             f"To see what is waiting: `heartbeatctl task list {self._name}`"
         )
-        return [Section("Tasks", hint, holds=True)]
+        return (
+            f"{hint}. A task has no set time: for that, or a reminder, use `schedule`." if self._can_schedule else hint
+        )

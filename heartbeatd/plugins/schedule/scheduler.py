@@ -13,10 +13,9 @@ from heartbeatd.base.text import clip, count
 from heartbeatd.mail.ledger import Entry
 from heartbeatd.mail.message import Message, new_id
 from heartbeatd.plugins.schedule.alarm import Alarm
-from heartbeatd.plugins.schedule.schedule import BEAT, MOST_COUNTED, Once, Schedule, next_slot, schedules, slots_until
-from heartbeatd.plugins.schedule.state import Progress, Timetable
+from heartbeatd.plugins.schedule.schedule import BEAT, MOST_COUNTED, Once, Schedule, next_slot, slots_until
+from heartbeatd.plugins.schedule.state import Progress, ScheduleState
 from heartbeatd.supervisor.services import Services
-from heartbeatd.supervisor.state_file import StateFile
 
 log = logging.getLogger(__name__)
 
@@ -46,12 +45,13 @@ class Scheduler:
     def __init__(
         self,
         services: Services,
-        timetable: StateFile[Timetable],
+        state: ScheduleState,
         perform: Callable[[Occasion], Awaitable[OccasionResult]],
     ) -> None:
         self.alarm = Alarm()
         self._services = services
-        self._timetable = timetable
+        self._state = state
+        self._timetable = state.timetable
         self._perform = perform
         self._under_way: set[str] = set()
 
@@ -71,8 +71,13 @@ class Scheduler:
                 await self.alarm.wait(wake)
 
     def follow_settings(self) -> None:
-        wanted, now = schedules(self._services.settings), time.time()
+        self._drop_finished_jobs()
+        settings = self._services.settings
+        wanted, now = self._state.schedules(settings), time.time()
         with self._timetable.change() as timetable:
+            timetable.progress |= {
+                job.key: timetable.progress_of(job, settings) for job in self._state.added.value.jobs
+            }
             timetable.progress = {key: timetable.progress.get(key, Progress()) for key in wanted}
             for removed in timetable.alerts.keys() - wanted.keys():
                 del timetable.alerts[removed]
@@ -85,6 +90,14 @@ class Scheduler:
                         progress.outcome, progress.text = "missed", "its time had long passed when it was added"
                 _go_on(progress, schedule, schedule.resume(progress.through, now))
 
+    def _drop_finished_jobs(self) -> None:
+        """An added job goes before its progress does, or a crash in between would have it run again."""
+        for job in self._state.added.value.jobs:
+            progress = self._timetable.value.progress.get(job.key)
+            if job.when.at and progress and progress.through >= job.when.at:
+                with self._state.added.change() as added:
+                    added.finish(job, time.time())
+
     async def _serve(self, occasion: Occasion) -> None:
         result = await self._perform(occasion)
         await self._services.retry_until_written(partial(self._settle, occasion, result))
@@ -93,7 +106,7 @@ class Scheduler:
 
     def _settle(self, occasion: Occasion, result: OccasionResult) -> None:
         """One run stands for every slot that came while it waited, so nothing piles up behind a block."""
-        if not (wanted := schedules(self._services.settings).get(occasion.key)):
+        if not (wanted := self._state.schedules(self._services.settings).get(occasion.key)):
             return
         text, schedule = wanted
         with self._timetable.change() as timetable:
@@ -115,9 +128,9 @@ class Scheduler:
 
     def _record_missed(self, occasion: Occasion, slots: int) -> None:
         queue, now, id = self._services.queue, time.time(), f"{occasion.id}-missed"
-        source, _, name = occasion.key.partition(":")
+        source, name = BEAT if occasion.key == BEAT else "job", self._timetable.value.name_of(occasion.key)
         or_more = " or more" if slots + 1 == MOST_COUNTED else ""
-        text = f"{name or source}: {count(slots, 'slot')}{or_more} missed"
+        text = f"{name}: {count(slots, 'slot')}{or_more} missed"
         if not queue.has_seen(id, now) and all(record.id != id for record in queue.ledger.unrecorded):
             with queue.change() as ledger:
                 why = "The daemon was down, or the run before had not ended."

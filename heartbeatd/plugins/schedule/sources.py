@@ -4,6 +4,8 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.text import one_line, quoted
 from heartbeatd.config.cycle import Job
@@ -12,15 +14,22 @@ from heartbeatd.mail.history import RunRecord
 from heartbeatd.mail.ledger import Entry
 from heartbeatd.plugins.memory.files import Folder
 from heartbeatd.plugins.schedule import check_result, checklist, tasks
+from heartbeatd.plugins.schedule.added import ADDED, AddedJob
 from heartbeatd.plugins.schedule.check_result import ALERT, COULD_NOT_CHECK, OK, CheckResult
 from heartbeatd.plugins.schedule.schedule import BEAT
 from heartbeatd.plugins.schedule.state import Progress, ScheduleState
 from heartbeatd.plugins.schedule.tasks import Task
+from heartbeatd.plugins.schedule.when import in_words
 from heartbeatd.supervisor.plugin import Conclusion
 from heartbeatd.supervisor.services import Services
 
 SUPPRESSED, RESOLVED = "suppressed", "resolved"
 _TASKS_SHOWN = 20
+_LATE_AFTER = 60
+_OR_REPORT = (
+    "Or call `report`, which outranks your words: `ok` sends me nothing, `alert` sends me its `text`, "
+    "and `could_not_check` takes the reason."
+)
 
 
 class _Source:
@@ -33,6 +42,10 @@ class _Source:
     def route(self, entry: Entry) -> str | None:
         return self._services.settings.notify
 
+    @property
+    def _can_report(self) -> bool:
+        return self._services.settings.tools.enabled
+
     def _outside_hours(self, entry: Entry) -> Conclusion | None:
         hours = self._services.settings.heartbeat.active_hours
         if entry.asked or hours.cover(self._services.settings.local(time.time())):
@@ -44,10 +57,17 @@ class _Checks(_Source, ABC):
     """Runs that stay silent when all is well."""
 
     def conclude(self, entry: Entry, reply: str, record: RunRecord) -> Conclusion:
+        if record.reported:
+            return self._conclude(
+                entry, check_result.judge_report(record.reported, record.report, reply, record.denied)
+            )
         return self._conclude(entry, check_result.judge(reply, record.denied))
 
     def give_up(self, entry: Entry, why: str) -> Conclusion:
         return self._conclude(entry, CheckResult(COULD_NOT_CHECK, why=why))
+
+    def _offering_report(self, request: str) -> str:
+        return f"{request} {_OR_REPORT}" if self._can_report else request
 
     @abstractmethod
     def _conclude(self, entry: Entry, found: CheckResult) -> Conclusion: ...
@@ -100,7 +120,7 @@ class Beats(_Checks):
             return Conclusion("skipped", checklist.EMPTY)
         pending = [one_line(task.title) for task in self._state.tasks.value.pending()[:_TASKS_SHOWN]]
         local, last_alert = self._services.settings.local(time.time()), self._state.timetable.value.open_text(BEAT)
-        return checklist.request(items, local, pending, last_alert, entry.gate_output, soul)
+        return self._offering_report(checklist.request(items, local, pending, last_alert, entry.gate_output, soul))
 
     def _conclude(self, entry: Entry, found: CheckResult) -> Conclusion:
         settings = self._services.settings
@@ -121,26 +141,46 @@ class Beats(_Checks):
 
 
 class Jobs(_Checks):
-    """The jobs in the settings."""
+    """The jobs in the settings, and those that were added."""
 
-    def find(self, name: str) -> Job | None:
+    def __init__(self, services: Services, state: ScheduleState) -> None:
+        super().__init__(services, state)
+        self._started = time.time()
+
+    def find(self, key: str, name: str) -> Job | AddedJob | None:
+        if key.startswith(ADDED):
+            return self._state.added.value.get(key)
         return next((job for job in self._services.settings.jobs if job.name == name), None)
 
     def request(self, entry: Entry) -> str | Conclusion:
-        if not (job := self.find(entry.subject)):
+        if not (job := self.find(entry.key, entry.subject)):
             return Conclusion("skipped", "the job was removed")
+        if isinstance(job, AddedJob) and job.text:
+            text, route = job.text + self._lateness(entry), job.destination(self._services.settings)
+            line = outbox.announce(route, "alert", text, job=job.name, state=ALERT, thread=job.thread)
+            return Conclusion(ALERT, text, [line])
         local = self._services.settings.local(time.time())
         parts = [
             f"This is the scheduled job {job.name!r}. The local time is {checklist.local_time(local)}.",
             quoted("job", job.prompt),
             checklist.gate_output(entry.gate_output),
-            *self._past(entry.key, keeps_alerts=bool(job.repeat_after)),
+            *self._past(entry.key, keeps_alerts=isinstance(job, Job) and bool(job.repeat_after)),
             "Your final message is sent to me. If there is nothing to tell, answer with HEARTBEAT_OK alone.",
         ]
-        return "\n\n".join(filter(None, parts))
+        return self._offering_report("\n\n".join(filter(None, parts)))
+
+    def _lateness(self, entry: Entry) -> str:
+        """What to add to its alert if the daemon was down when it was due, or it had to wait."""
+        due = self._state.timetable.value.progress.get(entry.key, Progress()).next
+        began = entry.runs[-1].started if entry.runs else time.time()
+        if entry.asked or not due or (due >= self._started and began - due < _LATE_AFTER):
+            return ""
+        return f"\n\n(This is late: it was due on {in_words(due, self._services.settings)}.)"
 
     def route(self, entry: Entry) -> str | None:
-        job = self.find(entry.subject)
+        job = self.find(entry.key, entry.subject)
+        if isinstance(job, AddedJob):
+            return job.destination(self._services.settings)
         return (job and job.notify) or super().route(entry)
 
     def _past(self, key: str, keeps_alerts: bool) -> Iterator[str]:
@@ -153,9 +193,14 @@ class Jobs(_Checks):
 
     def _conclude(self, entry: Entry, found: CheckResult) -> Conclusion:
         """A reminder reads the same every time, so only failures are kept from repeating, unless the job says so."""
-        job = self.find(name := entry.subject)
-        text = f"Job {name}: {found.text}" if found.why else found.text
-        route = (job and job.notify) or self._services.settings.notify
+        job, settings = self.find(entry.key, entry.subject), self._services.settings
+        text = f"Job {entry.subject}: {found.text}" if found.why else found.text
+        if isinstance(job, AddedJob):
+            told = self._tell(entry, found, text + self._lateness(entry), job.destination(settings), None)
+            return told._replace(lines=[replace(line, thread=job.thread) for line in told.lines])
+        if entry.key.startswith(ADDED):  # What was meant for one chat must not go to `notify`.
+            return Conclusion("skipped", "the job was removed while it ran")
+        route = (job and job.notify) or settings.notify
         return self._tell(entry, found, text, route, job.repeat_after if job else None)
 
 
@@ -168,18 +213,18 @@ class TaskRuns(_Source):
             return self._news(task)
         if not task or task.status != "pending":
             return Conclusion("skipped", "the task is no longer pending")
-        return self._outside_hours(entry) or tasks.request(task)
+        return self._outside_hours(entry) or tasks.request(task, self._can_report)
 
     def conclude(self, entry: Entry, reply: str, record: RunRecord) -> Conclusion:
-        return self._conclude(entry, reply, self._services.settings.limits.attempts)
+        return self._conclude(entry, record.report or reply, self._services.settings.limits.attempts, record.reported)
 
     def give_up(self, entry: Entry, why: str) -> Conclusion:
         return self._conclude(entry, f"TASK_FAILED: {one_line(why, 500)}", attempts=0)
 
-    def _conclude(self, entry: Entry, reply: str, attempts: int) -> Conclusion:
+    def _conclude(self, entry: Entry, reply: str, attempts: int, reported: str = "") -> Conclusion:
         with self._state.tasks.change() as known:
             if task := known.get(entry.subject):
-                known.conclude(task, entry.id, reply, attempts, time.time())
+                known.conclude(task, entry.id, reply, attempts, time.time(), reported)
         return self._news(task) if task else Conclusion("not_done", reply)
 
     def route(self, entry: Entry) -> str | None:

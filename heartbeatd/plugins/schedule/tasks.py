@@ -17,6 +17,7 @@ _ENDED_KEPT = 200
 _QUESTIONS_SHOWN = 5
 _NOTES_KEPT = 6
 _OUTCOME = re.compile(r"(?m)^[ \t*_`>#-]*TASK\\?_(DONE|BLOCKED|FAILED)(?:[*_`]*[ \t]*(?:[:.!–—-]|$))[ \t*_`]*")
+_REPORTED = {"ok": "DONE", "alert": "BLOCKED", "could_not_check": "FAILED"}
 
 
 class Task(msgspec.Struct):
@@ -107,12 +108,12 @@ class Tasks(Versioned):
         _note(task, f"{asked}I answered: {answer}", 2 * LONGEST_TITLE)
         task.status, task.result, task.attempts, task.changed = "pending", "", 0, now
 
-    def conclude(self, task: Task, run: str, reply: str, attempts: int, now: float) -> None:
+    def conclude(self, task: Task, run: str, reply: str, attempts: int, now: float, reported: str = "") -> None:
         """Apply a run's reply, once. One that states no outcome, or two, has not done the task."""
         if task.last_run == run or task.status != "pending":
             return
         task.last_run, task.attempts, task.changed = run, task.attempts + 1, now
-        stated = set(_OUTCOME.findall(reply))
+        stated = {_REPORTED[reported]} if reported else set(_OUTCOME.findall(reply))
         text = clip(_OUTCOME.sub("", reply).strip(), LONGEST_TITLE)
         if stated == {"DONE"}:
             self.finish(task, text, now)
@@ -135,7 +136,11 @@ def priority_of(given: str | int) -> int:
     return PRIORITIES[text] if text in PRIORITIES else int(text)
 
 
-def request(task: Task) -> str:
+def request(task: Task, can_report: bool = False) -> str:
+    or_report = (
+        "In place of that line you can call `report`: `ok` if it is complete, `alert` if you need me, "
+        "`could_not_check` if it failed, with the summary, question or reason as `text`."
+    )
     notes = "\n\n".join(task.notes)
     parts = [
         f"Work on this task from your task list ({task.id}):\n{quoted('task', task.title)}",
@@ -143,6 +148,7 @@ def request(task: Task) -> str:
         "End your answer with a line that states the outcome. If it is complete, write `TASK_DONE: a short summary`; "
         "if you need me, `TASK_BLOCKED: your question`; otherwise `TASK_FAILED: the reason`. "
         "Without such a line the task is not done.",
+        or_report if can_report else "",
     ]
     return "\n\n".join(filter(None, parts))
 
