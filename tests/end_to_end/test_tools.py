@@ -1,0 +1,94 @@
+"""Every tool, through the real Claude Code and through the official MCP client."""
+
+import asyncio
+import json
+import threading
+from pathlib import Path
+
+import pytest
+from mcp import ClientSession, StdioServerParameters
+from mcp.client.stdio import stdio_client
+
+from heartbeatd.testing import Call, Say
+from support.agent import Agent, held_until, names_in
+
+OF_A_MESSAGE = {
+    "schedule": ({"text": "Tea", "in": "2h", "name": "tea"}, "tea"),
+    "jobs": ({}, "Tea"),
+    "unschedule": ({"name": "tea"}, "tea"),
+    "send": ({"text": "Here", "files": ["SOUL.md"]}, "Sent"),
+    "remember": ({"text": "The heron's name is Ibis.", "pin": True}, "Remembered"),
+    "recall": ({"query": "heron"}, "Ibis"),
+    "delegate": ({"agent": "other", "text": "Help"}, "other"),
+}
+REPORT = {"outcome": "alert", "text": "Disk is at 96%."}
+
+
+def start(agent):
+    Agent(agent.sandbox, "other").configure()
+    agent.configure(tools={"enabled": True, "delegate": ["other"]})
+    (agent.workspace / "SOUL.md").write_text("Be brief.")
+    (agent.workspace / "HEARTBEAT.md").write_text("- Look at the disk")
+    return agent.start()
+
+
+def own_tools(request):
+    names = (tool["name"] for tool in request.body["tools"])
+    return {name.removeprefix("mcp__heartbeat__") for name in names if name.startswith("mcp__heartbeat__")}
+
+
+def test_claude_code_has_each_tool_in_its_first_request_and_needs_no_rule(either, model):
+    def script(request):
+        calls = (
+            [(name, given) for name, (given, _) in OF_A_MESSAGE.items()] if request.message else [("report", REPORT)]
+        )
+        if request.step >= len(calls):
+            return Say("HEARTBEAT_OK")
+        return Call(f"mcp__heartbeat__{calls[request.step][0]}", calls[request.step][1])
+
+    model.script = script
+    start(either).parked()
+    assert sum(name.startswith(("python", "heartbeat")) for name in names_in(either.sandbox.home)) == 1
+    either.ask("use them all")
+    assert own_tools(model.turns[0]) == set(OF_A_MESSAGE)
+    blocks = (
+        block for each in model.turns[-1].body["messages"] for block in each["content"] if isinstance(block, dict)
+    )
+    results = [block for block in blocks if block["type"] == "tool_result"]
+    for result, (_, expected) in zip(results, OF_A_MESSAGE.values(), strict=True):
+        assert expected in str(result["content"]) and not result.get("is_error")
+
+    model.requests.clear()
+    either.ctl("beat", "--wait")  # It starts cold, since its tools are others.
+    assert own_tools(model.turns[0]) == {"report", "send", "remember", "recall", "delegate"}
+    assert either.texts("alert") == ["Disk is at 96%."]
+
+
+@pytest.mark.light
+def test_the_official_client_lists_and_calls_each_tool(agent, model):
+    async def use(calls):
+        arguments = agent.sessions()[0].cmdline()
+        server = json.loads(Path(arguments[arguments.index("--mcp-config") + 1]).read_text())["mcpServers"]["heartbeat"]
+        parameters = StdioServerParameters(command=server["command"], args=server["args"], env=agent.sandbox.env)
+        with (agent.sandbox.root / "client.log").open("w") as errors:
+            async with stdio_client(parameters, errors) as pipes, ClientSession(*pipes) as client:
+                await client.initialize()
+                assert {tool.name for tool in (await client.list_tools()).tools} >= set(calls)
+                assert (await client.call_tool("send", {"route": "slack:C1"})).is_error
+                for name, (given, expected) in calls.items():
+                    result = await client.call_tool(name, given)
+                    assert expected in result.content[0].text and not result.is_error
+
+    def during(begin, calls):
+        model.requests.clear()
+        model.script = held_until(gate := threading.Event(), Say("HEARTBEAT_OK"))
+        begin()
+        agent.wait_for(lambda: model.turns)
+        asyncio.run(use(calls))
+        gate.set()
+
+    agent.claude["warm"] = False
+    during(lambda: start(agent).send("hi"), OF_A_MESSAGE)
+    agent.closing("hi")
+    during(lambda: agent.ctl("beat"), {"report": (REPORT, "")})
+    assert agent.wait_for(lambda: agent.texts("alert")) == ["Disk is at 96%."]
