@@ -5,13 +5,16 @@ from hypothesis import HealthCheck, settings
 
 from heartbeatd.testing import Sandbox, ScriptedModel
 from support import rig as rigs
-from support.agent import Agent
+from support.agent import Agent, QuickAgent
 from support.fake_agent import FakeAgent
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+# For each marker, the cases of a test that --quick leaves out.
+LEFT_OUT = {"sampled": slice(1, -1), "first_case": slice(1, None), "last_case": slice(None, -1)}
 
 
 def pytest_addoption(parser):
@@ -22,6 +25,10 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "last_case: with --quick, only the last of its cases runs")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     for item in items:
@@ -29,7 +36,7 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.xdist_group("installed"))
     if config.getoption("quick"):
         left_out = []
-        for marker, cut in {"sampled": slice(1, -1), "first_case": slice(1, None)}.items():
+        for marker, cut in LEFT_OUT.items():
             tables = {}
             for item in (item for item in items if item.get_closest_marker(marker)):
                 tables.setdefault(item.function, []).append(item)
@@ -57,16 +64,23 @@ def sandbox(tmp_path, model):
 
 
 @pytest.fixture
-def agent(request, sandbox):
+def agent(request, sandbox, quick):
     """Not started yet."""
-    is_light = request.config.getoption("quick") and request.node.get_closest_marker("light")
-    return Agent(sandbox, mode="print", warm=False) if is_light else Agent(sandbox)
+    if not quick:
+        return Agent(sandbox)
+    if request.node.get_closest_marker("light"):
+        return QuickAgent(sandbox, mode="print", warm=False)
+    return QuickAgent(sandbox)
 
 
 @pytest.fixture(params=["interactive", "print"])
-def either(request, sandbox):
+def either(request, sandbox, quick):
     """An agent in each mode, for the behaviour that both must have."""
-    return Agent(sandbox, mode=request.param)
+    if not quick:
+        return Agent(sandbox, mode=request.param)
+    if request.node.get_closest_marker("light"):
+        return QuickAgent(sandbox, mode=request.param, warm=False)
+    return QuickAgent(sandbox, mode=request.param)
 
 
 @pytest.fixture

@@ -78,6 +78,7 @@ def test_a_lock_on_the_outbox_holds_up_neither_commands_nor_a_stop(agent, model)
 
 @pytest.mark.parametrize("broken", ["inbox.jsonl", "outbox.jsonl"])
 @pytest.mark.light
+@pytest.mark.last_case
 def test_commands_act_once_though_a_mailbox_is_broken(agent, model, broken):
     model.script = steps(Call("Bash", {"command": "touch made"}), Say("denied", delay=100))
     fired = agent.sandbox.root / "fired"

@@ -26,6 +26,7 @@ def probes(model):
 
 @pytest.mark.parametrize("cause", TROUBLES)
 @pytest.mark.sampled
+@pytest.mark.light
 def test_api_trouble_blocks_tells_once_and_ends_by_itself(either, model, cause):
     model.script = lambda request: TROUBLES[cause]
     either.start(claude={"env": NO_RETRIES}, limits=ONE_ATTEMPT, notify="discord:1")

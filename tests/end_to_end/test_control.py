@@ -86,7 +86,7 @@ def test_a_request_waits_for_a_person_and_the_wait_is_no_stall(either, model, ve
     assert (either.sandbox.root / "out").exists() == (verb == "approve")
 
 
-@pytest.mark.first_case
+@pytest.mark.last_case
 def test_silence_denies(either, model):
     model.script = steps(TOUCH, Say("done"))
     either.start(claude={"approvals": "1s"}).send("go")
@@ -106,7 +106,7 @@ def test_deny_rules_hold_in_every_permission_mode(agent, model, mode):
     assert [(agent.workspace / name).exists() for name in ("allowed", "made")] == [True, False]
 
 
-@pytest.mark.first_case
+@pytest.mark.last_case
 def test_a_message_may_choose_only_a_listed_model(either, model):
     either.start(claude={"models": ["haiku"]})
     either.ctl("send", "--wait", "--model", "haiku", "cheap")

@@ -37,7 +37,7 @@ def test_a_fault_at_each_durable_step_in_turn(sandbox, agent, quick, fault):
     agent.configure(claude={"warm": False, "mode": "print"}, limits={"retry_delay": "0s"})
     start()
     sent = []
-    for step in itertools.count(1, 3 if quick else 1):
+    for step in itertools.count(1, 6 if quick else 1):
         plan.write_text(f"{fault} {step}")
         sent.append(agent.send(f"m{step}", thread="t"))
         agent.wait_for(lambda: is_settled(sent[-1]))

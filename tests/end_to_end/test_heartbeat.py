@@ -44,7 +44,7 @@ def beat(agent):
     return json.loads(agent.ctl("beat", "--wait", "--json", check=False).stdout)["outcome"]
 
 
-@pytest.mark.first_case
+@pytest.mark.last_case
 def test_a_silent_beat_an_alert_and_a_suppressed_repeat(either, model):
     with_checklist(either, notify="discord:7", heartbeat={"model": "haiku", "active_hours": "03:00-03:01"})
     (either.workspace / "SOUL.md").write_text("You are terse.")
@@ -169,7 +169,7 @@ def test_a_job_has_its_own_route_and_model_and_is_silent_on_the_token(agent, mod
     assert "Did you mean quiet" in agent.ctl("job run", "quite", check=False).stderr
 
 
-@pytest.mark.first_case
+@pytest.mark.last_case
 def test_a_task_is_dispatched_asks_its_question_and_is_done_after_the_answer(either, model):
     def script(request):
         return Say("TASK_DONE: painted" if "I answered: Blue" in request.text else "TASK_BLOCKED: Which colour?")

@@ -59,15 +59,16 @@ def test_an_oversized_message_is_refused_without_being_held(agent, model):
     assert peak < 100_000_000
 
 
-def test_rotation_loses_no_line_even_from_a_writer_that_holds_the_file(agent, model):
+def test_rotation_loses_no_line_even_from_a_writer_that_holds_the_file(agent, model, quick):
+    rounds = 2 if quick else 4
     model.script = steps(Say("a reply of some length " * 5))
     agent.start(retention={"inbox": "50B", "outbox": "300B", "rotated_files": 9})
     with (agent.state / "inbox.jsonl").open("a", buffering=1) as held:
-        for number in range(4):
+        for number in range(rounds):
             held.write(json.dumps({"id": f"held{number}", "content": "x" * 40}) + "\n")
             agent.closing(f"held{number}")
             agent.ask(f"fresh{number}" + "y" * 40)
-    assert len(agent.closed(8)) == len(model.turns) == 8
+    assert len(agent.closed(2 * rounds)) == len(model.turns) == 2 * rounds
     assert follow.rotated(agent.state / "inbox.jsonl") and follow.rotated(agent.state / "outbox.jsonl")
 
 

@@ -13,15 +13,17 @@ from support.agent import processes_in
 
 
 @pytest.mark.first_case
-def test_ten_messages_at_once_get_ten_fresh_contexts_in_order(either, model):
-    words = [f"word{number}x" for number in range(10)]
+@pytest.mark.light
+def test_messages_sent_at_once_get_fresh_contexts_in_order(either, model, quick):
+    words = [f"word{number}x" for number in range(3 if quick else 10)]
     either.start().append("".join(f"{word}\n" for word in words))
-    assert [line["content"] for line in either.closed(10)] == [f"echo: {word}" for word in words]
+    assert [line["content"] for line in either.closed(len(words))] == [f"echo: {word}" for word in words]
     assert [[word for word in words if word in json.dumps(each.body)] for each in model.requests] == [
         [word] for word in words
     ]
 
 
+@pytest.mark.light
 def test_a_reply_has_the_documented_fields(agent, model):
     agent.start()
     line = agent.ask("hello", id="m1", channel="discord", channelId=123, author="user-7", mood="calm")
@@ -60,6 +62,7 @@ def test_an_idle_agent_makes_no_request_even_when_its_parked_hook_is_killed(eith
 
 
 @pytest.mark.first_case
+@pytest.mark.light
 def test_a_tool_call_changes_the_workspace(either, model):
     note = either.workspace / "note.txt"
     model.script = steps(Call("Write", {"file_path": str(note), "content": "written"}), Say("done"))
@@ -68,6 +71,8 @@ def test_a_tool_call_changes_the_workspace(either, model):
     assert either.record("write")["runs"][0]["tools"] == {"Write": 1}
 
 
+@pytest.mark.light
+@pytest.mark.first_case
 def test_what_would_act_if_typed_reaches_the_model_as_text(either, model, tmp_path):
     (secret := tmp_path / "secret.txt").write_text("do-not-attach-me")
     texts = ["!touch x", "/help", f"@{secret}", "--help", "\x1b[201~\x1b]0;title\x07 end\\", "$(touch x) `touch x`"]
@@ -80,6 +85,7 @@ def test_what_would_act_if_typed_reaches_the_model_as_text(either, model, tmp_pa
     assert "\x1b" not in either.ctl("history").stdout + either.log
 
 
+@pytest.mark.light
 def test_a_long_message_is_available_whole(agent, model):
     def script(request):
         if not request.step:
@@ -100,6 +106,8 @@ def test_a_cold_agent_has_no_process_while_idle(either):
     assert [process.pid for process in processes_in(either.sandbox.home)] == [either.process.pid]
 
 
+@pytest.mark.light
+@pytest.mark.last_case
 def test_a_denial_tells_the_sender_a_rule_that_works(either, model):
     model.script = steps(Call("Bash", {"command": 'python3 -c \'open("made", "w")\''}), Say("finished"))
     done = either.start().ctl("send", "--wait", "make it")
@@ -113,6 +121,7 @@ def test_a_denial_tells_the_sender_a_rule_that_works(either, model):
     assert (either.workspace / "made").exists()
 
 
+@pytest.mark.light
 def test_the_rules_for_a_command_that_writes_outside_the_workspace_work(agent, model):
     model.script = steps(Call("Bash", {"command": "python3 --version > ../out.txt"}), Say("finished"))
     agent.start(claude={"warm": False}).ask("write")
@@ -130,6 +139,7 @@ def test_the_session_gets_only_the_allowed_environment(agent, model):
     assert names & ours.keys() == {"MY_TOOL"}
 
 
+@pytest.mark.light
 def test_one_of_two_simultaneous_starts_wins(sandbox, agent):
     agent.configure()
     both = [sandbox.spawn("coder", [program("heartbeatd"), "coder"]) for _ in range(2)]
@@ -139,6 +149,7 @@ def test_one_of_two_simultaneous_starts_wins(sandbox, agent):
     assert agent.ask("hi")["content"] == "echo: hi"
 
 
+@pytest.mark.light
 def test_a_bad_reload_keeps_the_last_good_settings(agent, model):
     assert "systemctl" not in agent.start(claude={"prompt": "Be brief."}).ctl("status").stdout
     assert "systemctl --user reload heartbeat@coder" in agent.configure(claude={"prompt": "Be"}).ctl("status").stdout

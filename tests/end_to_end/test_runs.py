@@ -27,6 +27,7 @@ def only_for(text, answer):
 
 @pytest.mark.parametrize("victim", ["session", "daemon"])
 @pytest.mark.sampled
+@pytest.mark.light
 def test_a_killed_run_is_retried_and_told_so(either, model, victim):
     model.script = steps(Call("Bash", {"command": "touch began; sleep 600"}))
     either.start(claude=BASH).send("work")
@@ -50,6 +51,8 @@ def test_a_session_that_must_be_killed_after_its_reply_is_not_run_again(agent, m
     assert "sleep" not in names_in(agent.sandbox.home)
 
 
+@pytest.mark.light
+@pytest.mark.first_case
 def test_a_frozen_session_that_ignores_sigterm_is_ended_by_stall(either, model):
     def script(request):
         if request.has_tools:
@@ -64,17 +67,22 @@ def test_a_frozen_session_that_ignores_sigterm_is_ended_by_stall(either, model):
     assert not frozen[0].is_running()
 
 
+@pytest.mark.light
+@pytest.mark.last_case
 def test_endless_progress_is_ended_by_the_deadline(either, model):
     model.script = steps(Call("Bash", {"command": "sleep 0.2"}))
     line = either.start(claude=BASH, limits={"deadline": "2s", "attempts": 1}).ask("loop")
     assert line["reason"] == "gave_up" and "deadline" in line["content"]
 
 
+@pytest.mark.light
 def test_a_tool_call_within_its_own_timeout_is_not_a_stall(either, model):
     model.script = steps(Call("Bash", {"command": "python3 -c 'import time; time.sleep(4)'"}), Say("built"))
     assert either.start(claude=BASH, limits={"stall": "2s", "attempts": 1}).ask("build")["content"] == "built"
 
 
+@pytest.mark.light
+@pytest.mark.last_case
 def test_a_stubborn_grandchild_is_ended_and_its_namesake_is_not(either, model):
     stubborn = "env -i setsid nohup sh -c 'trap \"\" TERM; echo $$ > pid; exec sleep 601' >/dev/null 2>&1 &"
     model.script = steps(Call("Bash", {"command": f"{stubborn} until test -s pid; do sleep 0.05; done"}), Say("left"))
@@ -88,6 +96,7 @@ def test_a_stubborn_grandchild_is_ended_and_its_namesake_is_not(either, model):
         namesake.wait()
 
 
+@pytest.mark.light
 def test_a_project_stop_hook_gets_the_final_reply_sent_not_the_draft(either, model):
     model.script = steps(Say("draft"), Say("final", delay=0.5))
     either.configure(limits={"stall": "2s"})
@@ -96,6 +105,8 @@ def test_a_project_stop_hook_gets_the_final_reply_sent_not_the_draft(either, mod
     assert either.texts() == ["final"]
 
 
+@pytest.mark.light
+@pytest.mark.first_case
 def test_a_session_that_dies_before_the_projects_stop_hook_has_spoken_is_retried(either, model):
     model.script = steps(Say("draft"))
     project_hook(either.configure(), "Stop", "test -e once && exit 0; touch once; sleep 600")
@@ -173,6 +184,8 @@ def test_background_work_is_awaited_where_it_is_switched_on(agent, model):
     assert (agent.workspace / "finished").exists()
 
 
+@pytest.mark.light
+@pytest.mark.first_case
 def test_a_subagents_error_does_not_end_the_turn(either, model):
     def script(request):
         if not request.message:
@@ -196,6 +209,7 @@ def test_a_subagents_error_does_not_end_the_turn(either, model):
     ids=["500", "400", "refusal", "output limit"],
 )
 @pytest.mark.sampled
+@pytest.mark.light
 def test_a_message_that_always_draws_an_error_does_not_block_the_others(either, model, answer, reason, runs):
     model.script = only_for("bad", answer)
     either.start(claude={"env": {"CLAUDE_CODE_MAX_RETRIES": "0"}}, limits={"attempts": 2})
@@ -206,6 +220,7 @@ def test_a_message_that_always_draws_an_error_does_not_block_the_others(either, 
     assert either.lines("notice") == []
 
 
+@pytest.mark.light
 def test_a_reply_that_quotes_a_limit_pauses_nothing(agent, model):
     text = "You've hit your limit · resets 3pm. API Error: 401 · Please run /login"
     model.script = steps(Say(text))

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from support.discord import Discord
@@ -40,8 +42,10 @@ def chat(request):
 
 
 @pytest.fixture
-def bare_gateway(sandbox):
+def bare_gateway(sandbox, quick):
     """Not started yet, and with no agent."""
+    if quick:  # Reading the system's certificates is an eighth of a gateway's start, and no double needs them.
+        sandbox.env["SSL_CERT_FILE"] = os.devnull
     yield (made := Gateway(sandbox))
     assert "Traceback" not in made.log
 

@@ -13,6 +13,7 @@ from support.gateway import GITHUB, HTTP, from_github
 pytestmark = pytest.mark.light
 
 
+@pytest.mark.last_case
 def test_a_chat_message_with_a_file_is_answered_in_its_chat(agent, bare_gateway, model, chat):
     def script(request):
         if request.step:

@@ -35,6 +35,8 @@ def contents(root):
     return {path: path.read_bytes() for path in root.rglob("*") if path.is_file()}
 
 
+@pytest.mark.light
+@pytest.mark.last_case
 def test_only_waiting_lines_run_and_their_relay_sends_each_reply_once(either, model, folder):
     def outbox():
         return [json.loads(line) for line in (folder / "io/outbox.jsonl").read_text().splitlines()]
@@ -62,6 +64,7 @@ def test_only_waiting_lines_run_and_their_relay_sends_each_reply_once(either, mo
     assert "idle ticks no longer exist" in either.log
 
 
+@pytest.mark.light
 def test_two_agents_cannot_share_an_inbox(sandbox, agent, folder):
     agent.ctl("adopt", folder)
     assert "reads its inbox already" in sandbox.ctl("adopt", "second", folder, check=False).stderr
@@ -93,6 +96,7 @@ def test_a_refusal_names_its_cause_and_changes_nothing(sandbox, agent, folder, n
     assert contents(sandbox.home) == before
 
 
+@pytest.mark.light
 def test_watchdog_timeout_sets_the_stall_limit(agent, model):
     model.script = lambda request: Say("late", delay=100 * request.has_tools)
     agent.start(env={"WATCHDOG_TIMEOUT": "2"}, limits={"attempts": 1})

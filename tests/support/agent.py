@@ -1,13 +1,15 @@
 """One agent in a sandbox, which once set up is driven only as a user can drive it."""
 
+import io
 import json
 import os
 import signal
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from unittest import mock
 
 import psutil
 
+from heartbeatd import cli
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.config.agent import load_settings
 from heartbeatd.mail.history import History
@@ -141,6 +143,18 @@ class Agent:
             return None
 
         return self.wait_for(find)
+
+
+class QuickAgent(Agent):
+    """For --quick: the commands that tests look things up with run in this process, which spares starting one."""
+
+    def json(self, verb, *arguments):
+        if verb not in ("status", "show", "history"):
+            return super().json(verb, *arguments)
+        printed = io.TextIOWrapper(io.BytesIO(), encoding="utf-8", write_through=True)
+        with mock.patch.dict(os.environ, self.sandbox.env, clear=True), redirect_stdout(printed):
+            assert not cli._run([verb, self.name, *arguments, "--json"])
+        return json.loads(printed.buffer.getvalue())
 
 
 def processes_in(home):

@@ -57,6 +57,7 @@ def test_stalled_uploads_keep_out_no_signed_event(gateway):
 
 
 @pytest.mark.parametrize("agents, waiting", [(["coder"], 256), (["coder", "second", "third"], 616)])
+@pytest.mark.last_case
 def test_the_cap_on_waiting_holds_when_all_come_at_once(gateway, agents, waiting):
     for name in agents:
         gateway.add_agent(name)

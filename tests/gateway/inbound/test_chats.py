@@ -8,6 +8,8 @@ from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
+
 from heartbeatd.config.files import load_layers
 from heartbeatd.config.gateway import GatewaySettings
 from heartbeatd.gateway.services.discord.service import wait_before_login
@@ -269,6 +271,7 @@ def test_status_has_the_health_card_if_the_persona_is_on(gateway, telegram, sand
     assert "coder is stopped" in answer and "🟢 Context: 0% (healthy)" in answer
 
 
+@pytest.mark.first_case
 def test_a_slow_download_holds_up_only_its_own_chat_and_survives_a_kill(gateway, chat):
     gateway.start(**{chat.name: chat.settings()})
     chat.downloads_hang = True
@@ -288,6 +291,7 @@ def test_a_slow_download_holds_up_only_its_own_chat_and_survives_a_kill(gateway,
     assert first.startswith("look\n[Attached file: ") and second == "behind it"
 
 
+@pytest.mark.last_case
 def test_a_broken_inbox_holds_up_only_its_own_agent_and_the_chat_is_told(gateway, chat, sandbox):
     gateway.add_agent("monitor")
     (blocker := sandbox.state("coder") / "inbox.jsonl").mkdir()

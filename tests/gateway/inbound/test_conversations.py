@@ -15,6 +15,7 @@ def answer_to(gateway, service, text, **options):
     return gateway.wait_for(lambda: service.texts()[before:])[0]
 
 
+@pytest.mark.last_case
 def test_new_starts_afresh_and_a_sentence_is_no_command(gateway, chat):
     sign = "!" if chat.name == "slack" else "/"
     gateway.start(**{chat.name: chat.settings()})

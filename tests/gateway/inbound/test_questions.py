@@ -1,5 +1,7 @@
 """A blocked task's question is answered from the chat that it reached. No daemon runs."""
 
+import pytest
+
 from heartbeatd.plugins.schedule.tasks import Task, Tasks, news
 from heartbeatd.store import records
 from support import discord as discord_double
@@ -37,6 +39,7 @@ def answer_to(gateway, service, text, **options):
     return service.texts()[before]
 
 
+@pytest.mark.last_case
 def test_the_question_says_how_and_only_allowed_people_answer(gateway, chat):
     sign, route = "!" if chat.name == "slack" else "/", f"{chat.name}:{chat.chat}"
     gateway.add_agent("monitor", notify=route)  # Not the chat's own agent.

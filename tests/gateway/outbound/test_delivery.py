@@ -26,19 +26,19 @@ def test_a_kill_after_chunk_2_of_3_repeats_at_most_that_chunk(gateway, telegram)
     assert [text[0] for text in telegram.texts()] == ["a", "b", "b", "c"]
 
 
-def test_random_kills_over_500_deliveries_lose_nothing(gateway, telegram):
+def test_random_kills_among_many_deliveries_lose_nothing(gateway, telegram, quick):
     chats, chance = ["1", "2", "3", "4"], random.Random(7)
     gateway.start(telegram=telegram.settings(chats=dict.fromkeys(chats, "coder")))
     wanted = {chat: [] for chat in chats}
-    kills = 10
-    for number in range(500):
+    kills = 3 if quick else 10
+    for number in range(50 * kills):
         chat, parts = chance.choice(chats), [f"{number}.{at}" for at in range(chance.choice((1, 1, 2, 3)))]
         wanted[chat] += parts
         gateway.write(f"telegram:{chat}", "\n\n".join(f"{part}:{'x' * 3000}" for part in parts))
-        if number % (500 // kills) == 25:
+        if number % 50 == 25:
             killer = threading.Timer(chance.uniform(0, 0.03), gateway.process.kill)
             killer.start()
-        elif number % (500 // kills) == 49:
+        elif number % 50 == 49:
             killer.join()
             gateway.process.wait()
             gateway.start(connected=False)
@@ -245,6 +245,7 @@ def test_a_bare_id_of_a_route_that_is_not_granted_is_set_aside(gateway, endpoint
 
 
 @pytest.mark.parametrize("older", [0, 300])
+@pytest.mark.last_case
 def test_an_edited_outbox_sends_only_what_is_new(gateway, telegram, sandbox, older):
     def lines(texts):
         return "".join(json.dumps({"action": "send", "channelId": "4711", "content": text}) + "\n" for text in texts)

@@ -27,6 +27,7 @@ def read_to_the_end(gateway, outbox):
 
 
 @pytest.mark.parametrize("kept", [range(300, 900), range(500), range(0, 900, 3)], ids=["end", "start", "some"])
+@pytest.mark.last_case
 def test_a_slow_rewrite_resends_nothing_and_loses_nothing(gateway, telegram, sandbox, kept):
     (outbox := sandbox.state("coder") / "outbox.jsonl").write_text(lines(range(900)))
     gateway.start(telegram=telegram.settings())
@@ -45,6 +46,7 @@ def test_a_slow_rewrite_resends_nothing_and_loses_nothing(gateway, telegram, san
 
 
 @pytest.mark.parametrize("is_moved", [False, True])
+@pytest.mark.last_case
 def test_an_io_dir_that_changed_during_a_stop_skips_no_reply(gateway, telegram, sandbox, is_moved):
     gateway.start(telegram=telegram.settings()).write(ROUTE, "before")
     gateway.wait_for(telegram.texts)
@@ -78,6 +80,7 @@ def test_a_clock_that_was_set_silences_gives_up_and_deletes_nothing(gateway, tel
 
 
 @pytest.mark.parametrize(("make", "remove"), [(os.mkfifo, os.unlink), (os.mkdir, os.rmdir)], ids=["fifo", "folder"])
+@pytest.mark.first_case
 def test_something_else_in_the_place_of_an_outbox_stops_only_its_agent(gateway, telegram, sandbox, make, remove):
     gateway.add_agent("other", notify="telegram:1")
     make(outbox := sandbox.state("other") / "outbox.jsonl")
@@ -130,6 +133,7 @@ def test_advice_on_a_denied_tool_and_word_of_a_broken_outbox_go_to_notify(agent,
 
 
 @pytest.mark.parametrize("cause", ["disk", "state_file"])
+@pytest.mark.first_case
 def test_notify_hears_once_of_a_block_that_silences_the_agent(gateway, telegram, sandbox, cause):
     gateway.add_agent(notify="telegram:-9")
     gateway.start(telegram=telegram.settings())

@@ -41,6 +41,7 @@ def test_one_message_is_edited_and_then_gives_way_to_the_answer(gateway, chat, s
     gateway.wait_for(lambda: json.loads((gateway.state / "progress.json").read_text()).get("messages", []) == [])
 
 
+@pytest.mark.last_case
 def test_a_group_sees_only_tool_names_and_a_killed_gateway_leaves_nothing(gateway, chat, steps):
     group = {"telegram": "-5/7", "discord": "501", "slack": "C1/1700000000.000001"}[chat.name]
     gateway.start(routes={"coder": [f"{chat.name}:{group}"]}, **{chat.name: chat.settings(progress="edit")})

@@ -9,6 +9,7 @@ OLD, NEW = -501, -100501
 
 
 @pytest.mark.parametrize("announced_in", ["old", "new"])
+@pytest.mark.first_case
 def test_a_supergroup_keeps_its_agent_thread_and_grants(gateway, telegram, announced_in):
     gateway.add_agent("monitor")
     gateway.start(telegram=telegram.settings(chats={str(OLD): "monitor"}))

@@ -32,6 +32,8 @@ def openings(agent):
     return [text.partition(".")[0] for text in agent.texts("notice")]
 
 
+@pytest.mark.light
+@pytest.mark.last_case
 def test_each_level_acts_once(either, workspace):
     own = "<checkpoint>Decided on plan B.\n## Next steps\n- [ ] step nine</checkpoint>"
     answers = SMALL, at(49), at(52), at(72), at(74, own), at(86), at(88), Say(f"done {own}", input_tokens=352_000)
@@ -50,6 +52,8 @@ def test_each_level_acts_once(either, workspace):
     assert health["context"] == 88
 
 
+@pytest.mark.light
+@pytest.mark.first_case
 def test_a_run_at_96_percent_finishes_in_a_second_session_that_has_the_checkpoint(either):
     """This agent has no persona."""
     first = steps(SMALL, at(96, "Files 1 to 7 are converted.", "sleep 0.5; touch finished"), Say("no", delay=30))
@@ -69,6 +73,7 @@ def test_a_run_at_96_percent_finishes_in_a_second_session_that_has_the_checkpoin
     assert CONTINUES not in either.model.turns[-1].text
 
 
+@pytest.mark.light
 def test_handovers_are_bounded_also_across_a_restart(agent):
     second_began = threading.Event()
 
@@ -88,6 +93,7 @@ def test_handovers_are_bounded_also_across_a_restart(agent):
     assert ["no handover is left" in text for text in agent.texts("notice")] == [False, True]
 
 
+@pytest.mark.light
 def test_a_final_answer_at_96_percent_stands(agent):
     agent.model.script = steps(Say("done", input_tokens=960_000))
     assert agent.start(notify="chat:ops").ask("big")["content"] == "done"
