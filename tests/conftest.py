@@ -14,7 +14,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 # For each marker, the cases of a test that --quick leaves out.
-LEFT_OUT = {"sampled": slice(1, -1), "first_case": slice(1, None), "last_case": slice(None, -1)}
+LEFT_OUT = {
+    "sampled": slice(1, -1),
+    "first_case": slice(1, None),
+    "last_case": slice(None, -1),
+    "variation": slice(None),
+}
 
 
 def pytest_addoption(parser):
@@ -27,6 +32,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "last_case: with --quick, only the last of its cases runs")
+    config.addinivalue_line("markers", "variation: --quick leaves it out, since another test takes the same path")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -144,6 +144,7 @@ def test_a_deleted_runtime_folder_costs_no_attempt_and_is_not_called_a_full_disk
 
 
 @pytest.mark.light
+@pytest.mark.variation
 def test_an_outbox_that_links_to_itself_and_an_inbox_that_is_a_socket_are_named(agent, model):
     agent.start()
     (outbox := agent.state / "outbox.jsonl").unlink(missing_ok=True)
@@ -160,6 +161,7 @@ def test_an_outbox_that_links_to_itself_and_an_inbox_that_is_a_socket_are_named(
 
 
 @pytest.mark.light
+@pytest.mark.variation
 def test_a_lock_on_history_or_a_folder_as_the_ledger_is_not_called_a_full_disk(agent):
     agent.start().record(agent.send("first"))
     (today,) = (agent.state / "history").iterdir()

@@ -25,7 +25,7 @@ def probes(model):
 
 
 @pytest.mark.parametrize("cause", TROUBLES)
-@pytest.mark.sampled
+@pytest.mark.last_case
 @pytest.mark.light
 def test_api_trouble_blocks_tells_once_and_ends_by_itself(either, model, cause):
     model.script = lambda request: TROUBLES[cause]
@@ -43,6 +43,7 @@ def test_api_trouble_blocks_tells_once_and_ends_by_itself(either, model, cause):
 @pytest.mark.parametrize("cause", ["usage_limit", "outage"])
 @pytest.mark.light
 @pytest.mark.first_case
+@pytest.mark.variation
 def test_trouble_with_one_model_holds_up_only_the_message_that_wants_it(agent, model, cause):
     model.script = lambda request: TROUBLES[cause] if "opus" in request.body["model"] else echo(request)
     agent.start(claude={"env": NO_RETRIES, "models": ["opus"]}, limits=ONE_ATTEMPT).send("dear", model="opus")
@@ -67,7 +68,7 @@ def test_a_replaced_token_file_unblocks_and_a_restart_tells_no_second_time(agent
     model.script = lambda asked: echo(asked) if "fresh" in asked.headers["authorization"] else TROUBLES["login"]
     (token := agent.sandbox.home / "token").write_text("made-up-stale\n")
     agent.start(claude={"env": NO_RETRIES | {"ANTHROPIC_AUTH_TOKEN": "file:~/token"}}, limits=ONE_ATTEMPT)
-    waiting = agent.ctl("send", "--wait", "--id", "hi", "--timeout", "5s", "hi", check=False)
+    waiting = agent.ctl("send", "--wait", "--id", "hi", "--timeout", "1s", "hi", check=False)
     assert waiting.returncode == 1 and "stays queued" in waiting.stderr
     agent.until("blocked")
     agent.stop()

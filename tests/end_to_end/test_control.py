@@ -116,13 +116,15 @@ def test_a_message_may_choose_only_a_listed_model(either, model):
     assert refused["reason"] == "refused" and "haiku" in refused["content"]
 
 
-def test_two_agents_hand_work_over_until_the_hop_limit(sandbox, model):
+def test_two_agents_hand_work_over_until_the_hop_limit(sandbox, model, quick):
     def script(request):
         other = "pong" if request.message == "for-ping" else "ping"
         return Say("passed") if request.step else Call("Bash", {"command": f"heartbeatctl send {other} for-{other}"})
 
     model.script = script
     settings = {"claude": {"allow": ["Bash(heartbeatctl send *)"]}, "limits": {"hops": 2}}
+    if quick:
+        settings["claude"] |= {"mode": "print", "warm": False}
     ping, pong = (Agent(sandbox, name).start(**settings) for name in ("ping", "pong"))
     ping.send("for-ping")
     ping.closed(2)

@@ -95,6 +95,7 @@ def test_a_folder_of_the_users_choosing_gets_no_checklist(agent):
     assert list((agent.sandbox.home / "mine").iterdir()) == []
 
 
+@pytest.mark.variation
 def test_pings_fail_while_the_login_is_broken_and_recover(agent, model, pings):
     model.script = steps(Say("HEARTBEAT_OK"))
     settings = {"heartbeat": OFTEN | {"ping_url": f"{pings.url}/id"}}
@@ -140,6 +141,7 @@ def test_a_gate_decides_for_the_checklist_and_for_a_job(agent, model, gate, outc
     assert len(agent.lines()) == 2 * (outcome != "skipped")
 
 
+@pytest.mark.variation
 def test_a_gates_stderr_is_kept_and_a_typo_in_its_pipeline_is_reported(agent, model):
     model.script = steps(Say("HEARTBEAT_OK"))
     gates = {"shut": "echo old cache >&2; exit 1", "open": "echo slow mirror >&2"}

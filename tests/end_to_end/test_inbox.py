@@ -72,6 +72,7 @@ def test_rotation_loses_no_line_even_from_a_writer_that_holds_the_file(agent, mo
     assert follow.rotated(agent.state / "inbox.jsonl") and follow.rotated(agent.state / "outbox.jsonl")
 
 
+@pytest.mark.variation
 def test_the_inbox_is_rotated_though_a_line_is_unread_whenever_a_run_ends(agent, model):
     def script(request):
         if request.message == "first":
@@ -88,6 +89,7 @@ def test_the_inbox_is_rotated_though_a_line_is_unread_whenever_a_run_ends(agent,
     assert rotated == [True]
 
 
+@pytest.mark.variation
 def test_files_in_an_io_dir_are_not_rotated(agent):
     folder = agent.sandbox.home / "io"
     agent.start(io_dir=str(folder), retention={"inbox": "1B", "outbox": "1B"})

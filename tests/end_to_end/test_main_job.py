@@ -86,6 +86,7 @@ def test_what_would_act_if_typed_reaches_the_model_as_text(either, model, tmp_pa
 
 
 @pytest.mark.light
+@pytest.mark.variation
 def test_a_long_message_is_available_whole(agent, model):
     def script(request):
         if not request.step:
@@ -122,6 +123,7 @@ def test_a_denial_tells_the_sender_a_rule_that_works(either, model):
 
 
 @pytest.mark.light
+@pytest.mark.variation
 def test_the_rules_for_a_command_that_writes_outside_the_workspace_work(agent, model):
     model.script = steps(Call("Bash", {"command": "python3 --version > ../out.txt"}), Say("finished"))
     agent.start(claude={"warm": False}).ask("write")
@@ -184,6 +186,7 @@ def test_a_parked_session_is_used_unless_git_has_moved(agent, model):
 
 
 @pytest.mark.parametrize("folder", ["quo'te $x", 'ünï#1 "a" (b) [c]'])
+@pytest.mark.first_case
 def test_awkward_folder_names_work(sandbox, agent, folder):
     os.mkdir(run := sandbox.root / "it's $x (1)")
     sandbox.env["XDG_RUNTIME_DIR"] = str(run)

@@ -22,7 +22,7 @@ def attach(agent):
     return str(path)
 
 
-@pytest.mark.sampled
+@pytest.mark.first_case
 @pytest.mark.parametrize("name", ["a#b", 'a"b', "a\\b o'x) (", "cafe\u0301"])
 def test_a_long_message_and_its_attachment_are_read_and_the_agent_answers_for_itself(sandbox, model):
     agent = Agent(sandbox).start(reply="agent")

@@ -97,6 +97,7 @@ def test_a_stubborn_grandchild_is_ended_and_its_namesake_is_not(either, model):
 
 
 @pytest.mark.light
+@pytest.mark.first_case
 def test_a_project_stop_hook_gets_the_final_reply_sent_not_the_draft(either, model):
     model.script = steps(Say("draft"), Say("final", delay=0.5))
     either.configure(limits={"stall": "2s"})
@@ -135,6 +136,7 @@ def test_an_agent_that_answers_for_itself_is_not_confused_with_another_writer(ag
 
 
 @pytest.mark.light
+@pytest.mark.variation
 def test_an_untidy_line_of_the_agents_own_counts_as_its_reply(agent, model):
     append = f"""printf '{{"action":"send","channelId":1,"content":"a\\tb"}}\\n' >> {agent.state}/outbox.jsonl"""
     model.script = steps(Call("Bash", {"command": append}), Say("sent"))
@@ -152,6 +154,7 @@ def test_a_retry_is_told_what_the_agent_already_sent(agent, model):
     assert [line["content"] for line in agent.lines() if line["action"] == "send"] == ["answered"]
 
 
+@pytest.mark.first_case
 def test_a_prompt_that_a_project_hook_refuses_is_refused(either, model):
     either.configure()
     project_hook(either, "UserPromptSubmit", "echo 'Not on Fridays' >&2; exit 2")
@@ -208,7 +211,7 @@ def test_a_subagents_error_does_not_end_the_turn(either, model):
     ],
     ids=["500", "400", "refusal", "output limit"],
 )
-@pytest.mark.sampled
+@pytest.mark.last_case
 @pytest.mark.light
 def test_a_message_that_always_draws_an_error_does_not_block_the_others(either, model, answer, reason, runs):
     model.script = only_for("bad", answer)

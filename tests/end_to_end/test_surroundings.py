@@ -37,6 +37,8 @@ def first_notice(agent):
     return agent.wait_for(lambda: agent.texts("notice"))[0]
 
 
+@pytest.mark.light
+@pytest.mark.first_case
 def test_files_named_like_our_options_do_no_harm(either, model):
     model.script = steps(Call("Bash", {"command": "echo --force"}), Say("done"))
     either.configure(claude={"deny": ["Bash(echo --force)"]})
@@ -78,7 +80,7 @@ def test_a_shut_workspace_is_a_block_that_ends_by_itself(agent, is_parent, mode,
     assert agent.closing("hello")["kind"] == "reply"
 
 
-@pytest.mark.sampled
+@pytest.mark.first_case
 @pytest.mark.parametrize(("is_parent", "mode"), [(False, 0o000), (False, 0o300), (True, 0o000)])
 def test_a_workspace_that_is_shut_under_a_parked_session_is_a_block(agent, model, is_parent, mode):
     start(agent.configure(persona={"enabled": True}), AS_A_USER)

@@ -4,6 +4,8 @@ import re
 import signal
 import threading
 
+import pytest
+
 from heartbeatd.testing import Say, steps
 from support.agent import held_until
 from support.terminal import Terminal
@@ -54,6 +56,7 @@ def test_a_frozen_or_vanished_viewer_holds_up_no_run(sandbox, agent, model):
         assert [line["kind"] for line in agent.closed(3)] == ["reply"] * 3
 
 
+@pytest.mark.light
 def test_watch_is_live_and_fits_80_columns(sandbox, agent, model):
     gate = threading.Event()
     model.script = held_until(gate)
@@ -70,6 +73,7 @@ def test_watch_is_live_and_fits_80_columns(sandbox, agent, model):
         assert terminal.finish() == 130 and b"Traceback" not in terminal.output
 
 
+@pytest.mark.light
 def test_colour_needs_a_terminal_and_obeys_no_color(sandbox, agent):
     agent.start()
     for env, coloured in (({}, True), ({"NO_COLOR": "1"}, False)):
@@ -79,6 +83,7 @@ def test_colour_needs_a_terminal_and_obeys_no_color(sandbox, agent):
     assert "\x1b" not in sandbox.ctl("status").stdout
 
 
+@pytest.mark.light
 def test_send_shows_progress_and_then_a_harmless_reply(sandbox, agent, model):
     gate = threading.Event()
     model.script = held_until(gate, Say("safe\x1b]0;title\x07"))

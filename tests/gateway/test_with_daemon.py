@@ -117,6 +117,7 @@ def test_http_waits_for_the_reply_and_a_hooks_payload_is_marked(agent, bare_gate
     assert len(model.turns) == 2
 
 
+@pytest.mark.variation
 def test_yes_sees_a_hooks_reply_and_the_agents_own_lines(agent, bare_gateway, model, telegram):
     model.script = lambda request: Say("Shall I label it?") if "hook-data" in request.text else Say("ok")
     agent.start()
@@ -138,6 +139,7 @@ def test_yes_sees_a_hooks_reply_and_the_agents_own_lines(agent, bare_gateway, mo
     assert "Shall I" not in model.turns[-1].text
 
 
+@pytest.mark.variation
 def test_an_alert_to_a_slack_user_is_in_the_recap_of_their_direct_chat_alone(agent, bare_gateway, model, slack):
     model.script = lambda request: Say("Shall I clean up?") if "disk-check" in request.text else Say("ok")
     agent.start(jobs=[{"name": "disk", "cron": "0 0 29 2 *", "prompt": "disk-check", "notify": "slack:U4711"}])

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import psutil
+import pytest
 
 SCRIPT = """
 import os, pathlib, subprocess, sys, time
@@ -54,6 +55,7 @@ def is_gone(process):
         return True
 
 
+@pytest.mark.last_case
 def test_the_transcript_is_the_message_and_never_a_command(gateway, chat):
     gateway.start(**{chat.name: chat.settings()}, voice=VOICE, env={"MADE_UP_TOKEN": "secret"})
     speak(chat, "/cancel")

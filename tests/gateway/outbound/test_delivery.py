@@ -17,6 +17,7 @@ from heartbeatd.store import follow
 ROUTE = "telegram:4711"
 
 
+@pytest.mark.variation
 def test_a_kill_after_chunk_2_of_3_repeats_at_most_that_chunk(gateway, telegram):
     gateway.start(telegram=telegram.settings())
     telegram.on_sent = lambda sent: len(telegram.sent) == 2 and gateway.kill()

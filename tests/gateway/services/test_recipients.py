@@ -90,6 +90,7 @@ def test_a_dead_address_is_named_and_the_others_get_one_copy(gateway, mail):
     assert mail.copies == ["c@example.org", "a@example.org", "b@example.org"]
 
 
+@pytest.mark.variation
 def test_a_dead_cc_is_named_and_brings_no_copy(gateway, mail):
     mail.answers = {"b@example.org": ["550 No such user"] * 100}
     mail.start("to=a@example.org&cc=b@example.org")

@@ -94,6 +94,7 @@ def test_handovers_are_bounded_also_across_a_restart(agent):
 
 
 @pytest.mark.light
+@pytest.mark.variation
 def test_a_final_answer_at_96_percent_stands(agent):
     agent.model.script = steps(Say("done", input_tokens=960_000))
     assert agent.start(notify="chat:ops").ask("big")["content"] == "done"

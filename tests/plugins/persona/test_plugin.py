@@ -186,12 +186,14 @@ def test_the_agent_may_use_its_own_memory_and_no_other(agent, workspace):
     assert "planted" not in (agent.sandbox.workspace("coder2") / "MEMORY.md").read_text()
 
 
-def test_the_commands_that_the_brief_teaches_are_allowed_and_keep_their_text(agent, workspace):
+def test_the_commands_that_the_brief_teaches_are_allowed_and_keep_their_text(agent, workspace, quick):
     def taught(verb, text=""):
         form = re.search(rf"`(?:heartbeatctl )?{verb} [^`]*`", brief(agent))[0].strip("`")
         return re.sub("TEXT|WORDS|TITLE", lambda _: text.replace("'", r"'\''"), form)
 
     texts = ["Rent is $1,200", "Run `id`, $(id) or ${HOME}!!", """It's "due" in {"a": 'b'}; a\\b | c > d"""]
+    if quick:  # Each text costs three commands.
+        texts = [" ".join(texts)]
     lines = 'Don\'t pay $5!\n# of `rooms`: "3"'
     agent.start().ask("hello")
     commands = [taught(verb, text) for verb in ("memory add", "task add", "memory search") for text in texts]
@@ -228,6 +230,7 @@ def test_the_cycle_tidies_only_between_runs_and_announces_it(home, workspace):
     asyncio.run(cycle())
 
 
+@pytest.mark.variation
 def test_a_newer_question_closes_the_open_suggestion(agent, workspace):
     workspace.write("USER.md", "Advisor mode: on\n")
     replies = {"one": SUGGESTION, "two": "See https://x.example/?a=1 and `a?`.", "three": "It fails. Shall I revert?"}
@@ -241,6 +244,7 @@ def test_a_newer_question_closes_the_open_suggestion(agent, workspace):
     assert re.findall(r"## Suggestion (\w+)", workspace.read(f"memory/daily-{workspace.today}.md")) == ["ignored"]
 
 
+@pytest.mark.variation
 def test_a_slack_channel_is_one_chat_day_whatever_the_thread(agent, workspace):
     workspace.write("USER.md", "Advisor mode: on\n")
     workspace.log(1, "- [ ] renew the certificate\n")

@@ -19,6 +19,7 @@ def users_words(request):
     return json.dumps([message for message in request.body["messages"] if message["role"] == "user"])
 
 
+@pytest.mark.light
 def test_a_tool_result_outlives_a_kill_and_stays_in_its_thread(either, model):
     first = steps(Call("Bash", {"command": "echo $((6 * 7))-result"}), Say("done", input_tokens=5000))
     model.script = lambda request: first(request) if request.message == "one" else echo(request)
