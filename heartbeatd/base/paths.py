@@ -75,6 +75,7 @@ class AgentPaths:
         self.removed_settings = self.settings.with_suffix(".toml.removed")
         self.environment = self.settings.with_suffix(".env")
         self.default_workspace = platformdirs.user_data_path("heartbeat") / name
+        self.worktrees = platformdirs.user_data_path("heartbeat-worktrees") / name
         self.cache = platformdirs.user_cache_path("heartbeat") / name
         self.state = state_home() / name
         self.lock = self.state / "agent.lock"

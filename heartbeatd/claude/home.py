@@ -71,6 +71,13 @@ class ClaudeHome:
             time.sleep(_WRITE_LANDS_WITHIN)
         raise HeartbeatError(f"cannot mark {key} trusted: {self.state_file} keeps being overwritten. Try again")
 
+    def forget(self, workspace: Path) -> None:
+        """Take back the mark of a folder that we made and have removed."""
+        with self._their_lock():
+            state = self.state()
+            if state.get("projects", {}).pop(str(workspace.resolve()), None) is not None:
+                durable.edit(self.state_file, json.dumps(state, indent=2).encode())
+
     @contextmanager
     def _their_lock(self) -> Iterator[None]:
         """Claude Code holds this folder from its read of the state file to its write. A killed session leaves it."""

@@ -75,6 +75,7 @@ class LaunchPlan:
     model: str
     variables: Mapping[str, str]
     rules: tuple[str, ...] = ()  # What we allow, beside the user's rules.
+    revision: str = ""  # The commit that the folder stands at, if that is known. Else git's own files show a change.
     own_tools: tuple[ToolSpec, ...] = ()
     fork: Fork | None = None
     is_steerable: bool = False  # It asks us before each request that follows a tool call.
@@ -247,7 +248,11 @@ def prepare(plan: LaunchPlan, claude: Claude, day: str, tools: Path, env_file: P
         awaited_servers=servers,
         denied=_denied_by_argument(claude, theirs),
         option_like=arguments.option_like(names),
-        stamps=(day, *map(stamp, [Path(program), *theirs.files, *_git_files(workspace)])),
+        stamps=(
+            day,
+            plan.revision,
+            *map(stamp, [Path(program), *theirs.files, *([] if plan.revision else _git_files(workspace))]),
+        ),
     )
 
 

@@ -15,6 +15,7 @@ from heartbeatd.config.persona import Persona
 from heartbeatd.config.threads import Threads
 from heartbeatd.config.tools import Tools
 from heartbeatd.config.values import Duration, DurationOrOff, Period, Secret, Size, Zone, day_in
+from heartbeatd.config.worktree import Worktree
 
 _MB = 1024 * 1024
 _LONGEST_MCP_WAIT = 300  # Well short of the time after which the daemon counts as hung.
@@ -120,6 +121,7 @@ class Settings(Section, frozen=True):
     limits: Limits = Limits()
     threads: Threads = Threads()
     tools: Tools = Tools()
+    worktree: Worktree = Worktree()
     heartbeat: Cycle = Cycle()
     jobs: tuple[Job, ...] = ()
     retention: Retention = Retention()

@@ -53,6 +53,10 @@ def _set_up(paths: AgentPaths, overrides: Mapping[str, Any]) -> Settings:
             log.info("Marked %s trusted in %s", settings.workspace_of(paths), workspace.trust(paths, settings))
         except HeartbeatError as error:
             log.warning("%s", error)
+    if settings.worktree.enabled:
+        from heartbeatd.plugins.worktrees.workshop import Workshop
+
+        Workshop(paths, settings)  # A folder that is no repository is a settings error.
     if "HEARTBEAT_INTERVAL" in os.environ:
         log.warning("HEARTBEAT_INTERVAL has no effect: idle ticks no longer exist, and an idle agent spends no tokens")
     return settings

@@ -72,6 +72,8 @@ class RunRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     forked: str = ""  # The session whose conversation it went on with.
     reported: str = ""  # The outcome that it gave with the tool `report`.
     report: str = ""  # The text that it gave with it.
+    branch: str = ""  # If it worked in a worktree, and its entry has changed something.
+    changes: str = ""  # Words on that, which follow the reply.
     handed_over: bool = False
     knows: dict[str, str] | None = None  # If a run can go on from it: a digest of each standing section that it holds.
 

@@ -194,6 +194,8 @@ class Ledger(Versioned):
     def close(
         self, entry: Entry, now: float, outcome: str, reply: str, lines: Iterable[Line], merged_into: str = ""
     ) -> Record:
+        if run := next((run for run in reversed(entry.runs) if run.changes), None):
+            reply, lines = _followed_by(reply, run.changes), _with_changes(list(lines), run)
         if delegation := (self.find(entry.id) or entry).message.delegation:
             self.track(delegation.id, ended=[entry.id])
             lines = [self._marked(line, delegation) for line in lines]
@@ -247,3 +249,16 @@ class Ledger(Versioned):
         self.usage[day] = self.usage.get(day, Usage()) + usage
         for old in sorted(self.usage.keys() - {day})[:-_DAYS_KEPT]:
             del self.usage[old]
+
+
+def _with_changes(lines: list[Line], run: RunRecord) -> list[Line]:
+    """However an entry ends, the line that says so names the branch that has its work."""
+    main = next((line for line in lines if line.kind != "notice"), lines[-1] if lines else None)
+    return [
+        replace(line, branch=run.branch, content=_followed_by(line.content, run.changes)) if line is main else line
+        for line in lines
+    ]
+
+
+def _followed_by(text: str, more: str) -> str:
+    return f"{text}\n\n{more}".lstrip("\n")

@@ -38,6 +38,7 @@ class Line(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, rename
     retry_of: str = ""
     merged_into: str = ""  # The later message whose reply answers this one too.
     files: tuple[str, ...] = ()
+    branch: str = ""
     approval: str = ""
     job: str = ""  # The job, or `heartbeat`, that the line is about.
     state: str = ""  # What that job found.

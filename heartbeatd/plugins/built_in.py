@@ -10,6 +10,7 @@ from heartbeatd.plugins.retention.plugin import RetentionPlugin
 from heartbeatd.plugins.schedule.plugin import SchedulePlugin
 from heartbeatd.plugins.send.plugin import SendPlugin
 from heartbeatd.plugins.threads.plugin import ThreadsPlugin
+from heartbeatd.plugins.worktrees.plugin import WorktreesPlugin
 from heartbeatd.supervisor.plugin import Plugin
 from heartbeatd.supervisor.services import Services
 
@@ -21,6 +22,7 @@ def built_in(services: Services) -> list[Plugin]:
         persona,
         handover,
         SchedulePlugin(services, maintain_memory=persona.housekeeper.maintain),
+        WorktreesPlugin(services),
         ThreadsPlugin(services),
         DelegatePlugin(services),
         OwnReplyPlugin(services),

@@ -86,6 +86,14 @@ class Plugin:
         """Later messages, each with an open entry, that this entry's run is to answer too. The last gets the reply."""
         return []
 
+    def is_ready(self, entry: Entry) -> bool:
+        """If not, it gets ready in the background and then publishes `PlanChanged`. It may raise CannotLaunch."""
+        return True
+
+    def expects(self) -> Entry | None:
+        """A stand-in for the message that is likely to come next, if it knows. The parked session is made for that."""
+        return None
+
     def prepare(self, entry: Entry | None, plan: LaunchPlan) -> LaunchPlan:
         """Amend what a session is started with. With no entry, it is the session that is parked for the next one."""
         return plan

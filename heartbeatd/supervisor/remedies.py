@@ -49,6 +49,7 @@ BLOCKS = {
         "Claude Code does not start beside a file that is named like one of its options",
         "Rename or remove that file",
     ),
+    "worktree": ("A worktree cannot be made ready", "Mend the repository, or correct [worktree] and reload the agent"),
     "inbox": (
         "The inbox cannot be read",
         "Make it a regular file that the agent may read, or a link to one; or remove it, and a new one is made",

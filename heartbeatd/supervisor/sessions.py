@@ -70,6 +70,7 @@ class Sessions:
     def plan_for(self, entry: Entry | None) -> LaunchPlan:
         """With no entry, it is for whichever is likely to come next."""
         paths, settings = self._services.paths, self._services.settings
+        entry = entry or next(filter(None, (plugin.expects() for plugin in self._plugins)), None)
         plan = LaunchPlan(
             workspace=self._services.workspace,
             model=(entry.message.model if entry else "") or settings.claude.model,

@@ -98,6 +98,9 @@ class Supervisor:
         if spent := policy.over_budget(self._services.spent_today, self._services.settings.limits):
             await self.blocks.begin(self.blocks.describe("budget", spent))
             return
+        if not all(plugin.is_ready(entry) for plugin in self._plugins):
+            await self._rest()
+            return
         session = await self.sessions.parked(self.sessions.launch_for(entry))
         async with self._services.workspace_lock:
             # While the session started, the entry may have been cancelled or overtaken, or its job edited.

@@ -106,14 +106,20 @@ class Children:
             self._live.pop(child.mark, None)
 
     async def run(
-        self, argv: Sequence[str | Path], env: Mapping[str, str], cwd: Path, timeout: float, stdin: bytes = b""
+        self,
+        argv: Sequence[str | Path],
+        env: Mapping[str, str],
+        cwd: Path,
+        timeout: float,
+        stdin: bytes = b"",
+        kept: int = 1 << 16,
     ) -> Finished:
-        """Run a command to its end, keeping the first 64 KiB of each output."""
+        """Run a command to its end, keeping so many bytes from the start of each output."""
         with open(os.memfd_create("stdin"), "w+b") as given:
             given.write(stdin)
             given.seek(0)
             child = self.start(argv, env, cwd, stdin=given, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-        output, errors = _Collector(child.popen.stdout), _Collector(child.popen.stderr)
+        output, errors = _Collector(child.popen.stdout, kept), _Collector(child.popen.stderr, kept)
         try:
             await asyncio.wait([child.exited], timeout=timeout)
             status = child.exited.result() if child.exited.done() else None
@@ -162,16 +168,17 @@ class Children:
 class _Collector:
     """Drains a pipe, so that its writer never blocks, and keeps the start."""
 
-    def __init__(self, pipe: Any) -> None:
+    def __init__(self, pipe: Any, most: int) -> None:
+        self._most = most
         self._pipe = pipe
-        self._kept = b""
+        self._kept = bytearray()
         os.set_blocking(pipe.fileno(), False)
         asyncio.get_running_loop().add_reader(pipe, self._read)
 
     def _read(self) -> None:
         with suppress(BlockingIOError):
             data = os.read(self._pipe.fileno(), 1 << 16)
-            self._kept = (self._kept + data)[: 1 << 16]
+            self._kept += data[: self._most - len(self._kept)]
             if not data:
                 asyncio.get_running_loop().remove_reader(self._pipe)
 
@@ -179,7 +186,7 @@ class _Collector:
         self._read()
         asyncio.get_running_loop().remove_reader(self._pipe)
         self._pipe.close()
-        return self._kept
+        return bytes(self._kept)
 
 
 async def _until_gone(child: Child, processes: set[psutil.Process], timeout: float) -> None:

@@ -47,12 +47,14 @@ class ThreadsPlugin(Plugin):
 
     def prepare(self, entry: Entry | None, plan: LaunchPlan) -> LaunchPlan:
         plan = replace(plan, is_steerable=self.services.settings.threads.busy == "steer")
-        if entry:
-            take_up(self.services, entry.message)
-        expected = entry or self._follow_up
-        if not expected or not (point := self._start_of(expected).point):
+        if not entry:
             return plan
-        return replace(plan, fork=Fork(point.id, Path(point.transcript)), model=expected.message.model or plan.model)
+        take_up(self.services, entry.message)
+        point = self._start_of(entry).point
+        return replace(plan, fork=Fork(point.id, Path(point.transcript))) if point else plan
+
+    def expects(self) -> Entry | None:
+        return self._follow_up
 
     def begin(self, run: Run) -> RunPlugin | None:
         if not run.entry.message.thread:

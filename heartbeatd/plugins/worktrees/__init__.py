@@ -1,0 +1,1 @@
+"""A branch for each task, in a git worktree of its own."""

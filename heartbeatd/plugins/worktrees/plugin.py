@@ -1,0 +1,215 @@
+"""Runs messages and tasks in worktrees, keeps a spare one ready, and commits what each run leaves."""
+
+import asyncio
+import logging
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from heartbeatd.base.errors import HeartbeatError, describe
+from heartbeatd.base.events import Event
+from heartbeatd.claude.hooks import path_rule
+from heartbeatd.claude.launch import CannotLaunch, LaunchPlan
+from heartbeatd.mail.clock import CautiousClock
+from heartbeatd.mail.events import Closed
+from heartbeatd.mail.ledger import PEOPLE, Entry
+from heartbeatd.mail.status import Status
+from heartbeatd.store.watch import Bell
+from heartbeatd.supervisor.events import PlanChanged, Requeued, SettingsChanged
+from heartbeatd.supervisor.plugin import Plugin, RunPlugin
+from heartbeatd.supervisor.run import Run
+from heartbeatd.supervisor.services import Services
+
+if TYPE_CHECKING:  # An agent without worktrees loads none of the rest.
+    from heartbeatd.plugins.worktrees.workshop import Workshop
+    from heartbeatd.system.git import Command
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_SWEEP_EVERY = 6 * 3600
+_HEAD_START = 1  # For a run's first request, before a checkout competes with it.
+
+
+class WorktreesPlugin(Plugin):
+    """All of git's work is done in threads. The supervisor rests until `is_ready`, so it still hears a stop."""
+
+    def __init__(self, services: Services) -> None:
+        super().__init__(services)
+        self._workshop: Workshop | None = None
+        self._wanted: Entry | None = None  # The entry that waits for its worktree.
+        self._ready = ""  # The id of the one that has it.
+        self._failure = ""
+        self._ended: dict[str, str] = {}  # The request of each entry that has closed, until its work is put away.
+        self._told: set[str] = set()
+        self._put_away_once: set[str] = set()
+        self._open_due, self._upkeep_due = Bell(), Bell()
+        services.events.subscribe(Event, self._on_event)
+
+    def is_ready(self, entry: Entry) -> bool:
+        if not self._applies_to(entry) or self._ready == entry.id:
+            return True
+        if failure := self._failure:
+            self._failure = ""
+            raise CannotLaunch("worktree", failure)
+        if not self._wanted or self._wanted.id != entry.id:
+            self._wanted = entry
+            self._open_due.ring()
+        return False
+
+    def prepare(self, entry: Entry | None, plan: LaunchPlan) -> LaunchPlan:
+        if not self.services.settings.worktree.enabled:
+            return plan
+        # So that nothing which looks at the owner's checkout rewrites its index.
+        plan = replace(plan, variables={**plan.variables, "GIT_OPTIONAL_LOCKS": "0"})
+        if not (workshop := self._workshop) or (entry and not self._applies_to(entry)):
+            return plan
+        try:
+            works = workshop.file.read()
+        except HeartbeatError as error:
+            raise CannotLaunch("worktree", str(error)) from None
+        if entry and (work := works.of(entry)) and Path(work.folder, ".git").is_file():
+            folder, commit = work.folder, work.tip
+        elif spare := workshop.spare_in(works):
+            folder, commit = spare.folder, spare.commit
+        else:
+            return plan
+        own = (
+            self.services.workspace / (f"{name}**" if name.endswith("/") else name)
+            for name in workshop.author.own_files
+        )
+        plan = plan.allowing(*(path_rule(tool, path) for path in own for tool in ("Read", "Edit")))
+        return replace(plan, workspace=Path(folder, workshop.repository.prefix), revision=commit)
+
+    def begin(self, run: Run) -> RunPlugin | None:
+        if not self._workshop or not self._applies_to(run.entry):
+            return None
+        from heartbeatd.plugins.worktrees.run import RunInWorktree
+
+        work = self._workshop.file.read().opened_for(run.entry.id)
+        if not work or not run.launch.workspace.is_relative_to(work.folder):  # Never in the owner's checkout.
+            self._ready = ""
+            raise CannotLaunch("worktree", "it went missing just as its run was to start")
+        return RunInWorktree(self._workshop, run, work)
+
+    def describe(self, status: Status) -> None:
+        if self._wanted and status.state == "busy" and not status.current:
+            status.reason = f"preparing a worktree for {self._wanted.id}"
+
+    async def run(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        await asyncio.gather(self._keep_opening(), self._keep_up())
+
+    def _applies_to(self, entry: Entry) -> bool:
+        return self.services.settings.worktree.enabled and entry.source in (PEOPLE, "task")
+
+    def _on_event(self, event: Event) -> None:
+        match event:
+            case Closed(record) if self._workshop:
+                self._ended[record.id] = record.message.content
+                self._ready = "" if self._ready == record.id else self._ready
+                self._open_due.ring()
+            case Requeued():
+                self._ready = ""
+            case SettingsChanged():
+                self._ready, self._wanted = "", None
+                self._upkeep_due.ring()
+
+    async def _keep_opening(self) -> None:
+        """One loop for both, so that a thread's work is put away before its next message takes it."""
+        while True:
+            await self._open_due.wait()
+            entry = self._wanted
+            try:
+                if self._ended:
+                    await self._put_away()
+                if entry and self.services.queue.ledger.find(entry.id):
+                    if not await self._in_thread(lambda workshop: workshop.open(entry)):  # noqa: B023
+                        self._upkeep_due.ring()
+                        continue
+                    self._ready = entry.id
+                    self._loop.call_later(_HEAD_START, self._upkeep_due.ring)
+            except (HeartbeatError, OSError) as error:
+                self._fail(error)
+            if self._wanted is entry:
+                self._wanted = None
+            self.services.events.publish(PlanChanged())
+
+    async def _put_away(self) -> None:
+        while self._ended:
+            id = next(iter(self._ended))
+            request = self._ended.pop(id)
+            try:
+                await self._in_thread(partial(_close, id, request))
+            except (HeartbeatError, OSError) as error:
+                self._tell_once(f"The worktree of {id} is left as it is: {_words(error)}.")
+        self._upkeep_due.ring()
+
+    async def _keep_up(self) -> None:
+        clock = None
+        while True:
+            if self.services.settings.worktree.enabled:
+                clock = clock or CautiousClock(self.services.paths.state / "worktrees", self.services.paths.ledger)
+                try:
+                    await self._in_thread(lambda workshop: workshop.make_spare())
+                    self._note_lost_endings()
+                    self._open_due.ring()
+                except (HeartbeatError, OSError) as error:
+                    self._fail(error)
+                    self._wanted = None
+                    self.services.events.publish(PlanChanged())
+                await self._sweep(clock.now())
+            await self._upkeep_due.wait(_SWEEP_EVERY if self.services.settings.worktree.enabled else None)
+
+    def _note_lost_endings(self) -> None:
+        """An entry may have closed while no daemon ran, or just before one died."""
+        assert self._workshop
+        for work in self._workshop.file.read().all:
+            if work.open and not self.services.queue.ledger.find(work.open) and work.open not in self._put_away_once:
+                self._put_away_once.add(work.open)
+                self._ended.setdefault(work.open, "")
+
+    async def _sweep(self, now: float) -> None:
+        from heartbeatd.plugins.worktrees.clean_up import sweep
+
+        try:
+            for problem in await self._in_thread(lambda workshop: list(sweep(workshop, now))):
+                self._tell_once(problem)
+        except (HeartbeatError, OSError) as error:
+            log.warning("Cannot clean up worktrees: %s", _words(error))
+
+    def _fail(self, error: Exception) -> None:
+        """It blocks the agent only if a message waits. Otherwise the next one tries afresh."""
+        log.warning("Cannot prepare a worktree: %s", _words(error))
+        if self._wanted:
+            self._failure = _words(error)
+
+    def _tell_once(self, text: str) -> None:
+        if text not in self._told:
+            self._told.add(text)
+            log.warning("%s", text)
+            self.services.notify(text)
+
+    async def _in_thread(self, job: Callable[["Workshop"], T]) -> T:
+        from heartbeatd.plugins.worktrees.workshop import Workshop
+
+        settings = self.services.settings
+        if not self._workshop or self._workshop.settings is not settings:
+            self._workshop = await asyncio.to_thread(Workshop, self.services.paths, settings, self._run_command)
+        return await asyncio.to_thread(job, self._workshop)
+
+    def _run_command(self, command: "Command") -> tuple[int | None, bytes, bytes]:
+        """Called in a thread. The loop starts the process, since only it learns how a child has ended."""
+        running = self.services.children.run(*command, kept=sys.maxsize if command.argv[0] == "git" else 1 << 20)
+        return asyncio.run_coroutine_threadsafe(running, self._loop).result()
+
+
+def _close(id: str, request: str, workshop: "Workshop") -> None:
+    workshop.close(id, request)
+
+
+def _words(error: Exception) -> str:
+    return describe(error) if isinstance(error, OSError) else str(error).rstrip(".")

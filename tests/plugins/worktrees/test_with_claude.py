@@ -1,0 +1,60 @@
+"""A day's work, with the real Claude Code."""
+
+import pytest
+
+from heartbeatd.testing import Call, Say
+from support.repository import OwnersRepository
+
+
+@pytest.fixture
+def repository(sandbox):
+    made = OwnersRepository(sandbox.home / "my app", sandbox.home)
+    return made.commit({"app.py": "one\n", ".gitignore": ".env\n", "CLAUDE.md": "Prefer herons.\n"})
+
+
+def runs_the_message(request):
+    return Say("done") if request.step else Call("Bash", {"command": request.message})
+
+
+def start(agent, repository, **worktree):
+    agent.model.script = runs_the_message
+    settings = {"threads": {"context": "resume"}, "claude": {"allow": ["Bash"]}}
+    return agent.start(workspace=str(repository.folder), worktree={"enabled": True, **worktree}, **settings)
+
+
+def test_three_tasks_give_three_branches_and_leave_the_owners_checkout_alone(agent, model, repository):
+    repository.write("app.py", "unsaved\n"), repository.write(".env", "KEY=1\n"), repository.write("staged", "x")
+    repository.git("add", "staged")
+    before = repository.checkout()
+    start(agent, repository, copy=[".env"], setup="echo made > from-setup")
+    for command in ("echo two >> app.py", "cat .env from-setup > seen", "git rm -q app.py", "ls"):
+        agent.send(command)
+    *changing, looking = agent.closed(4)
+    agent.wait_for(lambda: sorted(line["branch"] for line in changing) == repository.branches())
+    assert "branch" not in looking
+    assert [repository.changed_on(line["branch"]) for line in changing] == [["app.py"], ["seen"], ["app.py"]]
+    first, second, _ = changing
+    assert first["content"] == f"done\n\nBranch {first['branch']}: 1 file changed, +1 -0 (app.py)."
+    assert first["branch"].startswith("heartbeat/echo-two-app-py-")
+    assert repository.git("log", "-1", "--format=%s", first["branch"]) == "echo two >> app.py"
+    assert repository.git("show", f"{second['branch']}:seen") == "KEY=1\nmade"
+    assert repository.checkout() == before and "Prefer herons." in model.turns[0].text and not agent.lines("notice")
+
+
+@pytest.mark.light
+def test_a_thread_keeps_its_folder_and_a_retry_goes_on_from_a_cancelled_run(agent, model, repository):
+    start(agent, repository).ask("pwd", thread="t")
+    repository.commit({"later": "x"})
+    first, second = agent.ask("cp later a", thread="t"), agent.ask("pwd > b", thread="t")
+    assert first["branch"] == second["branch"] and repository.changed_on(first["branch"]) == ["a", "b"]
+    assert repository.git("show", f"{first['branch']}:b") in model.turns[1].text
+
+    began = agent.sandbox.root / "began"
+    agent.send(f"test -e half && touch whole || (touch half {began}; sleep 600)", id="long")
+    agent.wait_for(began.exists)
+    agent.ctl("cancel", "long")
+    cancelled = agent.closing("long")
+    assert repository.changed_on(cancelled["branch"]) == ["half"]
+    agent.ctl("retry", "long")
+    assert agent.closed(5)[-1]["branch"] == cancelled["branch"]
+    assert repository.changed_on(cancelled["branch"]) == ["half", "whole"]
