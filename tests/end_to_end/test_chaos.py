@@ -10,6 +10,7 @@ import psutil
 
 from heartbeatd.testing import Call, Say
 from support.agent import processes_in
+from support.repository import OwnersRepository
 
 
 def script(request):
@@ -75,3 +76,24 @@ def test_with_steering_each_message_closes_once_and_no_thread_loses_a_turn(agent
         else:  # The conversation holds all of its thread so far, once each, and nothing of the other.
             assert line["content"].split() == in_thread[: place + 1]
     print(sum("merged_into" in line for line in lines), "were answered together with a later one")
+
+
+def test_with_worktrees_no_work_is_lost_and_the_repository_stays_sound(agent, model, quick):
+    def leave_a_mark(request):
+        if request.step:
+            return Say("done")
+        mark = f"{request.message}.{len(model.requests)}"
+        return Call("Bash", {"command": f"touch {mark} && echo {mark} >> {marks}; sleep 0.2"})
+
+    model.script, marks = leave_a_mark, agent.sandbox.root / "marks"
+    repository = OwnersRepository(agent.sandbox.home / "app", agent.sandbox.home).commit({"app.py": "one"})
+    before, sent = repository.checkout(), [{"content": f"m{number}"} for number in range(how_many(quick))]
+    send_through_kills(agent, model, sent, workspace=str(repository.folder), worktree={"enabled": True})
+    branches = {line["reply_to"]: line["branch"] for line in agent.lines()}
+    assert len(agent.lines()) == len(sent) and sorted(branches.values()) == repository.branches()
+    saved = {id: repository.changed_on(branch) for id, branch in branches.items()}
+    assert all(mark in saved[mark.partition(".")[0]] for mark in marks.read_text().split())
+    assert all(mark.startswith(f"{id}.") for id, found in saved.items() for mark in found)
+    listed = repository.git("worktree", "list", "--porcelain")
+    assert "prunable" not in listed and "locked" not in listed and listed.count("detached") <= 2
+    assert repository.git("fsck", "--no-dangling", "--strict") == "" and repository.checkout() == before

@@ -30,6 +30,7 @@ if TYPE_CHECKING:  # An agent without worktrees loads none of the rest.
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
+_SOURCES = (PEOPLE, "task")  # Beats and jobs stay in the workspace.
 _SWEEP_EVERY = 6 * 3600
 _HEAD_START = 1  # For a run's first request, before a checkout competes with it.
 
@@ -104,11 +105,11 @@ class WorktreesPlugin(Plugin):
         await asyncio.gather(self._keep_opening(), self._keep_up())
 
     def _applies_to(self, entry: Entry) -> bool:
-        return self.services.settings.worktree.enabled and entry.source in (PEOPLE, "task")
+        return self.services.settings.worktree.enabled and entry.source in _SOURCES
 
     def _on_event(self, event: Event) -> None:
         match event:
-            case Closed(record) if self._workshop:
+            case Closed(record) if self._workshop and record.source in _SOURCES:
                 self._ended[record.id] = record.message.content
                 self._ready = "" if self._ready == record.id else self._ready
                 self._open_due.ring()
