@@ -22,6 +22,9 @@ from heartbeatd.claude.launch import SERVER, ToolSpec
 _VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 _LONGEST_REQUEST = 16 * 1024 * 1024
 _MOST_CONNECTIONS = 4  # Claude Code makes another only when it has lost one.
+# A session that is released before Claude Code has taken in the list tells the model that the tools are not there yet.
+_HAS_READ = "listed"  # The id of a ping that follows the list, so its answer shows that the list was read.
+_TAKES_EFFECT = 0.03
 _BAD_JSON, _NO_SUCH_METHOD = -32700, -32601
 
 
@@ -61,6 +64,8 @@ class ToolServer:
             return pipe.send(None, error={"code": _BAD_JSON, "message": str(error)})
         if request.id is not None and request.method:
             self._answer(pipe, request.id, request.method, request.params or {})
+        elif request.id == _HAS_READ:
+            asyncio.get_running_loop().call_later(_TAKES_EFFECT, self._on_listed)
         return None
 
     def _answer(self, pipe: "_Pipe", id: str | int, method: str, params: dict[str, Any]) -> None:
@@ -76,7 +81,7 @@ class ToolServer:
                     {"name": name, "description": text, "inputSchema": schema} for name, text, schema in self._tools
                 ]
                 pipe.send(id, result={"tools": tools})
-                self._on_listed()
+                pipe.send(_HAS_READ, method="ping")
             case "tools/call":
                 answer = partial(_send_result, pipe, id)
                 self._on_call(OwnToolCalled(str(params.get("name")), params.get("arguments") or {}, answer))

@@ -48,6 +48,7 @@ class Entry(msgspec.Struct, omit_defaults=True):
     asked: bool = False  # By a person, rather than by the schedule.
     gate_output: str = ""
     gate_errors: str = ""
+    chat: str = ""  # The route of the chat that scheduled this job.
 
     def __post_init__(self) -> None:
         message = self.message

@@ -38,6 +38,7 @@ class Line(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, rename
     retry_of: str = ""
     merged_into: str = ""  # The later message whose reply answers this one too.
     files: tuple[str, ...] = ()
+    markdown: bool = False  # A notice in the model's words, which is shown as a reply is.
     branch: str = ""
     approval: str = ""
     job: str = ""  # The job, or `heartbeat`, that the line is about.

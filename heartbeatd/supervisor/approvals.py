@@ -10,12 +10,14 @@ from typing import NamedTuple
 
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.events import Event
+from heartbeatd.base.routes import Route
 from heartbeatd.base.text import clip, printable
 from heartbeatd.claude.events import PermissionAsked
 from heartbeatd.claude.permissions import PermissionRequest, describe_input, rule_for
 from heartbeatd.claude.session import Session
 from heartbeatd.mail import outbox
 from heartbeatd.mail.ledger import PEOPLE, Entry
+from heartbeatd.mail.message import Message
 from heartbeatd.mail.outbox import Line
 from heartbeatd.mail.status import Approval
 from heartbeatd.mail.verdicts import Verdict, note_verdict
@@ -116,7 +118,7 @@ class Approvals:
             f"{name} asks to use {request.tool} (request {id}):\n{given}\n\n"
             f"Answer within {patience}: `heartbeatctl approve {name} {id}` or `heartbeatctl deny {name} {id}`."
         )
-        lines = self._services.queue.notices_about(self._entry, text, approval=id)
+        lines = self._services.queue.notices_about(self._as_its_askers(), text, approval=id)
         with self._services.queue.change() as ledger:
             ledger.unsent += lines
         route = f"{lines[-1].channel}:{lines[-1].channel_id}"
@@ -125,6 +127,13 @@ class Approvals:
         self._waiting[id] = _Waiting(approval, request, timer)
         self._services.events.publish(ApprovalAsked(approval))
         log.warning("Request %s for %s waits for approval", id, request.tool, extra={"message_id": message.id})
+
+    def _as_its_askers(self) -> Entry:
+        """A job that a chat scheduled asks whom a message from that chat would."""
+        if not self._entry.chat:
+            return self._entry
+        chat = Route(self._entry.chat)
+        return Entry(Message(self._entry.id, "", channel=chat.channel, channel_id=chat.address))
 
     def _time_out(self, id: str) -> None:
         self._deny(self._stop_waiting(id, "timed_out"), "Nobody approved this in time.")

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from heartbeatd.base.events import Event
-from heartbeatd.claude.launch import LaunchPlan
+from heartbeatd.claude.launch import SERVER, LaunchPlan
 from heartbeatd.mail.control import Handler
 from heartbeatd.mail.history import RunRecord
 from heartbeatd.mail.ledger import Entry
@@ -128,4 +128,7 @@ class Plugin:
 
 
 def tools_for(entry: Entry | None, plugins: Sequence[Plugin], services: Services) -> list[Tool[Any]]:
-    return [tool for plugin in plugins for tool in plugin.tools(entry)] if services.settings.tools.enabled else []
+    """One that is denied by name is left out, so that no brief recommends it."""
+    settings = services.settings
+    tools = [tool for plugin in plugins for tool in plugin.tools(entry)] if settings.tools.enabled else []
+    return [tool for tool in tools if f"mcp__{SERVER}__{tool.name}" not in settings.claude.deny]

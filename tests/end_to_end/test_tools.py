@@ -9,7 +9,7 @@ import pytest
 from mcp import ClientSession, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
-from heartbeatd.testing import Call, Say
+from heartbeatd.testing import Call, Say, steps
 from support.agent import Agent, held_until, names_in
 
 OF_A_MESSAGE = {
@@ -61,6 +61,7 @@ def test_claude_code_has_each_tool_in_its_first_request_and_needs_no_rule(either
     model.requests.clear()
     either.ctl("beat", "--wait")  # It starts cold, since its tools are others.
     assert own_tools(model.turns[0]) == {"report", "send", "remember", "recall", "delegate"}
+    assert "still connecting" not in json.dumps(model.turns[0].body)
     assert either.texts("alert") == ["Disk is at 96%."]
 
 
@@ -92,3 +93,20 @@ def test_the_official_client_lists_and_calls_each_tool(agent, model):
     agent.closing("hi")
     during(lambda: agent.ctl("beat"), {"report": (REPORT, "")})
     assert agent.wait_for(lambda: agent.texts("alert")) == ["Disk is at 96%."]
+
+
+@pytest.mark.light
+def test_they_work_with_no_asking_and_few_built_in_tools_and_a_run_cannot_add_a_job_by_hand(agent, model):
+    model.script = steps(
+        Call("mcp__heartbeat__send", {"text": "Here"}),
+        Call("Bash", {"command": "heartbeatctl job add coder more --text More --every 1s"}),
+        Call("Bash", {"command": "heartbeatctl job remove coder tea"}),
+        Say("done"),
+    )
+    claude = {"permission_mode": "dontAsk", "tools": ["Bash"], "allow": ["Bash"], "deny": ["mcp__heartbeat__schedule"]}
+    agent.configure(tools={"enabled": True}, claude=claude).ctl("job add", "tea", "--text", "Tea", "--in", "1h")
+    agent.start().ask("try")
+    assert own_tools(model.turns[0]) == {"jobs", "unschedule", "send"} and agent.texts("notice") == ["Here"]
+    for verb in ("add", "remove"):
+        assert f"cannot {verb} a job from inside" in model.turns[-1].text
+    assert [job["name"] for job in agent.json("job list")] == ["tea"]

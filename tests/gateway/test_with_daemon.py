@@ -191,11 +191,13 @@ def test_a_reminder_from_a_chat_outlasts_a_kill(agent, bare_gateway, model, tele
 
 def test_a_file_that_a_chat_asks_for_arrives(agent, bare_gateway, model, telegram):
     calls = [Call("mcp__heartbeat__send", {"files": ["sales.csv"]}), Call("Bash", {"command": "rm sales.csv"})]
-    model.script = lambda request: calls[request.step] if request.step < 2 else Say("There it is.")
+    calls.append(Call("mcp__heartbeat__send", {"text": "**Nearly** done"}))
+    model.script = lambda request: calls[request.step] if request.step < 3 else Say("There it is.")
     agent.configure(tools={"enabled": True}, claude={"allow": ["Bash"]})
     (agent.workspace / "sales.csv").write_text("1,2")
     agent.start()
     bare_gateway.start(telegram=telegram.settings())
     telegram.say("send me the sales")
-    file, reply = agent.wait_for(lambda: len(telegram.sent) == 2 and telegram.sent)
+    file, update, reply = agent.wait_for(lambda: len(telegram.sent) == 3 and telegram.sent)
+    assert update.text == "Nearly done"
     assert (file.chat, file.file, reply.text) == (telegram.chat, ("sales.csv", b"1,2"), "There it is.")

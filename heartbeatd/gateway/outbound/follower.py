@@ -191,7 +191,7 @@ class Follower:
         delivery.job, delivery.state = _text(line, "job"), _text(line, "state")
         delivery.approval = approval if re.fullmatch(r"[\w-]{1,40}", approval, re.ASCII) else ""
         # These quote commands, and whoever approves one must see every character of it.
-        delivery.literal = bool(approval or (kind == "notice" and reply_to))
+        delivery.literal = bool(approval or (kind == "notice" and reply_to and not line.get("markdown")))
         given = line.get("files") or []
         names = [_as_text(name) for name in (given if isinstance(given, list) else [given])]
         if not names:

@@ -15,6 +15,7 @@ from heartbeatd.plugins.schedule.when import When, in_words
 from heartbeatd.store.records import Versioned
 
 ADDED = "added:"  # What their keys start with.
+_HTTP_CALLER = "http "  # What such an owner starts with.
 _LONGEST_NAME = 64
 _LONGEST_WORDS = 16_000
 _ROUTE_STAYS_OPEN = 7 * DAY
@@ -41,6 +42,11 @@ class AddedJob(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def words(self) -> str:
         return self.prompt or self.text
+
+    @property
+    def chat(self) -> str:
+        """The route of the chat that asked for it, if one did."""
+        return self.route if self.owner and not self.owner.startswith(_HTTP_CALLER) else ""
 
     def destination(self, settings: Settings) -> str:
         return self.route or settings.notify or self.last_resort
@@ -129,7 +135,7 @@ def chat_of(route: str) -> str:
 def owners_for(message: Message) -> list[str]:
     """The names of its sender's chat, today's first. An HTTP caller may name any route, and is still not that chat."""
     if any(id.startswith("http:") for id in (message.id, message.retry_of)):
-        return [f"http {message.route}"]
+        return [f"{_HTTP_CALLER}{message.route}"]
     if message.channel == "telegram" and message.thread.startswith("telegram:"):  # A supergroup's id as a group.
         return [chat_of(message.route), message.thread]
     return [chat_of(message.route)]

@@ -36,7 +36,7 @@ def _is_repeat(job: AddedJob, earlier: AddedJob, is_same_request: bool) -> bool:
     """A message that has steered the run since may well ask for a second job, so then more has to agree."""
     likeness, is_same_time = _likeness(job, earlier), _is_same_time(job, earlier)
     if not is_same_request:
-        return is_same_time and likeness == 1
+        return is_same_time and _words(job.words) == _words(earlier.words)
     if is_same_time:
         return likeness > 0
     return likeness == 1 and bool(job.when.at) == bool(earlier.when.at)
@@ -56,6 +56,10 @@ def _likeness(job: AddedJob, other: AddedJob) -> float:
 
 
 def _stems(text: str) -> set[str]:
+    return {word[:4] if word.isalpha() else word for word in _words(text)}
+
+
+def _words(text: str) -> set[str]:
     """In scripts that have no spaces, each character counts as a word."""
     words = re.findall(r"[\u2e80-\u9fff]|[^\W_\u2e80-\u9fff]+", text[:COMPARED].casefold())
-    return {word[:4] if word.isalpha() else word for word in words if word not in _FILLERS}
+    return set(words) - _FILLERS or {text[:COMPARED]}

@@ -42,9 +42,9 @@ class SendPlugin(Plugin):
             raise HeartbeatError("Not sent: the agent that asked gets only your final message. Put it all there")
         files = await self._copies(run, arguments.files) if arguments.files else ()
         if run.entry.source == PEOPLE:
-            line = outbox.answer(run.message, "notice", arguments.text, files=files)
+            line = outbox.answer(run.message, "notice", arguments.text, files=files, markdown=True)
         else:
-            line = outbox.announce(run.route, "notice", arguments.text, files=files)
+            line = outbox.announce(run.route, "notice", arguments.text, files=files, markdown=True)
         with self.services.queue.change() as ledger:
             ledger.unsent.append(line)
         return f"Sent, with a copy of {count(len(files), 'file')}." if files else "Sent."

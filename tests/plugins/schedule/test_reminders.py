@@ -13,7 +13,7 @@ from heartbeatd.gateway.agents import AgentHandle
 from heartbeatd.plugins.schedule.scheduler import Scheduler
 from heartbeatd.plugins.schedule.state import load_added
 from support.fake_agent import DAY, HOUR
-from support.fake_session import always, but_for_probes, reply
+from support.fake_session import always, asks_to_touch, but_for_probes, reply
 
 ON = {"tools": {"enabled": True}, "heartbeat": {"every": "off"}}
 CHAT = {"channel": "telegram", "channelId": "1", "thread": "telegram:1"}
@@ -164,20 +164,38 @@ def test_a_retried_run_does_not_make_it_twice(fake, again, reminders, pause):
     assert len(fake.lines("alert")) == reminders and TEA["text"] in fake.turns[1].brief
 
 
-def test_a_steered_run_does_not_make_it_twice_but_can_make_another(fake):
+@pytest.mark.parametrize("other", ["Take the cake out", "Take the tea towels out", "Tea"])
+def test_a_steered_run_does_not_make_it_twice_but_can_make_another(fake, other):
     async def script(session):
         if len(fake.turns) == 1:
             await session.use("schedule", **TEA)
             fake.send("and the cake", **CHAT)
             assert not await session.call_a_tool(100)
             return Ending(Cause.STEERED)
-        for call in ({"text": "Take the cake out", "in": "20m"}, TEA | {"text": "Take out your tea"}):
+        for call in ({"text": other, "in": "20m"}, TEA | {"text": "Take out your tea"}):
             await session.use("schedule", **call)
         return reply("Done")
 
     fake.script = script
     fake.start(threads={"busy": "steer"}, **ON).ask("remind me", **CHAT)
-    assert [job.text for job in jobs(fake)] == [TEA["text"], "Take the cake out"]
+    assert [job.text for job in jobs(fake)] == [TEA["text"], other]
+
+
+@pytest.mark.parametrize(
+    ("sender", "asked"), [(CHAT, ["1"]), ({"channel": "relay", "channelId": "7"}, ["7", "C9"]), ({}, ["C9"])]
+)
+def test_a_job_asks_permission_of_those_whom_its_message_would_have_asked(fake, sender, asked):
+    fake.start(notify="slack:C9", claude={"approvals": "10m"}, **ON)
+    use(fake, "schedule", {"prompt": "Touch it", "in": "1m"}, sender)
+    fake.script = asks_to_touch
+    assert [line["channelId"] for line in fake.wait_for(lambda: fake.lines("notice"), HOUR)] == asked
+
+
+def test_a_tool_that_is_denied_is_neither_offered_nor_recommended(fake):
+    fake.start(tools={"enabled": True}, claude={"deny": ["mcp__heartbeat__schedule"]}).ask("hello")
+    [session] = fake.turns
+    assert {tool.name for tool in session.launch.own_tools} == {"jobs", "unschedule", "send"}
+    assert "task add" in session.brief and "`schedule`" not in session.brief
 
 
 @pytest.mark.parametrize("notify", [{}, {"notify": "slack:C9"}])
