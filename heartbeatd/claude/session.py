@@ -164,11 +164,11 @@ class Session:
         self.their_servers.close()
         exit = self._how_it_exited()
         in_tool = bool(self._clocks and self._clocks.tools)
+        self._tool_server.close()  # It waits for its end of that pipe to close.
         self.terminal.close()  # While it has a terminal, it takes a quarter of a second longer to exit.
         # Any other ending may bring a retry, which must not begin while this one can still act.
         wait = _REPLY_WAITS_FOR_EXIT if self.state is State.REPLIED else _EXIT_GRACE
         await self._children.end(self._child, self._clocks is not None, _EXIT_GRACE, wait)
-        self._tool_server.close()
         self._hooks.close()
         self._transcript.read()
         return self._fault or explain(self.state, self._reply, self._api_error, self._transcript, in_tool, exit)
