@@ -11,7 +11,14 @@ from heartbeatd.base.errors import HeartbeatError, describe
 from heartbeatd.base.text import decode, one_line
 
 _TIME_LIMIT = 900
-_OPTIONS = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "gc.auto=0", "maintenance.auto=false", "color.ui=false")
+_OPTIONS = (
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=false",
+    "core.logAllRefUpdates=true",
+    "gc.auto=0",
+    "maintenance.auto=false",
+    "color.ui=false",
+)
 _VARIABLES = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATHSPECS": "1", "LC_ALL": "C"}
 
 
@@ -91,8 +98,25 @@ class Git:
 
     def changed(self) -> list[str]:
         """Each path that is untracked, or differs from HEAD or the index. Another repository's ends in a slash."""
-        entries = split(self("status", "--porcelain", "-z", "--untracked-files=all", "--no-renames"))
-        return [entry[3:] for entry in entries]
+        return list(self.status())
+
+    def status(self) -> dict[str, str]:
+        """Those paths, each with the two letters of `git status --short`."""
+        options = ("--porcelain", "-z", "--untracked-files=all", "--ignore-submodules=none", "--no-renames")
+        return {entry[3:]: entry[:2] for entry in split(self("status", *options))}
+
+    def gitlinks(self) -> dict[str, str]:
+        """The path and commit of each submodule in the index."""
+        lines = (line.partition("\t") for line in split(self("ls-files", "-z", "--stage")))
+        return {path: about.split()[1] for about, _, path in lines if about.startswith("160000 ")}
+
+    def is_on_a_branch(self, commit: str) -> bool:
+        return bool(self("for-each-ref", "--count=1", "--contains", commit, "refs/heads", "refs/remotes"))
+
+    def unstage(self, paths: Iterable[str], source: str) -> None:
+        """Make the index have these as `source` has them."""
+        if stdin := joined(paths):
+            self("reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul", source, stdin=stdin)
 
     def new_commit(self, tree: str, parents: Sequence[str], message: str, name: str) -> str:
         """Unsigned. `name` stands in where the user has not told git who they are."""

@@ -1,7 +1,7 @@
 """Removing folders and branches that have had their time. What a folder holds is committed first, or it stays."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,12 +20,15 @@ def sweep(workshop: Workshop, now: float) -> Iterator[str]:
     """Yields what could not be removed, and why. It is tried again at the next sweep."""
     for folder in workshop.file.read().unwanted:
         try:
+            # A session of our own may still be on its way out.
+            if users := _working_in(folder, but=psutil.Process().children(recursive=True)):
+                raise HeartbeatError(f"it is in use by {users}")
             workshop.remove_folder(folder)
         except (HeartbeatError, OSError) as error:
             yield _problem(folder, error)
         else:
             with workshop.file.change() as works:
-                works.unwanted.remove(folder)
+                works.unwanted = [each for each in works.unwanted if each != folder]
     for name in [work.branch or work.folder for work in _due(workshop.file.read(), now, workshop)]:
         with workshop.file.change() as works:  # One at a time, so that a message never waits for them all.
             for work in [each for each in _due(works, now, workshop) if name in (each.branch, each.folder)]:
@@ -50,8 +53,9 @@ def give_up_folder(workshop: Workshop, work: Work) -> None:
             raise HeartbeatError(
                 f"it holds what is not committed: {one_line(', '.join(saved.unsaved))}. Move that away"
             )
-    if work.folder:
         workshop.remove_folder(work.folder)
+    elif work.folder:
+        workshop.forget_lost_folder(work)
     work.folder = ""
 
 
@@ -81,11 +85,11 @@ def _expire(workshop: Workshop, works: Works, work: Work, now: float) -> None:
         works.all.remove(work)
 
 
-def _working_in(folder: str) -> str:
+def _working_in(folder: str, but: Collection[psutil.Process] = ()) -> str:
     """A person's shell or editor, or a server that they started there."""
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            if Path(process.cwd()).is_relative_to(os.path.realpath(folder)):
+            if Path(process.cwd()).is_relative_to(os.path.realpath(folder)) and process not in but:
                 return f"{process.name()} (process {process.pid})"
     return ""
 

@@ -7,7 +7,7 @@ import glob
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,39 +27,83 @@ class Furnishings(NamedTuple):
 
     copies: list[str]
     from_setup: dict[str, list[int]]  # With the stamp that each had then.
+    sources: dict[str, list[int]]  # The stamps of the owner's files that the copies depend on.
 
     @classmethod
     def of(cls, folder: Path) -> "Furnishings":
         try:
             return cls(*json.loads(_list_of(folder).read_bytes()))
         except FileNotFoundError:
-            return cls([], {})
+            return cls([], {}, {})
+        except (ValueError, TypeError):
+            raise HeartbeatError(f"cannot tell work from copies, since {_list_of(folder)} is damaged") from None
 
-    def left_out(self, folder: Path, changed: list[str]) -> set[str]:
-        """A copy may be a secret, so it stays out even when a run has edited it."""
-        untouched = {path for path in changed if self.from_setup.get(path) == _stamp(folder / path)}
-        return untouched | set(self.copies)
+    def untouched(self, folder: Path, paths: Iterable[str]) -> set[str]:
+        return {path for path in paths if self.from_setup.get(path) == _stamp(folder / path)}
+
+
+def is_furnished(folder: Path) -> bool:
+    """It tells a worktree of ours from one that is half made, cut off from its repository, or somebody else's."""
+    try:
+        return _list_of(folder).is_file()
+    except OSError:
+        return False
+
+
+def edited(git: Git) -> set[str]:
+    """What has changed in a worktree since it was furnished."""
+    changed = git.changed()
+    return set(changed) - Furnishings.of(git.folder).untouched(git.folder, changed)
 
 
 def furnish(repository: Repository, folder: Path, settings: Worktree) -> None:
     git, working_folder = repository.git.at(folder), folder / repository.prefix
     working_folder.mkdir(parents=True, exist_ok=True)
-    wanted = {*_named(repository, settings), *_included(repository)}
-    copies = sorted(wanted - set(split(git("ls-files", "-z"))))
-    _copy(repository, folder, copies)
-    if settings.setup:
-        _run_setup(git.at(working_folder), settings)
-    from_setup = {path: _stamp(folder / path) for path in git.changed()}
-    durable.replace(_list_of(folder), json.dumps(Furnishings(copies, from_setup)).encode())
+    if repository.prefix.parts and git.answer("--no-literal-pathspecs", "check-ignore", f"./{repository.prefix}"):
+        raise HeartbeatError(
+            f"cannot use [worktree]: {repository.top} ignores the workspace, so no work would be committed. "
+            f"Run `git init` in {repository.workspace}"
+        )
+    tracked = set(split(git("ls-files", "-z", "--recurse-submodules")))
+    copies = sorted({*_named(repository, settings), *_included(repository)} - tracked)
+    sources = _sources(repository, settings, copies)
+    for path in set(Furnishings.of(folder).copies) - tracked - set(copies):  # The owner has deleted it.
+        (folder / path).unlink(missing_ok=True)
+    try:
+        _copy(repository, folder, copies)
+        if settings.setup:
+            _run_setup(git.at(working_folder), settings)
+    finally:  # What a failed setup leaves is no work either.
+        _write_lists(repository, folder, copies, sources)
 
 
 def is_current(repository: Repository, folder: Path, settings: Worktree) -> bool:
-    """Whether the copies are still as the owner has them. It starts no process, since a message waits for it."""
-    paths = {
-        *Furnishings.of(folder).copies,
-        *(path for path in _named(repository, settings) if not os.path.lexists(folder / path)),
-    }
-    return all(_stamp(repository.top / path) == _stamp(folder / path) for path in paths)
+    """Whether the owner's files are as they were when copied. It starts no process, since a message waits for it."""
+    furnishings = Furnishings.of(folder)
+    return furnishings.sources == _sources(repository, settings, furnishings.copies)
+
+
+def _write_lists(repository: Repository, folder: Path, copies: list[str], sources: dict[str, list[int]]) -> None:
+    """Each submodule has its own."""
+    changed = set(repository.git.at(folder).changed())
+    for path, _, owners in repository.submodules(folder):
+        changed.discard(path)
+        if owners.has_worktree(folder / path):
+            inside = [each.removeprefix(f"{path}/") for each in copies if each.startswith(f"{path}/")]
+            _write_lists(owners, folder / path, inside, {})
+    from_setup = {path: _stamp(folder / path) for path in changed}
+    durable.replace(_list_of(folder), json.dumps(Furnishings(copies, from_setup, sources)).encode())
+
+
+def _sources(repository: Repository, settings: Worktree, copies: list[str]) -> dict[str, list[int]]:
+    """A new match of `.worktreeinclude` shows where the pattern points. To look deeper would take a walk."""
+    paths = {*copies, *_named(repository, settings)}
+    for folder in {Path(), repository.prefix}:
+        if (listing := repository.top / folder / ".worktreeinclude").is_file():
+            for line in (listing.name, *os.fsdecode(listing.read_bytes()).splitlines()):
+                matches = glob.glob(line.strip().strip("/"), root_dir=listing.parent, include_hidden=True)
+                paths.update(str(folder / match) for match in matches if match != ".git")
+    return {path: _stamp(repository.top / path) for path in paths}
 
 
 def _named(repository: Repository, settings: Worktree) -> Iterator[str]:

@@ -63,16 +63,20 @@ class Repository:
 
     def remove_worktree(self, folder: Path) -> None:
         """The caller has seen that it holds no work. If git refuses, as for one that is locked, it stays."""
-        for path, _, owners in self.submodules(folder):
-            if (folder / path / ".git").exists():
-                owners.remove_worktree(folder / path)
-                (folder / path).mkdir(exist_ok=True)
         with self.alone():
-            if not (listed := self.worktrees().get(os.path.realpath(folder))):
-                with suppress(OSError):  # Only if it is empty. What git does not know is not ours to delete.
-                    folder.rmdir()
-                return
-            if listed.get("locked") == "initializing":  # git was killed while it made this one.
+            listed = self.worktrees().get(os.path.realpath(folder))
+        if not listed:
+            with suppress(OSError):  # Only if it is empty. What git does not know is not ours to delete.
+                folder.rmdir()
+            return
+        if listed.get("locked", "initializing") != "initializing":
+            raise GitError("it is locked. `git worktree unlock` lets it go")
+        for path, _, owners in self.submodules(folder if folder.exists() else self.top):
+            owners.remove_worktree(folder / path)
+            with suppress(OSError):  # Should the rest stay, the submodule must not look deleted.
+                (folder / path).mkdir()
+        with self.alone():
+            if "locked" in listed:  # git was killed while it made this one.
                 self.git("worktree", "unlock", folder)
             self.git("worktree", "remove", "--force", folder)
 
@@ -91,10 +95,9 @@ class Repository:
     def submodules(self, folder: Path) -> Iterator[tuple[str, str, "Repository"]]:
         """The path and commit of each in a worktree that the owner has checked out, and the owner's copy of it."""
         if (folder / ".gitmodules").exists() and (folder / ".git").exists():
-            for line in split(self.git.at(folder)("ls-files", "-z", "--stage")):
-                about, _, path = line.partition("\t")
-                if about.startswith("160000 ") and (self.top / path / ".git").exists():
-                    yield path, about.split()[1], Repository(self.git.at(self.top / path))
+            for path, commit in self.git.at(folder).gitlinks().items():
+                if (self.top / path / ".git").exists():
+                    yield path, commit, Repository(self.git.at(self.top / path))
 
     def clear_stale_locks(self, folder: Path, branch: str) -> None:
         """A git that was killed with its run leaves them. One that a living git holds is gone in a moment."""
@@ -106,11 +109,17 @@ class Repository:
                 if lock.stat() == before:
                     lock.unlink()
 
+    def has_worktree(self, folder: Path) -> bool:
+        """Rather than a clone that a run has made there."""
+        return (folder / ".git").is_file() and git_folder_of(folder).resolve().is_relative_to(self._common.resolve())
+
     def _add_submodules(self, folder: Path) -> None:
         for path, commit, owners in self.submodules(folder):
-            if (folder / path / ".git").exists():
+            if not owners.git.commit_of(commit):  # The owner has not fetched it. A run can.
+                continue
+            if owners.has_worktree(folder / path):
                 owners.move_worktree(folder / path, commit)
-            else:
+            elif not (folder / path / ".git").exists():
                 owners.add_worktree(folder / path, commit)
 
 

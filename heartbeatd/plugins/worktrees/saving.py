@@ -1,16 +1,28 @@
 """Committing what a run has left in its worktree. It moves no branch but the work's own, and makes no hook run."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from heartbeatd.base.text import count, one_line
 from heartbeatd.plugins.memory.files import MEMORY, SOUL, USER
-from heartbeatd.plugins.worktrees.furnishing import Furnishings
+from heartbeatd.plugins.worktrees.furnishing import Furnishings, edited
+from heartbeatd.plugins.worktrees.own_commits import SAVED, OwnCommits
 from heartbeatd.plugins.worktrees.repository import Repository, git_folder_of
-from heartbeatd.system.git import Git, joined, split
+from heartbeatd.system.git import Git, identity, joined, split
 
 _NAMES_SHOWN = 8
+# What a command that has stopped halfway leaves in the worktree's git folder.
+_HALF_DONE = {
+    "MERGE_HEAD": "merge",
+    "rebase-merge": "rebase",
+    "rebase-apply/applying": "am",
+    "rebase-apply": "rebase",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+    "sequencer": "cherry-pick",
+}
 
 
 class Author(NamedTuple):
@@ -29,78 +41,128 @@ class Saved(NamedTuple):
     """What became of a worktree's contents."""
 
     tip: str
-    other_branch: str = ""  # For commits that do not follow from the work's branch.
+    other_branches: tuple[str, ...] = ()  # For commits that do not follow from the work's branch.
     unsaved: tuple[str, ...] = ()  # What no commit can hold. While there is any, the folder stays.
+
+    @property
+    def other_branch(self) -> str:
+        return self.other_branches[0] if self.other_branches else ""
 
 
 def save(repository: Repository, folder: Path, branch: str, message: str, author: Author) -> Saved:
-    git = repository.git.at(folder)
+    git, ref = repository.git.at(folder), f"refs/heads/{branch}"
     repository.clear_stale_locks(folder, branch)
+    furnishings = Furnishings.of(folder)
+    copies = set(furnishings.copies)  # One may be a secret, so it stays out even when a run has edited it.
+
+    def stays_out(path: str) -> bool:
+        is_furnishing = path in copies or bool(furnishings.untouched(folder, [path]))
+        return is_furnishing or not _may_be_committed(repository, path, author)
+
     unsaved = _save_submodules(repository, folder, branch, message, author)
-    head = git("rev-parse", "HEAD")
-    commit, left = _commit_changes(repository, git, head, message, author)
-    unsaved += left
-    tip, other_branch = git.commit_of(f"refs/heads/{branch}"), ""
+    if not git.commit_of("HEAD") and git.commit_of(ref):  # It is on a new branch that has no commit yet.
+        git("symbolic-ref", "HEAD", ref)
+    left_behind = _tidy_own_commits(git, ref, stays_out)
+    head, status = git("rev-parse", "HEAD"), git.status()
+    left_out = set(filter(stays_out, status))
+    commit = _commit_changes(git, head, status, left_out, message, author) if status else head
+    tip = git.commit_of(ref)
     if not tip or git.is_ancestor(tip, commit):
-        git("update-ref", "-m", "heartbeatd: save", f"refs/heads/{branch}", tip := commit)
-    else:  # It has moved to another branch, or detached its HEAD, somewhere behind or beside its own.
-        if commit != head or not git("for-each-ref", "--count=1", "--contains", commit, "refs/heads", "refs/remotes"):
-            git("update-ref", f"refs/heads/{(other_branch := f'{branch}-{commit[:7]}')}", commit)
-        git("read-tree", "--reset", "-u", tip)
-    git("symbolic-ref", "HEAD", f"refs/heads/{branch}")
+        git("update-ref", "-m", "heartbeatd: save", ref, tip := commit)
+    others = [keep(git, each, branch) for each in (commit, *reversed(left_behind)) if each != tip]
     _quit_what_is_half_done(git)
-    return Saved(tip, other_branch, tuple(unsaved))
+    if tip != commit:  # It has moved to another branch, or detached its HEAD, somewhere behind or beside its own.
+        git("update-ref", "--no-deref", "HEAD", commit)
+        git("checkout", "--quiet", "--detach", "--no-recurse-submodules", tip)
+    git("symbolic-ref", "-m", SAVED, "HEAD", ref)
+    if left_out:
+        unsaved += sorted(left_out & edited(git))
+    return Saved(tip, tuple(filter(None, others)), tuple(map(_printable, unsaved)))
 
 
-def _commit_changes(repository: Repository, git: Git, head: str, message: str, author: Author) -> tuple[str, list[str]]:
-    if not (changed := git.changed()):
-        return head, []
-    furnishings = Furnishings.of(git.folder).left_out(git.folder, changed)
-    unsaved = [path for path in changed if path not in furnishings and not _may_be_committed(repository, path, author)]
-    left_out = furnishings.union(unsaved)
-    if staged := [path for path in changed if path in left_out and not path.endswith("/")]:
-        git("reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul", stdin=joined(staged))
-    git(
-        "update-index",
-        "--add",
-        "--remove",
-        "--replace",
-        "-z",
-        "--stdin",
-        stdin=joined(path for path in changed if path not in left_out),
-    )
-    tree, merging = git("write-tree"), git.commit_of("MERGE_HEAD")
+def keep(git: Git, commit: str, branch: str) -> str:
+    """Give a commit that is on no branch one of its own, named after `branch`, and return that name."""
+    if git.is_on_a_branch(commit):
+        return ""
+    git("update-ref", f"refs/heads/{branch}-{commit[:7]}", commit)
+    return f"{branch}-{commit[:7]}"
+
+
+def _tidy_own_commits(git: Git, ref: str, stays_out: Callable[[str], bool]) -> list[str]:
+    """Takes out of them what must not be committed, which stays in the folder. Returns those left behind."""
+    own = OwnCommits.of(git)
+    if stand_ins := own.rewritten_without(git, stays_out):
+        head, tip = git("rev-parse", "HEAD"), git.commit_of(ref)
+        if tip in stand_ins:
+            git("update-ref", ref, stand_ins[tip], tip)
+        git("update-ref", "--no-deref", "HEAD", stand_ins.get(head, head))
+    return [stand_ins.get(commit, commit) for commit in own.left_behind]
+
+
+def _commit_changes(
+    git: Git, head: str, status: dict[str, str], left_out: set[str], message: str, author: Author
+) -> str:
+    merging = git.commit_of("MERGE_HEAD")
+    git.unstage((path for path in left_out if not path.endswith("/")), head)
+    if merging and left_out:  # Or the merge would undo what the other side did to them.
+        theirs = split(git("diff", "-z", "--name-only", "--no-renames", f"{head}...{merging}"))
+        git.unstage(left_out.intersection(theirs), merging)
+    unstaged = {path for path, letters in status.items() if letters[1] != " "} - left_out
+    # First and by force, since a folder or a link may have taken the place.
+    gone = {path for path in unstaged if status[path][1] == "D" and status[path] != "UD"}
+    for options, paths in ((["--force-remove"], gone), (["--add", "--remove", "--replace"], unstaged - gone)):
+        if paths:
+            git("update-index", *options, "-z", "--stdin", stdin=joined(sorted(paths)))
+    tree = git("write-tree")
     if tree == git("rev-parse", "HEAD^{tree}"):
-        return head, unsaved
-    return git.new_commit(tree, [head, merging] if merging else [head], message, author.name), unsaved
+        return head
+    return git.new_commit(tree, [head, merging] if merging else [head], message, author.name)
 
 
 def _may_be_committed(repository: Repository, path: str, author: Author) -> bool:
     if path.endswith("/"):  # A repository of its own.
         return False
-    in_workspace = os.path.relpath(path, repository.prefix)
+    in_workspace = os.path.relpath(repository.top / path, repository.top / repository.prefix)
     return not any(
         in_workspace == name or (name.endswith("/") and in_workspace.startswith(name)) for name in author.own_files
     )
 
 
 def _save_submodules(repository: Repository, folder: Path, branch: str, message: str, author: Author) -> list[str]:
-    """One that has changed gets a branch of the same name."""
+    """One that has changed gets a branch of the same name, in the owner's copy of it."""
     unsaved: list[str] = []
-    for path, commit, owners in repository.submodules(folder):
-        git = repository.git.at(folder / path)
-        if (git.folder / ".git").is_file() and (git.changed() or git.commit_of("HEAD") != commit):
-            saved = save(owners, git.folder, branch, message, author._replace(has_persona=False))
+    of_the_owner = {path: owners for path, _, owners in repository.submodules(folder)}
+    for path, commit in repository.git.at(folder).gitlinks().items():
+        git, owners = repository.git.at(folder / path), of_the_owner.get(path)
+        if not owners or not owners.has_worktree(git.folder):
+            if _holds_what_is_nowhere_else(git):
+                unsaved.append(f"{path}/")
+        elif edited(git) or git.commit_of("HEAD") != commit or OwnCommits.of(git).made:
+            tip, head = git.commit_of(f"refs/heads/{branch}"), git("rev-parse", "HEAD")
+            # Unlike the worktree itself, it stays where the run has moved it.
+            name = branch if not tip or git.is_ancestor(tip, head) else f"{branch}-{head[:7]}"
+            saved = save(owners, git.folder, name, message, author._replace(has_persona=False))
             unsaved += (f"{path}/{each}" for each in saved.unsaved)
     return unsaved
+
+
+def _holds_what_is_nowhere_else(git: Git) -> bool:
+    """For a submodule that the owner lacks, whose commits would go with the worktree."""
+    if not (git.folder / ".git").exists():
+        return git.folder.is_dir() and any(git.folder.iterdir())
+    return bool(git.changed() or git("rev-list", "-1", "--all", "--not", "--remotes", "--tags"))
 
 
 def _quit_what_is_half_done(git: Git) -> None:
     """Its state is committed, and the next run starts on the branch."""
     own = git_folder_of(git.folder)
-    for verb, sign in (("merge", "MERGE_HEAD"), ("rebase", "rebase-merge"), ("cherry-pick", "CHERRY_PICK_HEAD")):
+    for sign, verb in _HALF_DONE.items():
         if (own / sign).exists():
-            git(verb, "--quit")
+            git.with_variables(identity("heartbeatd"))(verb, "--quit")  # `am` wants one even for this.
+
+
+def _printable(path: str) -> str:
+    return os.fsencode(path).decode(errors="replace")
 
 
 class Changes(NamedTuple):
@@ -114,7 +176,7 @@ class Changes(NamedTuple):
     def between(cls, git: Git, base: str, tip: str) -> "Changes":
         rows = [row.split("\t", 2) for row in split(git("diff-tree", "-r", "-z", "--numstat", base, tip))]
         added, removed = (sum(int(row[column]) for row in rows if row[column].isdecimal()) for column in (0, 1))
-        return cls([os.fsencode(row[2]).decode(errors="replace") for row in rows], added, removed)
+        return cls([_printable(row[2]) for row in rows], added, removed)
 
     @property
     def totals(self) -> str:

@@ -4,6 +4,7 @@ Invariant: the daemon, heartbeatctl and the gateway change this file only under 
 before it is made, and leaves it only after it is gone, so nothing is ever removed that is not known to be ours.
 """
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -15,6 +16,8 @@ from heartbeatd.mail.ledger import PEOPLE, Entry
 from heartbeatd.mail.message import THREAD_AFTER
 from heartbeatd.store import durable, records
 from heartbeatd.store.locks import locked
+
+log = logging.getLogger(__name__)
 
 _PATIENCE = 120
 
@@ -82,6 +85,7 @@ class WorksFile:
     def __init__(self, paths: AgentPaths) -> None:
         self.folder = paths.state / "worktrees"
         self.path = self.folder / "works.json"
+        self._damaged = paths.damaged
 
     def read(self) -> Works:
         return records.load(self.path, Works) or Works()
@@ -97,7 +101,17 @@ class WorksFile:
         with locked(self.folder, _PATIENCE) as is_held:
             if not is_held:
                 raise HeartbeatError(f"cannot change {self.path}: another process has held it for {_PATIENCE} s")
-            works = self.read()
+            works = self._read_or_begin_anew()
             yield works
             if works != self.read():
                 self.save(works)
+
+    def _read_or_begin_anew(self) -> Works:
+        """What it listed is then not known to be ours, so it is never removed."""
+        try:
+            return self.read()
+        except records.Damaged:
+            copy = records.set_aside(self.path, self._damaged)
+        log.warning("%s was damaged, and is kept as %s. Its branches and worktrees stay as they are.", self.path, copy)
+        self.save(Works())
+        return Works()

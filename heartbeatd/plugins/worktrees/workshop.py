@@ -3,6 +3,7 @@
 Every method waits for git, so the daemon calls them in threads. Each can be repeated after a crash.
 """
 
+import logging
 import os
 import re
 import time
@@ -18,10 +19,13 @@ from heartbeatd.config.agent import Settings
 from heartbeatd.mail.ledger import PEOPLE, Entry
 from heartbeatd.plugins.memory.files import Folder
 from heartbeatd.plugins.worktrees import furnishing, saving
+from heartbeatd.plugins.worktrees.own_commits import OwnCommits
 from heartbeatd.plugins.worktrees.repository import Repository
 from heartbeatd.plugins.worktrees.saving import Author, Saved
 from heartbeatd.plugins.worktrees.state import Spare, Work, Works, WorksFile, name_of
 from heartbeatd.system.git import Git, Runner, run_directly
+
+log = logging.getLogger(__name__)
 
 _IDS_KEPT = 100
 _WORDS_IN_A_NAME = 6
@@ -92,17 +96,25 @@ class Workshop:
         if not spare and not is_there(work.folder):
             return False
         if spare and work.folder:  # Someone has deleted it.
-            self.repository.remove_worktree(Path(work.folder))
+            try:
+                self.forget_lost_folder(work)
+            except HeartbeatError as error:
+                log.warning("%s is left as it is: %s", work.folder, error)
         tip = self.git.commit_of(f"refs/heads/{work.branch}") if work.branch else None
         commit = tip or self.base()
         folder, stands_at = (Path(spare.folder), spare.commit) if spare else (Path(work.folder), work.tip)
         if commit != stands_at or not furnishing.is_current(self.repository, folder, self.settings.worktree):
-            if spare:  # If this is cut short, it is not taken for ready.
-                spare.commit = ""
+            if not spare and work.tip and self._has_been_worked_in(folder):  # By a person. It stays where it is.
+                commit = work.tip
+            else:
+                if spare:  # If this is cut short, it is not taken for ready.
+                    spare.commit = ""
+                else:
+                    work.tip = ""
                 self.file.save(works)
-            self.repository.clear_stale_locks(folder, "")
-            self.repository.move_worktree(folder, commit)
-            furnishing.furnish(self.repository, folder, self.settings.worktree)
+                self.repository.clear_stale_locks(folder, "")
+                self.repository.move_worktree(folder, commit)
+                furnishing.furnish(self.repository, folder, self.settings.worktree)
         if not tip:
             work.title, work.base = one_line(entry.message.content, 200), commit
         if not tip or self.repository.checked_out_in(work.branch):  # Its owner has taken that one over.
@@ -113,6 +125,15 @@ class Workshop:
         if not any(each is work for each in works.all):
             works.all.append(work)
         return True
+
+    def _has_been_worked_in(self, folder: Path) -> bool:
+        git = self.git.at(folder)
+        edited = furnishing.edited(git)
+        for path, commit, owners in self.repository.submodules(folder):
+            inside = git.at(folder / path)
+            if owners.has_worktree(inside.folder) and inside.commit_of("HEAD") == commit:
+                edited = edited - {path} | furnishing.edited(inside)
+        return bool(edited or OwnCommits.of(git).made)
 
     def _put_on_its_branch(self, work: Work) -> None:
         """Without `git switch`, which would look at every file."""
@@ -154,8 +175,22 @@ class Workshop:
     def remove_folder(self, folder: str) -> None:
         """For one that holds no work."""
         self.repository.remove_worktree(Path(folder))
+        if os.path.lexists(folder):
+            raise HeartbeatError("git does not know it as a worktree. Delete it if you need nothing in it")
         with suppress(HeartbeatError, OSError):  # A mark for a folder that is gone does no harm.
             home_of(self.settings.claude).forget(Path(folder, self.repository.prefix))
+
+    def forget_lost_folder(self, work: Work) -> None:
+        """For one that is no longer there. git still knows where its HEAD stood, which may be on no branch."""
+        if os.path.isdir(work.folder) and os.listdir(work.folder):
+            raise HeartbeatError("it is no longer the worktree that was made. Move it away")
+        with suppress(OSError):
+            os.rmdir(work.folder)
+        with self.repository.alone():
+            head = self.repository.worktrees().get(os.path.realpath(work.folder), {}).get("HEAD")
+        if head and head != work.base and self.git.commit_of(head):
+            saving.keep(self.git, head, work.branch or branch_name(work.title))
+        self.remove_folder(work.folder)
 
     def _trust(self, folder: Path) -> None:
         """As far as the workspace is trusted."""
@@ -165,7 +200,7 @@ class Workshop:
 
 
 def is_there(folder: str) -> bool:
-    return bool(folder) and os.path.isfile(os.path.join(folder, ".git"))
+    return bool(folder) and furnishing.is_furnished(Path(folder))
 
 
 def branch_name(title: str) -> str:
