@@ -72,7 +72,7 @@ class WorktreesPlugin(Plugin):
             works = workshop.file.read()
         except HeartbeatError as error:
             raise CannotLaunch("worktree", str(error)) from None
-        if entry and (work := works.of(entry)) and Path(work.folder, ".git").is_file():
+        if entry and (work := works.of(entry)) and workshop.has_folder(work):
             folder, commit = work.folder, work.tip
         elif spare := workshop.spare_in(works):
             folder, commit = spare.folder, spare.commit

@@ -58,7 +58,7 @@ class RunInWorktree(RunPlugin):
         if has_changed := work.tip != work.tip_before:
             notes.append(f"Branch {work.branch}: {Changes.between(self._workshop.git, work.base, work.tip)}.")
         if saved.other_branch:
-            notes.append(f"It had left its branch, and what it did there is on {saved.other_branch}.")
+            notes.append(f"It had left its branch, and what it did there is on {', '.join(saved.other_branches)}.")
         if saved.unsaved:
             notes.append(f"Not committed, and left in {work.folder}: {one_line(', '.join(saved.unsaved))}.")
         return work.branch if has_changed else saved.other_branch, " ".join(notes)

@@ -66,6 +66,9 @@ class Workshop:
         with self.file.change() as works:
             works.spare = Spare(str(folder), self.recipe, commit)
 
+    def has_folder(self, work: Work) -> bool:
+        return is_there(work.folder)
+
     def spare_in(self, works: Works) -> Spare | None:
         spare = works.spare
         return spare if spare and spare.commit and spare.recipe == self.recipe and is_there(spare.folder) else None
