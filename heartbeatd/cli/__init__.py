@@ -29,6 +29,7 @@ VERBS = {
     "beat": ("beat", "run the heartbeat cycle now"),
     "task": ("task", "add, list, finish or answer tasks"),
     "job": ("job", "add, list, run or remove scheduled jobs"),
+    "work": ("work", "list, diff, merge or discard the branches that an agent has made"),
     "trigger": ("trigger", "fire an event of your own for the event hooks"),
     "pause": ("control", "start no more runs until resumed"),
     "resume": ("control", "undo pause, and test a block at once"),

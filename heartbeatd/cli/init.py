@@ -26,6 +26,7 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
         "--allow", metavar="RULE", action="append", default=[], help='a permission rule, like "Bash(ls *)"'
     )
     parser.add_argument("--persona", action="store_true", help="write SOUL.md, USER.md and MEMORY.md to start from")
+    parser.add_argument("--worktree", action="store_true", help="give each task a git branch and worktree of its own")
     parser.add_argument("--start", action="store_true", help="also install, enable and start the unit")
 
 
@@ -37,11 +38,12 @@ def run(arguments: Namespace) -> None:
     allow = list(dict.fromkeys((*workspace.PRESETS.get(arguments.preset, ()), *arguments.allow)))
     tools = workspace.tools_of(arguments.preset, allow) if arguments.preset else []
     is_new_folder = folder and not folder.exists()
-    if workspace.initialise(paths, folder, arguments.model, allow, tools, arguments.persona):
+    _check_repository(paths, folder, arguments.worktree)
+    if workspace.initialise(paths, folder, arguments.model, allow, tools, arguments.persona, arguments.worktree):
         say(f"Created {paths.name}" + (f", and the empty folder {folder}." if is_new_folder else "."))
     else:
         say(f"{paths.name} exists already, and its settings were left as they are.")
-        if folder or arguments.model or allow:
+        if folder or arguments.model or allow or arguments.worktree:
             warn(f"Your options were not applied. Edit {paths.settings}, or choose a new name.")
         if arguments.preset:
             warn(f"The preset is: allow = {json.dumps(allow)}")
@@ -49,6 +51,8 @@ def run(arguments: Namespace) -> None:
     settings = load_settings(paths)
     inbox = settings.io_dir_of(paths) / "inbox.jsonl"
     print_fields(("Settings", paths.settings), ("Workspace", settings.workspace_of(paths)), ("Inbox", inbox))
+    if settings.worktree.enabled:
+        say(f"Each task gets a branch. Review them with: heartbeatctl work list {paths.name}")
     if arguments.persona:
         _write_persona(paths, settings)
     say(f"Marked the workspace trusted in {workspace.trust(paths, settings)}.")
@@ -57,6 +61,16 @@ def run(arguments: Namespace) -> None:
         say(f'Started. Try: heartbeatctl send {paths.name} --wait "hello"')
     elif not live_status(paths.status):
         say(f"Start it with: heartbeatctl init {paths.name} --start")
+
+
+def _check_repository(paths: AgentPaths, folder: Path | None, wants_worktrees: bool) -> None:
+    """Before anything is written. An agent that exists keeps its settings, whatever the options say."""
+    from heartbeatd.setup.worktrees import need_repository, settings_even_if_removed
+
+    settings = settings_even_if_removed(paths)
+    is_new = not paths.settings.exists() and not paths.removed_settings.exists()
+    if settings.worktree.enabled or (is_new and wants_worktrees):
+        need_repository(paths, settings, folder if is_new and folder else settings.workspace_of(paths))
 
 
 def _write_persona(paths: AgentPaths, settings: Settings) -> None:

@@ -14,6 +14,7 @@ from heartbeatd.claude.session import id_prefix
 from heartbeatd.cli.common import add_name, say
 from heartbeatd.client.agent import Client
 from heartbeatd.mail.status import live_status
+from heartbeatd.setup.worktrees import leave_repository
 from heartbeatd.store import durable
 from heartbeatd.store.locks import locked
 from heartbeatd.system import units
@@ -22,7 +23,7 @@ _TIME_TO_STOP = 60
 
 
 def add_arguments(parser: ArgumentParser, verb: str) -> None:
-    parser.epilog = "A workspace or io_dir of your own choosing is never deleted."
+    parser.epilog = "A workspace or io_dir of your own choosing is never deleted, nor is a branch that is not merged."
     add_name(parser)
     parser.add_argument(
         "--purge", action="store_true", help="also delete its settings, state, transcripts and own workspace"
@@ -59,6 +60,8 @@ def _retire(client: Client) -> None:
 
 def _purge(client: Client) -> None:
     paths = client.paths
+    for kept in leave_repository(paths):
+        say(kept)
     with suppress(HeartbeatError):
         for trace in home_of(client.settings.claude).traces(id_prefix(paths.key)):
             remove_trace(trace)

@@ -23,8 +23,9 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
 def run(arguments: Namespace) -> None:
     client = Client.existing(arguments.name)
     record = _find(client, arguments.id)
+    branch = next((each.branch for each in reversed(record.runs) if each.branch), "")
     if arguments.json:
-        common.print_json(common.as_json(record) | {"usage": record.usage})
+        common.print_json(common.as_json(record) | {"usage": record.usage, "branch": branch})
         return
     message = record.message
     sender = [message.author, message.channel and f"on {message.route}", message.thread and f"in {message.thread}"]
@@ -38,6 +39,7 @@ def run(arguments: Namespace) -> None:
         ("Message", message.content),
         ("Gate stderr", record.gate_errors),
         *((f"Run {number}", _describe(each)) for number, each in enumerate(record.runs, 1)),
+        ("Branch", branch),
         ("Answered", _where_answered(client, record)),
         ("Failure" if record.outcome in FAILURES else "Reply", record.reply),
     )

@@ -32,6 +32,7 @@ class LiveSettings:
             settings = load_settings(self._paths, self._overrides)
             if settings.io_dir_of(self._paths) != self._settings.io_dir_of(self._paths):
                 raise SettingsError("cannot change io_dir while the agent runs. Restart it")
+            self._check_repository(settings)
         except SettingsError as error:
             self.error = str(error)
             log.error("Keeping the last good settings: %s", error)
@@ -39,3 +40,11 @@ class LiveSettings:
             self._settings, self.error = settings, None
             journal.set_level(settings.log_level)
             log.info("Reloaded the settings")
+
+    def _check_repository(self, new: Settings) -> None:
+        """One quick git, which has ended before the loop could reap it."""
+        old = self._settings
+        if new.worktree.enabled and (not old.worktree.enabled or new.workspace != old.workspace):
+            from heartbeatd.plugins.worktrees.workshop import Workshop
+
+            Workshop(self._paths, new)

@@ -53,13 +53,21 @@ def tools_of(preset: str, allow: Sequence[str]) -> list[str]:
     return list(dict.fromkeys((*_PRESET_TOOLS[preset], *built_in.named_in(allow))))
 
 
-def write_settings(paths: AgentPaths, top: dict[str, Any], claude: dict[str, Any], is_adopted: bool = False) -> bool:
+def write_settings(
+    paths: AgentPaths,
+    top: dict[str, Any],
+    claude: dict[str, Any],
+    is_adopted: bool = False,
+    has_worktrees: bool = False,
+) -> bool:
     """Write the commented template with these choices in it, unless the agent has settings."""
     template = shipped("etc/agent.toml").read_text()
     # Its own choices give way to the shared defaults, and to what an adopted folder is used to.
     for section, keys in _CHOSEN_BY_INIT.items():
         for key in keys if is_adopted else keys.intersection(keys_set_in(default_files(), section)):
             template = re.sub(rf"(?m)^({key} = .*?)(?:  (?= +#)|$)", r"# \1", template)
+    if has_worktrees:
+        template = re.sub(r"(?m)^# (\[worktree\])(.*\n)# ", r"\1  \2", template)
     opening, _, rest = template.partition("\n\n")
     text = f"{opening}\n\n{_as_toml(top)}{rest}".replace("\n[claude]\n", f"\n[claude]\n{_as_toml(claude)}")
     return durable.create(paths.settings, text.encode())
@@ -95,6 +103,7 @@ def initialise(
     allow: Sequence[str] = (),
     tools: Sequence[str] = (),
     has_persona: bool = False,
+    has_worktrees: bool = False,
 ) -> bool:
     """Says whether the agent is new."""
     if paths.removed_settings.exists() and not paths.settings.exists():
@@ -107,7 +116,7 @@ def initialise(
         and "auto_memory" not in keys_set_in(default_files(), "claude")
     ):
         claude["auto_memory"] = False
-    is_new = write_settings(paths, {"workspace": workspace and str(workspace)}, claude)
+    is_new = write_settings(paths, {"workspace": workspace and str(workspace)}, claude, has_worktrees=has_worktrees)
     prepare(paths, load_settings(paths))
     return is_new
 

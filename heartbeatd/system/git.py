@@ -40,11 +40,13 @@ class GitError(HeartbeatError):
     """git failed, and this says how."""
 
 
-def run_directly(command: Command) -> tuple[int | None, bytes, bytes]:
+def run_directly(command: Command, umask: int = -1) -> tuple[int | None, bytes, bytes]:
     """For any process but the daemon, which reaps its children itself."""
     argv, env, cwd, timeout, stdin = command
     try:
-        done = subprocess.run(argv, env=env, cwd=cwd, timeout=timeout, input=stdin, capture_output=True, check=False)
+        done = subprocess.run(
+            argv, env=env, cwd=cwd, timeout=timeout, input=stdin, capture_output=True, check=False, umask=umask
+        )
     except subprocess.TimeoutExpired:
         return None, b"", b""
     return done.returncode, done.stdout, done.stderr

@@ -20,7 +20,7 @@ from heartbeatd.plugins.schedule.state import listing, load_added, load_timetabl
 
 _COMMAND = re.compile(r"([/!]?)(status|cancel|stop|approve|deny|help|start)(?:\s+`?([^\s`]+)`?)?", re.IGNORECASE)
 # With its sign it is a command whatever follows, so that a slip of the hand does not steer the agent.
-_WITH_A_NAME = re.compile(r"[/!](model|cancel|stop|approve|deny)(?:\s+(.*))?", re.IGNORECASE | re.DOTALL)
+_WITH_A_NAME = re.compile(r"[/!](model|cancel|stop|approve|deny|diff|merge)(?:\s+(.*))?", re.IGNORECASE | re.DOTALL)
 _WITH_TEXT = re.compile(r"[/!](task|answer|new|jobs)(?:\s+(.*))?", re.IGNORECASE | re.DOTALL)
 _HELP = """\
 Write to {agent} here. These need no model:
@@ -33,6 +33,8 @@ Write to {agent} here. These need no model:
 {sign}jobs          list this chat's reminders and jobs
 {sign}task TEXT     add a task, which reports here
 {sign}answer [ID] TEXT  answer a task's question
+{sign}diff [ID]     show what this chat's branch changes
+{sign}merge [ID]    merge it
 This chat is the route {route}"""
 
 
@@ -83,6 +85,8 @@ class Chat(NamedTuple):
                 return self._status()
             if command.verb == "jobs":
                 return self._jobs()
+            if command.verb in ("diff", "merge"):
+                return self._review(command)
             if command.verb == "task" and command.text:
                 return self._add_task(command.text)
             if command.verb == "answer":
@@ -104,6 +108,12 @@ class Chat(NamedTuple):
         names = [chat_of(name) for name in (self.route, self.answered_in, *self.other_names)]
         paths = self.client.paths
         return listing(load_added(paths).owned_by(names), load_timetable(paths), self.client.settings)
+
+    def _review(self, command: Command) -> str:
+        from heartbeatd.gateway.inbound.work import review_in_chat
+
+        names = [self.route, self.answered_in, *self.other_names]
+        return review_in_chat(self.client.paths, names, command.verb, command.id, sign_for(self.route))
 
     def _add_task(self, title: str) -> str:
         id = self.client.command("add a task", id=new_id()[:8], title=title, route=str(self.answered_in))

@@ -1,6 +1,7 @@
 """Removing folders and branches that have had their time. What a folder holds is committed first, or it stays."""
 
 import os
+import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,8 +12,10 @@ from heartbeatd.base.errors import HeartbeatError, describe
 from heartbeatd.base.text import DAY, one_line
 from heartbeatd.plugins.worktrees.state import Work, Works
 from heartbeatd.plugins.worktrees.workshop import Workshop, branch_name, is_there
+from heartbeatd.system.processes import MARK
 
 RESTORABLE_FOR = 30 * DAY
+_TIME_TO_LEAVE = 10
 _UNCHANGED_KEPT = 3  # Folders of threads that have changed nothing.
 
 
@@ -57,6 +60,17 @@ def give_up_folder(workshop: Workshop, work: Work) -> None:
     elif work.folder:
         workshop.forget_lost_folder(work)
     work.folder = ""
+
+
+def wait_for_sessions(folder: str) -> None:
+    """A run's session outlives its reply by a moment."""
+    give_up = time.monotonic() + _TIME_TO_LEAVE
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            while Path(process.cwd()).is_relative_to(os.path.realpath(folder)) and MARK in process.environ():
+                if time.monotonic() > give_up:
+                    return
+                time.sleep(0.05)
 
 
 def is_merged(workshop: Workshop, tip: str) -> bool:

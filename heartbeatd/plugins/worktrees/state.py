@@ -37,6 +37,7 @@ class Work(msgspec.Struct, kw_only=True):
     open: str = ""  # The entry that has it now,
     tip_before: str = ""  # and where the branch stood when that began.
     discarded: float = 0
+    merged: float = 0  # Set where its folder or branch could not go with the merge.
 
     @property
     def discarded_ref(self) -> str:
@@ -66,7 +67,7 @@ class Works(records.Versioned):
             ids.add(message.thread.removeprefix(THREAD_AFTER))
         for work in reversed(self.all):
             is_its = work.thread == message.thread if work.thread else bool(ids.intersection(work.ids))
-            if is_its and not work.discarded:
+            if is_its and not work.discarded and not work.merged:
                 return work
         return None
 
