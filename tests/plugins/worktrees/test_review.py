@@ -200,3 +200,21 @@ def test_only_the_agents_own_workspace_is_made_a_repository(home):
     write_toml(paths.settings, {"workspace": str(home), "worktree": {"enabled": True}})
     live.reload()
     assert "no git repository" in live.error and live.current() is settings
+
+
+def test_on_a_terminal_the_diff_goes_coloured_to_the_pager(desk, home, capsys, monkeypatch):
+    work = desk.work("one", {"a": "\x1b[2J\n"})
+    Path(work.folder, "late").write_text("late\n")
+    monkeypatch.setenv("PAGER", "cat > ~/paged")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    cli._run(["work", "diff", "coder", "one"])
+    assert "\x1b[31m-a\x1b[m\n\x1b[32m+\\x1b[2J\x1b[m\n" in (home / "paged").read_text()
+    assert "a merge takes it: late" in capsys.readouterr().err
+
+
+def test_a_merged_folder_that_is_in_use_stays_and_its_thread_moves_on(desk, owner):
+    work = desk.work("one", {"c": "c\n"}, thread="t")
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, cwd=work.folder):
+        assert "in use by cat" in desk.review.merge("t").text
+    assert desk.review.summary(desk.review.find("one", desk.review.works())).state == "merged"
+    assert desk.work("two", {"d": "d\n"}, thread="t").branch != work.branch and os.path.isdir(work.folder)
