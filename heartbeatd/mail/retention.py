@@ -11,7 +11,7 @@ from pathlib import Path
 
 from heartbeatd.base.text import DAY
 from heartbeatd.config.agent import Retention
-from heartbeatd.mail import outbox
+from heartbeatd.mail import outbox, threads
 from heartbeatd.mail.history import REMEMBER_IDS
 from heartbeatd.mail.queue import Queue
 from heartbeatd.store import follow, locks, records
@@ -72,6 +72,7 @@ def prune(queue: Queue, limits: Retention, now: float) -> None:
         total += records.size_of(path)
         if path not in protected and (path not in young or total > limits.history_size):
             path.unlink()
+    threads.mark_forgotten(paths.threads, now - limits.history)
     for folder in (paths.failed, paths.threads, paths.attachments):
         _remove_older(folder, "**/*", now - limits.history)
     _remove_older(paths.control, "*.result", now - DAY)

@@ -26,6 +26,7 @@ RECAP_BYTES = 6000
 RECAP_EXCHANGES = 10
 _KEPT = 50  # More than a recap shows, since a resumed conversation is told all that it missed.
 _LIVE_THREADS = 500
+_FORGOTTEN_KEPT = 10_000
 _CHATS = ("discord", "slack", "telegram")
 _UNASKED = "You, unasked: "
 _SENT = "You: "
@@ -49,6 +50,7 @@ class Thread(records.Versioned):
     failures: int = 0  # Of messages in that conversation, since the last good run.
     began: float = 0  # When a person last started it afresh.
     was_damaged: bool = False  # So its last good run is lost, which nobody has been told yet.
+    was_forgotten: bool = False  # By retention, which nobody has been told yet.
 
     @property
     def last_at(self) -> float:
@@ -67,7 +69,7 @@ def note_exchange(folder: Path, record: Record) -> None:
         thread = Thread(began=record.runs[0].started if record.runs else message.received)
     good_run = _good_run_of(record)
     if good_run:
-        thread.last_run, thread.failures, thread.was_damaged = good_run, 0, False
+        thread = Thread(exchanges=thread.exchanges, last_run=good_run, began=thread.began)
     elif record.outcome in ("gave_up", "refused") and any(run.forked for run in record.runs):
         thread.failures += 1
     is_in_conversation = bool(record.merged_into) or bool(good_run and record.outcome == "reply")
@@ -91,13 +93,31 @@ def _answer_in(record: Record) -> str:
 
 
 def load_thread(folder: Path, name: str) -> Thread:
-    return _load(_file(folder, "thread", name))
+    path = _file(folder, "thread", name)
+    if not path.exists() and (_forgotten(folder) / path.stem).exists():
+        return Thread(was_forgotten=True)
+    return _load(path)
 
 
 def forget_conversation(folder: Path, name: str) -> None:
     thread = load_thread(folder, name)
-    thread.last_run, thread.failures, thread.was_damaged = None, 0, False
-    records.save(_file(folder, "thread", name), thread)
+    records.save(_file(folder, "thread", name), Thread(exchanges=thread.exchanges, began=thread.began))
+
+
+def mark_forgotten(folder: Path, before: float) -> None:
+    """Leave an empty file for each conversation that retention is about to delete, so that its thread can be told."""
+    marks = _forgotten(folder)
+    for path in folder.glob("thread-*.json"):
+        with suppress(OSError, records.Damaged):
+            if path.stat().st_mtime < before and (thread := records.load(path, Thread)) and thread.last_run:
+                marks.mkdir(mode=0o700, exist_ok=True)
+                (marks / path.stem).touch(mode=0o600)
+    for mark in sorted(marks.glob("thread-*"), key=os.path.getmtime)[:-_FORGOTTEN_KEPT]:
+        mark.unlink()
+
+
+def _forgotten(folder: Path) -> Path:
+    return folder.with_name("forgotten")  # Not inside it, where old files are deleted.
 
 
 def live_sessions(folder: Path) -> set[str]:

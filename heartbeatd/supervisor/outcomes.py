@@ -57,8 +57,10 @@ class Outcomes:
             log.warning("The daemon died during a run of %s", id, extra={"message_id": id})
             with self._queue.change() as ledger:
                 entry = ledger.entry(id)
-                record = replace(entry.runs[-1], result=ending.cause.value, detail=ending.text)
-                ledger.finish(id, self._with_its_usage(record), settings.day(record.started))
+                record = self._with_its_usage(replace(entry.runs[-1], result=ending.cause.value, detail=ending.text))
+                if entry.cancelling and record.usage.tokens and settings.threads.context == "resume":
+                    record = replace(record, knows={})  # A cancelled run stays in its conversation.
+                ledger.finish(id, record, settings.day(record.started))
                 self._fail(ledger, entry, ending, policy.judge(ending, None, entry.attempts, settings.limits))
 
     async def _decide(self, id: str, ending: Ending) -> tuple[Decision, Block | None]:

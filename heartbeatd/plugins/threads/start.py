@@ -13,6 +13,7 @@ from heartbeatd.mail.threads import Thread
 
 _FAILURES_IN_A_ROW = 2  # By then it is likely to be the conversation that the API refuses.
 GONE = "Claude Code no longer has this conversation"
+FORGOTTEN = "This thread was quiet for longer than its words are kept ([retention] history)"
 
 
 class Start(NamedTuple):
@@ -31,6 +32,8 @@ def start_of(entry: Entry, thread: Thread, settings: Threads, unusable: Collecti
             return Start(run)
     if settings.context != "resume" or entry.message.new:
         return Start()
+    if thread.was_forgotten:
+        return Start(why_afresh=FORGOTTEN)
     if not (point := thread.last_run):
         return Start(why_afresh="The file that kept this conversation is damaged" if thread.was_damaged else "")
     if 0 < settings.reset_after < now - thread.last_at:

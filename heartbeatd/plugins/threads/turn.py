@@ -15,9 +15,9 @@ from heartbeatd.mail import outbox, threads
 from heartbeatd.mail.history import RunRecord
 from heartbeatd.plugins.threads import steering
 from heartbeatd.plugins.threads.recap import recap
-from heartbeatd.plugins.threads.start import Start
+from heartbeatd.plugins.threads.start import FORGOTTEN, Start
 from heartbeatd.supervisor import policy
-from heartbeatd.supervisor.brief import Draft, Section
+from heartbeatd.supervisor.brief import RETRIED, Draft, Section
 from heartbeatd.supervisor.events import RunStarted
 from heartbeatd.supervisor.plugin import RunPlugin
 from heartbeatd.supervisor.run import Run
@@ -58,6 +58,9 @@ class Turn(RunPlugin):
         sections = [each for each in draft.sections if not each.is_standing or known.get(each.title) != _digest(each)]
         if gone := [title for title in known if title not in self._knows]:
             sections.append(Section("No longer in force", "\n".join(f"- {title}" for title in gone)))
+        steered = [run for run in self._run.entry.runs if run.result == Cause.STEERED]
+        if steered and steered[-1] != self._point and RETRIED not in sections:  # That part's transcript is gone.
+            sections.append(RETRIED)
         requests = draft.requests
         if self._point and self._is_steered:
             heard = self._point.messages or (self._run.entry.id,)
@@ -92,7 +95,8 @@ class Turn(RunPlugin):
 
     def _give_up_the_conversation(self) -> None:
         message = self._run.message
-        text = f"{self._why_afresh}, so it starts afresh, with a recap of its last messages."
+        with_what = "" if self._why_afresh == FORGOTTEN else ", with a recap of its last messages"
+        text = f"{self._why_afresh}, so it starts afresh{with_what}."
         log.info("%s", text, extra=self._run.log_fields)
         try:
             with self._services.queue.change() as ledger:

@@ -1,8 +1,11 @@
 """Which session a thread's next run forks, and what its brief then holds."""
 
+import json
+
 import pytest
 
 from heartbeatd.claude.ending import Cause, Ending
+from heartbeatd.claude.launch import home_of
 from heartbeatd.mail import outbox, threads
 from support.fake_agent import DAY
 from support.fake_session import but_for_probes, echo, reply, working
@@ -177,3 +180,31 @@ def test_an_unreadable_thread_file_blocks_and_does_not_end_the_daemon(fake):
 def test_every_brief_gives_the_local_date_time_and_zone(fake):
     fake.start(timezone="Asia/Kolkata").ask("hi")
     assert " 17:30 in Asia/Kolkata (UTC+05:30)" in fake.turns[0].brief
+
+
+def test_a_thread_that_retention_forgot_is_told_once(fake):
+    settings = {"threads": RESUME, "retention": {"history": "10d"}, "heartbeat": {"every": "off"}}
+    fake.start(**settings).ask("secret", thread="t")
+    for day in range(20):
+        fake.wait(DAY), fake.ask(f"elsewhere {day}")
+    assert not list(fake.paths.threads.iterdir())
+    fake.ask("two", thread="t"), fake.ask("three", thread="t"), fake.ask("first", thread="u")
+    (notice,), (two, three, _) = fake.lines("notice"), fake.turns[-3:]
+    assert notice["reply_to"] == "two" and notice["content"].endswith("so it starts afresh.")
+    assert not forked(two) and "secret" not in two.brief and forked(three) == two.id
+
+
+def test_a_cancelled_run_stays_in_the_conversation_through_a_kill(fake):
+    fake.script = working(tools=9)
+    fake.start(threads=RESUME).send("one", thread="t")
+    fake.wait(15)
+    transcript = home_of(fake.services.settings.claude).folder / "projects" / "work" / f"{fake.turns[0].id}.jsonl"
+    transcript.parent.mkdir(parents=True)
+    said = {"id": "m", "model": "m", "role": "assistant", "content": [], "usage": {"input_tokens": 9}}
+    transcript.write_text(json.dumps({"type": "assistant", "uuid": "u", "message": said}) + "\n")
+    with fake.services.queue.change() as ledger:
+        ledger.entry("one").cancelling = True
+    fake.kill()
+    fake.script = echo
+    fake.start().ask("two", thread="t")
+    assert fake.results("one") == ["crash"] and forked(fake.turns[1]) == fake.turns[0].id

@@ -129,3 +129,11 @@ def test_a_give_up_closes_each_message_and_each_can_be_sent_again(fake):
     fake.script = echo
     fake.command("retry", id="two", new_id="again")
     assert fake.closing("again")["content"] == "echo: two"
+
+
+def test_a_steered_part_whose_transcript_is_gone_counts_as_an_interrupted_attempt(fake):
+    begin(fake)
+    fake.turns[0].progress.transcript.unlink()
+    fake.ask("wait", thread="t")
+    second = fake.turns[1]
+    assert not second.launch.fork and "\nwork\n" in second.brief and second.brief.count("This is a retry") == 1
