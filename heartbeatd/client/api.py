@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.client.agent import Client
+from heartbeatd.mail.ledger import Entry
 from heartbeatd.mail.message import Message, new_id
 from heartbeatd.mail.status import Status
 from heartbeatd.plugins.hooks.handlers import HooksSystem
@@ -106,8 +107,12 @@ class Memory:
     def add_task(self, title: str, priority: int | str = 0, after: Iterable[str] = ()) -> str:
         """Returns the task's id. A higher priority goes first; `after` names tasks that must be done before it."""
         given = {"priority": str(priority_of(priority)), "after": after if isinstance(after, str) else " ".join(after)}
-        if route := self._route_of_this_run():
+        running = self._this_run()
+        if running and (route := load_tasks(self._agent.client.paths).route_for(running)):
             given["route"] = route
+        is_another_agent = os.environ.get("HEARTBEAT_AGENT", "") not in ("", self._agent.name)
+        if is_another_agent or (running and (running.is_second_hand or not running.message.is_a_persons)):
+            given["second_hand"] = "yes"
         return self._change("created", "add a task", id=new_id()[:8], title=title, **given)
 
     def complete_task(self, id: str) -> str:
@@ -119,13 +124,11 @@ class Memory:
     def tasks(self) -> list[Task]:
         return load_tasks(self._agent.client.paths).tasks
 
-    def _route_of_this_run(self) -> str:
+    def _this_run(self) -> Entry | None:
         """Only for the agent itself: a person at a terminal has nothing to do with the chat that it is answering."""
         if os.environ.get("HEARTBEAT_AGENT") != self._agent.name:
-            return ""
-        client = self._agent.client
-        running = next((entry for entry in client.ledger().entries if entry.running), None)
-        return load_tasks(client.paths).route_for(running) if running else ""
+            return None
+        return next((entry for entry in self._agent.client.ledger().entries if entry.running), None)
 
     def _files(self) -> "recall.Memory":
         from heartbeatd.plugins.memory import recall

@@ -48,7 +48,9 @@ class Entry(msgspec.Struct, omit_defaults=True):
     asked: bool = False  # By a person, rather than by the schedule.
     gate_output: str = ""
     gate_errors: str = ""
-    chat: str = ""  # The route of the chat that scheduled this job.
+    chat: str = ""  # The route of the chat that asked for this job or task.
+    asked_in: str = ""  # The thread that scheduled this job.
+    is_second_hand: bool = False  # A task that a webhook's or another agent's work left behind.
 
     def __post_init__(self) -> None:
         message = self.message

@@ -43,6 +43,7 @@ class Line(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, rename
     approval: str = ""
     job: str = ""  # The job, or `heartbeat`, that the line is about.
     state: str = ""  # What that job found.
+    task: str = ""  # The id of the task whose outcome it tells.
     delegation: str = ""  # The one that this closing line is an answer to.
     more: bool = False  # Another answer to it will follow.
     limited: str = ""  # How a limit on delegating stopped part of its work.

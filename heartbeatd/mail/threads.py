@@ -30,6 +30,7 @@ _FORGOTTEN_KEPT = 10_000
 _CHATS = ("discord", "slack", "telegram")
 _UNASKED = "You, unasked: "
 _SENT = "You: "
+LEFT_OUT = "(Older messages are left out.)"
 
 
 class Exchange(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -131,12 +132,15 @@ def live_sessions(folder: Path) -> set[str]:
 
 
 def note_line(folder: Path, line: Line, closed: Iterable[Record]) -> None:
-    """An alert, its end, or the reply to a message with no thread, such as a hook's, which the chat never saw."""
+    """What a beat, job or task told a chat, or the reply to a message with no thread, such as a hook's."""
     asked = next((record.message for record in closed if record.id == line.reply_to), None)
     is_threadless = line.kind == "reply" and asked and asked.channel and asked.channel_id and not asked.thread
-    if not (line.kind == "alert" or line.state == "resolved" or is_threadless) or not line.content:
+    is_from_the_tool = line.markdown and not line.reply_to
+    is_news = line.kind == "alert" or line.state == "resolved" or line.task or is_from_the_tool or is_threadless
+    text = "\n".join([line.content, *(f"(file: {file})" for file in line.files)]).strip()
+    if not is_news or not text:
         return
-    said = Exchange(line.id, time.time(), _UNASKED + _shortened(line.content))
+    said = Exchange(line.id, time.time(), _UNASKED + _shortened(text))
     if line.thread:
         _add(_file(folder, "unasked", line.thread), said)
     is_shared = line.channel_id in ("inbox", line.channel)  # By the threads of all senders who gave no channelId.
@@ -163,7 +167,7 @@ class ForeignLineFollower:
                 if sent := _sent_in(raw):
                     route, text = sent
                     said = Exchange(file_name(decode(raw) + str(after)), at, _SENT + _shortened(text))
-                    found[route] = [*found.get(route, []), said][-_KEPT:]
+                    found[route] = [*found.get(route, []), said][-_KEPT - 1 :]  # One more shows the cut.
             for route, exchanges in found.items():
                 _add(_file(self._folder, "route", route), *exchanges)
             if found:
@@ -229,7 +233,10 @@ def _shortened(text: str) -> str:
 def _add(path: Path, *added: Exchange) -> None:
     exchanges = _load(path).exchanges
     if new := [each for each in added if all(other.id != each.id for other in exchanges)]:
-        records.save(path, Thread(exchanges=[*exchanges, *new][-_KEPT:]))
+        exchanges += new
+        if dropped := exchanges[:-_KEPT]:
+            exchanges = [Exchange("", dropped[-1].at, LEFT_OUT), *exchanges[-_KEPT:]]
+        records.save(path, Thread(exchanges=exchanges))
 
 
 def _load(path: Path) -> Thread:

@@ -129,7 +129,7 @@ class Approvals:
         log.warning("Request %s for %s waits for approval", id, request.tool, extra={"message_id": message.id})
 
     def _as_its_askers(self) -> Entry:
-        """A job that a chat scheduled asks whom a message from that chat would."""
+        """A job or task that a chat asked for asks whom a message from that chat would."""
         if not self._entry.chat:
             return self._entry
         chat = Route(self._entry.chat)

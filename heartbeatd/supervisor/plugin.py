@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from heartbeatd.base.events import Event
 from heartbeatd.claude.launch import SERVER, LaunchPlan
+from heartbeatd.config.agent import Settings
 from heartbeatd.mail.control import Handler
 from heartbeatd.mail.history import RunRecord
 from heartbeatd.mail.ledger import Entry
@@ -131,4 +132,8 @@ def tools_for(entry: Entry | None, plugins: Sequence[Plugin], services: Services
     """One that is denied by name is left out, so that no brief recommends it."""
     settings = services.settings
     tools = [tool for plugin in plugins for tool in plugin.tools(entry)] if settings.tools.enabled else []
-    return [tool for tool in tools if f"mcp__{SERVER}__{tool.name}" not in settings.claude.deny]
+    return [tool for tool in tools if is_allowed(tool.name, settings)]
+
+
+def is_allowed(tool: str, settings: Settings) -> bool:
+    return settings.tools.enabled and f"mcp__{SERVER}__{tool}" not in settings.claude.deny

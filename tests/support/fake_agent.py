@@ -86,12 +86,16 @@ class FakeAgent:
         self.services.events.publish(SettingsChanged())
         self._settle()
 
-    def command(self, verb, **arguments):
-        """A command of the queue's or of a plug-in's, as heartbeatctl sends it."""
+    @property
+    def handlers(self):
         handlers = queue_commands(self.services.queue, daemon_runs=True)
         for plugin in self._plugins:
             handlers.update(plugin.commands())
-        result = handlers[verb](**arguments)
+        return handlers
+
+    def command(self, verb, **arguments):
+        """A command of the queue's or of a plug-in's, as heartbeatctl sends it."""
+        result = self.handlers[verb](**arguments)
         self._settle()
         return result
 

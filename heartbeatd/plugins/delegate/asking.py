@@ -75,7 +75,10 @@ class Asking:
         most_hops = min(limit for limit in (settings.limits.hops, peer.hops) if limit is not None)
         calls = len(self._book.state.calls(within.origin)) + 1
         chain, hops = (*within.chain, self._name), self._run.message.hops + 1
-        if why := limit_met(chain, peer.name, hops, most_hops, calls, settings.tools.max_delegations):
+        why = limit_met(chain, peer.name, hops, most_hops, calls, settings.tools.max_delegations)
+        if self._run.entry.is_second_hand:  # Or each such task would begin a new piece of work, for ever.
+            why = "a task that was added during a webhook's or another agent's work may not be handed on"
+        if why:
             self._book.note_limit(self._run.entry.id, within, why)
             raise HeartbeatError(f"Not sent: {why}. {_INSTEAD}")
 

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from heartbeatd.base.errors import describe
-from heartbeatd.base.events import Event
 from heartbeatd.claude.launch import LaunchPlan
 from heartbeatd.mail.control import Handler
 from heartbeatd.mail.events import Closed
@@ -68,11 +67,6 @@ class _PersonaRun(RunPlugin):
             return f"{briefing.resuming}\n\n{reply}".rstrip()
         return reply
 
-    def on_event(self, event: Event) -> None:
-        match event:
-            case Closed(Record(id=self._run.message.id, source="message", outcome="reply")) if self._briefing:
-                self._plugin.note_use(self._run.message, self._briefing)
-
 
 class PersonaPlugin(Plugin):
     """Does nothing for an agent that has no persona."""
@@ -82,6 +76,7 @@ class PersonaPlugin(Plugin):
         self._cards = handover.cards
         self._file = BestEffortFile(persona_file(services.paths), PersonaState, services)
         self._state = self._file.value
+        self._briefed: dict[str, Briefing] = {}  # The last run's, by message. A locked outbox delays its closing.
         self._index_due = Bell()
         self._worker = Worker(services.children)
         self._tools = MemoryTools(services, self._worker)
@@ -118,9 +113,11 @@ class PersonaPlugin(Plugin):
         if briefing.is_index_behind:
             self._index_due.ring()
         tell_once_a_day(services, self._file, briefing.troubles)
+        self._briefed = {message.id: briefing}
         return briefing if briefing.sections else None
 
-    def note_use(self, message: Message, briefing: "Briefing") -> None:
+    @carrying_on_without("a note of what was recalled")
+    def _note_use(self, message: Message, briefing: "Briefing") -> None:
         """What was recalled for a reply ranks higher, and a chat hears of unfinished work once a day."""
         for hit in briefing.recalled:
             put(self._state.uses, hit.id, self._state.uses.get(hit.id, 0) + 1, _USES_KEPT)
@@ -159,8 +156,12 @@ class PersonaPlugin(Plugin):
         return chat_days.step(self._state.chat_days.get(chat_days.chat_of(message.route)), day, message.content)
 
     def _on_closed(self, event: Closed) -> None:
-        if event.record.source == PEOPLE and self._is_on:
-            self._count(event.record)
+        record = event.record
+        briefing = self._briefed.pop(record.id, None)
+        if record.source == PEOPLE and self._is_on:
+            self._count(record)
+            if briefing and record.outcome == "reply":
+                self._note_use(record.message, briefing)
 
     @carrying_on_without("a note of the reply")
     def _count(self, record: Record) -> None:

@@ -57,9 +57,11 @@ def schedule_commands(state: ScheduleState, settings: Callable[[], Settings]) ->
         state.remove(found)
         return f"Removed {found.name}."
 
-    def add_task(id: str, title: str, priority: str = "0", after: str = "", route: str = "") -> str:
+    def add_task(
+        id: str, title: str, priority: str = "0", after: str = "", route: str = "", second_hand: str = ""
+    ) -> str:
         with state.tasks.change() as tasks:
-            tasks.add(id, title, int(priority), after.split(), time.time(), route)
+            tasks.add(id, title, int(priority), after.split(), time.time(), route, bool(second_hand))
         return id
 
     def finish_task(id: str) -> str:

@@ -77,6 +77,7 @@ class Cycle:
         self._checked = await self._dispatcher.run(entry, settings.heartbeat.gate, self._ping_meanwhile)
         if task := self._state.tasks.value.next():
             entry = entry_for(occasion, "task", task.title, task.id)
+            entry.chat, entry.is_second_hand = task.route, task.is_second_hand
             ran = await self._dispatcher.run(entry, meanwhile=self._ping_meanwhile)
             self._checked = self._checked._replace(text=f"{self._checked.text}\nTask {task.id}: {ran.outcome}")
 

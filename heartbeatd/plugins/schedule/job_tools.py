@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
-from msgspec.structs import replace
 
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.text import count, mend, one_line, span
@@ -69,8 +68,7 @@ class JobTools:
         with self._state.added.change() as added:
             if not earlier:
                 added.add(job)
-            kept = earlier or replace(job, prompt=job.prompt[: repeats.COMPARED], text=job.text[: repeats.COMPARED])
-            added.receipts = [*added.receipts, Receipt(run.message.id, run.id, kept)][-_RECEIPTS_KEPT:]
+            added.receipts = [*added.receipts, Receipt(run.message.id, run.id, earlier or job)][-_RECEIPTS_KEPT:]
         return self._made_already(earlier) if earlier else self._confirmation(job)
 
     async def _list(self, run: Run, given: Arguments) -> str:

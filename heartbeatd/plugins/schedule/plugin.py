@@ -101,7 +101,7 @@ class SchedulePlugin(Plugin):
             return OccasionResult("skipped", "the job was removed", time.time(), time.time())
         if isinstance(job, AddedJob):
             entry = entry_for(occasion, "job", f"{job.name}: {job.words}", job.name)
-            entry.chat = job.chat
+            entry.chat, entry.asked_in = job.chat, job.thread
             return await self._dispatcher.run(entry, due=occasion.at)
         entry = entry_for(occasion, "job", f"{job.name}: {job.prompt}", job.name, job.model)
         return await self._dispatcher.run(entry, job.gate)

@@ -8,10 +8,10 @@ from collections.abc import Collection, Sequence
 
 from heartbeatd.plugins.schedule.added import AddedJob, Receipt
 
-COMPARED = 500  # Characters of a job's words.
 _FILLERS = {"a", "an", "and", "the", "to", "of", "for", "in", "on", "at", "is", "it", "s", "t", "me", "my", "you"}
 _FILLERS |= {"your", "user", "please", "remind", "reminder", "remember", "don", "forget", "time", "now"}
 _SAME_MOMENT = 90
+_MOSTLY_ALIKE = 0.5  # "Call the bank" and "Call the dentist" reach just this.
 
 
 def repeated(job: AddedJob, run: str, same_request: Collection[str], receipts: Sequence[Receipt]) -> AddedJob | None:
@@ -21,7 +21,7 @@ def repeated(job: AddedJob, run: str, same_request: Collection[str], receipts: S
     """
     own = [receipt.job for receipt in receipts if receipt.run == run]
     for other in own:
-        if (other.words, other.when.asked) == (job.words[:COMPARED], job.when.asked):
+        if (other.words, other.when.asked) == (job.words, job.when.asked):
             return other
     taken = {other.id for other in own}
     found = [
@@ -38,7 +38,7 @@ def _is_repeat(job: AddedJob, earlier: AddedJob, is_same_request: bool) -> bool:
     if not is_same_request:
         return is_same_time and _words(job.words) == _words(earlier.words)
     if is_same_time:
-        return likeness > 0
+        return likeness > _MOSTLY_ALIKE
     return likeness == 1 and bool(job.when.at) == bool(earlier.when.at)
 
 
@@ -49,7 +49,7 @@ def _is_same_time(job: AddedJob, other: AddedJob) -> bool:
 
 def _likeness(job: AddedJob, other: AddedJob) -> float:
     """From 0 to 1: how much of the shorter wording is in the longer."""
-    if job.name == other.name or job.words[:COMPARED] == other.words:
+    if job.name == other.name or job.words == other.words:
         return 1
     ours, theirs = _stems(job.words), _stems(other.words)
     return len(ours & theirs) / max(1, min(len(ours), len(theirs)))
@@ -61,5 +61,5 @@ def _stems(text: str) -> set[str]:
 
 def _words(text: str) -> set[str]:
     """In scripts that have no spaces, each character counts as a word."""
-    words = re.findall(r"[\u2e80-\u9fff]|[^\W_\u2e80-\u9fff]+", text[:COMPARED].casefold())
-    return set(words) - _FILLERS or {text[:COMPARED]}
+    words = re.findall(r"[\u2e80-\u9fff]|[^\W_\u2e80-\u9fff]+", text.casefold())
+    return set(words) - _FILLERS or {text}

@@ -20,7 +20,7 @@ from heartbeatd.plugins.schedule.schedule import BEAT
 from heartbeatd.plugins.schedule.state import Progress, ScheduleState
 from heartbeatd.plugins.schedule.tasks import Task
 from heartbeatd.plugins.schedule.when import in_words
-from heartbeatd.supervisor.plugin import Conclusion
+from heartbeatd.supervisor.plugin import Conclusion, is_allowed
 from heartbeatd.supervisor.services import Services
 
 SUPPRESSED, RESOLVED = "suppressed", "resolved"
@@ -44,7 +44,7 @@ class _Source:
 
     @property
     def _can_report(self) -> bool:
-        return self._services.settings.tools.enabled
+        return is_allowed("report", self._services.settings)
 
     def _outside_hours(self, entry: Entry) -> Conclusion | None:
         hours = self._services.settings.heartbeat.active_hours
@@ -235,7 +235,7 @@ class TaskRuns(_Source):
         if task.status == "pending":
             return Conclusion("not_done", task.result)
         text, route = tasks.news(task, self._services.paths.name), task.route or self._services.settings.notify
-        line = outbox.announce(route, "notice" if task.status == "done" else "alert", text)
+        line = outbox.announce(route, "notice" if task.status == "done" else "alert", text, task=task.id)
         return Conclusion(task.status, task.result, [line])
 
 

@@ -35,6 +35,7 @@ class Task(msgspec.Struct):
     notes: list[str] = []  # What earlier runs and the operator said.
     last_run: str = ""
     route: str = ""  # The chat that it was made from, and reports to.
+    is_second_hand: bool = False  # A webhook's or another agent's work left it behind, so it may not delegate.
 
     @property
     def has_ended(self) -> bool:
@@ -80,7 +81,16 @@ class Tasks(Versioned):
             return parent.route if parent else ""
         return running.message.route if running.message.may_be_from_a_chat else ""
 
-    def add(self, id: str, title: str, priority: int, after: list[str], now: float, route: str = "") -> None:
+    def add(
+        self,
+        id: str,
+        title: str,
+        priority: int,
+        after: list[str],
+        now: float,
+        route: str = "",
+        is_second_hand: bool = False,
+    ) -> None:
         """A task can depend only on earlier ones, so there is never a cycle."""
         if self.get(id):
             return
@@ -89,7 +99,9 @@ class Tasks(Versioned):
         if sum(not task.has_ended for task in self.tasks) >= MOST_OPEN:
             raise HeartbeatError(f"cannot add the task: {MOST_OPEN} are open already. Finish some first")
         earlier = [self.find(each).id for each in after]
-        task = Task(id, title.strip(), priority, earlier, created=now, changed=now, route=route)
+        task = Task(
+            id, title.strip(), priority, earlier, created=now, changed=now, route=route, is_second_hand=is_second_hand
+        )
         needed = {id for each in (*self.tasks, task) if not each.has_ended for id in each.after}
         ended = sorted((each for each in self.tasks if each.has_ended), key=lambda each: each.changed)
         dropped = {each.id for each in ended[:-_ENDED_KEPT]} - needed

@@ -44,7 +44,9 @@ class SendPlugin(Plugin):
         if run.entry.source == PEOPLE:
             line = outbox.answer(run.message, "notice", arguments.text, files=files, markdown=True)
         else:
-            line = outbox.announce(run.route, "notice", arguments.text, files=files, markdown=True)
+            line = outbox.announce(
+                run.route, "notice", arguments.text, files=files, markdown=True, thread=run.entry.asked_in
+            )
         with self.services.queue.change() as ledger:
             ledger.unsent.append(line)
         return f"Sent, with a copy of {count(len(files), 'file')}." if files else "Sent."

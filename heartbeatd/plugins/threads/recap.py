@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from heartbeatd.base.text import shortened
-from heartbeatd.mail.threads import RECAP_BYTES, Exchange
+from heartbeatd.mail.threads import LEFT_OUT, RECAP_BYTES, Exchange
 
 _LEAST_SHARE = 1400  # Of one message or reply. With less than this of each, older exchanges give way.
 _BETWEEN = "\n\n"
 
 
-def recap(exchanges: Sequence[Exchange]) -> str:
+def recap(exchanges: Sequence[Exchange], marks_a_cut: bool = False) -> str:
     """The newest that fit, oldest first. Room that is left goes to the newest texts that had to be cut."""
     kept: list[list[str]] = []
     room = RECAP_BYTES
@@ -25,6 +25,8 @@ def recap(exchanges: Sequence[Exchange]) -> str:
             more = min(max(_size(texts[index]) - _LEAST_SHARE, 0), room)
             texts[index] = shortened(texts[index], _LEAST_SHARE + more)
             room -= more
+    if marks_a_cut and len(kept) < len(exchanges):
+        kept.append([LEFT_OUT])
     return _BETWEEN.join("\n".join(texts) for texts in reversed(kept))
 
 

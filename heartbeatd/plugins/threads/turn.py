@@ -47,7 +47,8 @@ class Turn(RunPlugin):
         first, point = self._run.entry.message, self._point
         said = threads.said_around(self._services.paths.threads, first)
         if point:
-            text = recap([each for each in said if each.at > point.started and not each.is_in_conversation])
+            missed = [each for each in said if each.at > point.started and not each.is_in_conversation]
+            text = recap(missed, marks_a_cut=True)
             return [Section("Since your last turn in this conversation", text and quoted("recap", text))]
         text = "" if first.new else recap(said[-threads.RECAP_EXCHANGES :])
         return [Section("Earlier in this conversation", text and quoted("recap", text))]

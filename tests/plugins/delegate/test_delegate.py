@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from heartbeatd import Agent
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.claude.ending import Cause, Ending
 from heartbeatd.client.agent import Client
@@ -215,3 +216,35 @@ def test_another_senders_field_of_the_same_name_stays_its_data():
     message = parse(json.dumps({"content": "x", "delegation": {"from": "France"}}), 0)
     assert message.is_a_persons
     assert "France" in message.extra
+
+
+@pytest.mark.parametrize(
+    ("caller", "sender", "delegations"),
+    [
+        ("coder", CHAT, 2),
+        ("", FROM_BOSS, 2),
+        ("coder", FROM_BOSS, 0),
+        ("coder", {"channel": "hook"}, 0),
+        ("boss", {}, 0),
+    ],
+)
+def test_a_task_that_no_person_is_behind_cannot_delegate(fake, reviewer, monkeypatch, caller, sender, delegations):
+    answers, added = [], []
+
+    async def script(session):
+        if is_a_task := "Work on this task" in session.brief:
+            answers.append(await session.use("delegate", agent="reviewer", text="check the patch"))
+        if len(added) < 2 and (is_a_task or session.message == "work"):
+            added.append(Agent("coder").memory.add_task("Pass it on"))
+        return reply("TASK_DONE: done")
+
+    # The client cannot wait for a daemon in its own thread.
+    monkeypatch.setattr(Client, "command", lambda _, verb, **given: fake.handlers[verb](**given))
+    fake.script = script
+    fake.start(tools=TOOLS)
+    monkeypatch.setenv("HEARTBEAT_AGENT", caller)
+    fake.ask("work", **sender)
+    for _ in range(2):
+        fake.command("beat"), fake.wait(60)
+    assert len(answers) == 2 and len(reviewer.asked) == delegations
+    assert delegations or all("may not be handed on" in answer for answer in answers)

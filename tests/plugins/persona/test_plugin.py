@@ -1,6 +1,7 @@
 """Persona and memory in a running daemon, with the real Claude Code."""
 
 import asyncio
+import fcntl
 import json
 import re
 import sqlite3
@@ -12,6 +13,7 @@ import pytest
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.config.agent import load_settings
 from heartbeatd.plugins.handover.plugin import HandoverPlugin
+from heartbeatd.plugins.memory.worker import Worker
 from heartbeatd.plugins.persona.plugin import PersonaPlugin
 from heartbeatd.supervisor.events import Announced
 from heartbeatd.supervisor.services import Services
@@ -264,3 +266,18 @@ def test_what_a_brief_leaves_unindexed_is_taken_in_afterwards(agent, workspace):
     workspace.log(20, "".join(f"- fact {number}\n" for number in range(5000)))
     agent.ask("two")
     agent.wait_for(lambda: entries() == 5000)
+
+
+def test_what_was_recalled_counts_although_the_outbox_was_locked(fake, workspace, monkeypatch):
+    async def at_once(worker, job):  # The fake clock does not wait for a thread.
+        return job()
+
+    monkeypatch.setattr(Worker, "do", at_once)
+    workspace.log(200, "- The database listens on port 5433")
+    fake.start().wait(5)
+    with (fake.state / "outbox.jsonl").open("a") as outbox:
+        fcntl.flock(outbox, fcntl.LOCK_EX)
+        fake.send("Which port has the database?")
+        fake.until("blocked")
+    fake.closed(1)
+    assert list(json.loads((fake.state / "persona.json").read_text())["uses"].values()) == [1]

@@ -148,6 +148,7 @@ def test_only_a_persons_message_is_offered_them(fake):
         ([{"text": "Take out the tea", "at": "12:19"}], 1),
         ([TEA, TEA | {"in": "40m"}], 2),
         ([{"text": "Call the bank", "in": "20m"}, TEA], 2),
+        ([{"text": "Take your pills", "in": "20m"}], 2),
     ],
 )
 @pytest.mark.parametrize("pause", ["1s", "30m"])
@@ -236,3 +237,44 @@ def test_the_operators_job_runs_on_request_and_opens_its_route(fake):
     assert fake.texts("alert") == ["Tea", "Tea"] and not jobs(fake) and handle.routes == {"slack:C1"}
     fake.wait(8 * DAY)
     assert not handle.routes
+
+
+def test_reminders_that_differ_only_at_their_ends_are_two(fake):
+    texts = ["Bring these. " * 50 + end for end in ("Keys", "Passport")]
+
+    async def script(session):
+        for text in texts * 2:
+            await session.use("schedule", text=text, **{"in": "20m"})
+        return reply("Done")
+
+    fake.script = script
+    fake.start(**ON).ask("remind me", **CHAT)
+    assert [job.text for job in jobs(fake)] == texts
+
+
+@pytest.mark.parametrize("sender", [CHAT, {"thread": "a"}])
+def test_what_a_job_sends_reaches_the_conversation_that_scheduled_it(fake, sender):
+    async def sends(session):
+        await session.use("send", text="Halfway there")
+        return reply("HEARTBEAT_OK")
+
+    use(fake.start(threads={"context": "resume"}, **ON), "schedule", {"prompt": "Look", "in": "1m"}, sender)
+    fake.script = sends
+    fake.wait(HOUR)
+    assert [line["thread"] for line in fake.lines("notice")] == [sender["thread"]]
+    use(fake, "jobs", sender=sender), use(fake, "jobs", sender=OTHER)
+    assert [session.brief.count("Halfway there") for session in fake.turns[-2:]] == [1, 0]
+
+
+def test_a_chats_task_asks_that_chat_and_its_end_reaches_the_conversation(fake):
+    async def sweeps(session):
+        await session.ask("touch made")
+        return reply("TASK_DONE: swept the yard")
+
+    fake.start(notify="slack:C9", claude={"approvals": "10m"}, threads={"context": "resume"}, **ON).ask("hi", **CHAT)
+    fake.script = sweeps
+    fake.command("add a task", id="t1", title="Sweep", route="telegram:1"), fake.command("beat")
+    fake.wait(HOUR)
+    assert [line["channelId"] for line in fake.lines("notice") if "approval" in line] == ["1"]
+    use(fake, "jobs")
+    assert "swept the yard" in fake.turns[-1].brief

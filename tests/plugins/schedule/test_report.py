@@ -60,3 +60,11 @@ def test_a_run_without_it_is_not_told_of_it(fake):
 
 def test_it_does_not_hide_a_denied_tool():
     assert judge_report("ok", "", "", ["Bash(df)"]).outcome == "could_not_check"
+
+
+@pytest.mark.parametrize("deny", [[], ["mcp__heartbeat__report"]])
+def test_it_is_recommended_unless_it_is_denied(fake, deny):
+    fake.start(tools={"enabled": True}, claude={"deny": deny}, jobs=JOBS).command("run a job", job="disk")
+    fake.command("add a task", id="t1", title="Sweep"), fake.command("beat")
+    fake.wait(60)
+    assert len(fake.turns) >= 2 and all(("`report`" in session.brief) == (not deny) for session in fake.turns)

@@ -208,3 +208,13 @@ def test_a_cancelled_run_stays_in_the_conversation_through_a_kill(fake):
     fake.script = echo
     fake.start().ask("two", thread="t")
     assert fake.results("one") == ["crash"] and forked(fake.turns[1]) == fake.turns[0].id
+
+
+@pytest.mark.parametrize(("number", "length", "marks"), [(50, 10, 0), (51, 10, 1), (60, 1000, 1), (9, 1000, 1)])
+def test_alerts_that_a_conversation_is_not_given_leave_a_mark(fake, number, length, marks):
+    chat = {"thread": "t", "channel": "telegram", "channelId": "7"}
+    fake.start(threads=RESUME).ask("one", **chat)
+    with fake.services.queue.change() as ledger:
+        ledger.unsent += [outbox.announce("telegram:7", "alert", f"{each} " + "x" * length) for each in range(number)]
+    fake.ask("two", **chat), fake.ask("three", **chat)
+    assert [session.brief.count("Older messages are left out") for session in fake.turns[1:]] == [marks, 0]
