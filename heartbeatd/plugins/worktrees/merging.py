@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.text import decode, one_line
+from heartbeatd.mail.message import THREAD_AFTER
 from heartbeatd.plugins.worktrees.state import Work
 from heartbeatd.system.git import Git, GitError, split
 
@@ -67,9 +68,11 @@ class Checkout:
             raise GitError(f"git merge-tree, which needs git 2.38, failed: {one_line(decode(errors))}")
         tree, *conflicts = split(os.fsdecode(output))
         if status == 1:
+            thread = shlex.quote(work.thread or THREAD_AFTER + work.ids[0])
             raise Refusal(
-                f"it conflicts with {self.branch} in {_some(conflicts) or 'a renamed folder'}. Ask {agent}, in the "
-                f"same thread, to merge {self.branch} into its branch, or run `git merge {work.branch}` and resolve it"
+                f"it conflicts with {self.branch} in {_some(conflicts) or 'a renamed folder'}. Ask {agent} to merge "
+                f"{self.branch} into its branch (`heartbeatctl send {agent} --thread {one_line(thread)} …`), "
+                f"or run `git merge {work.branch}` and resolve it"
             )
         return git.new_commit(tree, [head, work.tip], f"Merge branch '{work.branch}'\n\n{work.title}\n", agent)
 

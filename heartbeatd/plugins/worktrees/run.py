@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -15,6 +16,7 @@ from heartbeatd.plugins.worktrees.workshop import Workshop
 from heartbeatd.supervisor.brief import Section
 from heartbeatd.supervisor.plugin import RunPlugin
 from heartbeatd.supervisor.run import Run
+from heartbeatd.system.git import GitError
 
 log = logging.getLogger(__name__)
 
@@ -42,18 +44,22 @@ class RunInWorktree(RunPlugin):
         if record.result in (Cause.STEERED, Cause.UNUSED):
             return record
         try:
-            branch, changes = await asyncio.to_thread(self._save)
+            branch, changes = await asyncio.to_thread(self._save, record.result == Cause.REPLIED)
         except (HeartbeatError, OSError) as error:
             log.error("Cannot commit the work of %s: %s", self._run.entry.id, error, extra=self._run.log_fields)
             branch, changes = self._work.branch, f"The work is in {self._work.folder}, but is not committed: {error}"
         return replace(record, branch=branch, changes=changes)
 
-    def _save(self) -> tuple[str, str]:
+    def _save(self, is_answered: bool) -> tuple[str, str]:
         with self._workshop.file.change() as works:
             if not (work := works.opened_for(self._run.entry.id)):
                 raise HeartbeatError(f"{self._workshop.file.path} has lost it")
             work.ids += [id for id in self._run.record.messages if id not in work.ids]
             saved = self._workshop.save(work, self._run.entry.message.content)
+            if work.tip != work.tip_before:
+                self._follow_the_base(work)
+        if is_answered and work.tip == work.base:  # So that its branch is gone before the reply is out.
+            self._workshop.close(self._run.entry.id, "")
         notes = []
         if has_changed := work.tip != work.tip_before:
             notes.append(f"Branch {work.branch}: {Changes.between(self._workshop.git, work.base, work.tip)}.")
@@ -62,3 +68,11 @@ class RunInWorktree(RunPlugin):
         if saved.unsaved:
             notes.append(f"Not committed, and left in {work.folder}: {one_line(', '.join(saved.unsaved))}.")
         return work.branch if has_changed else saved.other_branch, " ".join(notes)
+
+    def _follow_the_base(self, work: Work) -> None:
+        """What a run has merged in from the base, as to resolve a conflict, is not its own change."""
+        git = self._workshop.git
+        with suppress(GitError):  # The base may be gone, which the next piece of work is told.
+            shared = git.answer("merge-base", work.tip, self._workshop.base())
+            if shared and shared != work.tip and git.is_ancestor(work.base, shared):
+                work.base = shared

@@ -30,7 +30,7 @@ def test_three_tasks_give_three_branches_and_leave_the_owners_checkout_alone(age
     for command in ("echo two >> app.py", "cat .env from-setup > seen", "git rm -q app.py", "ls"):
         agent.send(command)
     *changing, looking = agent.closed(4)
-    agent.wait_for(lambda: sorted(line["branch"] for line in changing) == repository.branches())
+    assert sorted(line["branch"] for line in changing) == repository.branches()
     assert "branch" not in looking
     assert [repository.changed_on(line["branch"]) for line in changing] == [["app.py"], ["seen"], ["app.py"]]
     first, second, _ = changing
@@ -58,3 +58,14 @@ def test_a_thread_keeps_its_folder_and_a_retry_goes_on_from_a_cancelled_run(agen
     agent.ctl("retry", "long")
     assert agent.closed(5)[-1]["branch"] == cancelled["branch"]
     assert repository.changed_on(cancelled["branch"]) == ["half", "whole"]
+
+
+@pytest.mark.light
+def test_a_conflict_is_resolved_by_asking_as_the_refusal_says(agent, repository):
+    start(agent, repository).ask("echo agent > app.py", id="one")
+    repository.commit({"app.py": "owner\n", "other.py": "owner\n"})
+    assert "send coder --thread after:one" in agent.ctl("work merge", "one", check=False).stderr
+    merge = "git -c user.name=A -c user.email=a@example.org merge main; echo both > app.py"
+    assert agent.ask(merge, thread="after:one")["content"].endswith("1 file changed, +1 -1 (app.py).")
+    agent.ctl("work merge", "one")
+    assert (repository.folder / "app.py").read_text() == "both\n" and repository.branches() == []
