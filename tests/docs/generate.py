@@ -3,6 +3,7 @@
 import argparse
 import json
 import re
+import textwrap
 from pathlib import Path
 
 import msgspec
@@ -37,7 +38,7 @@ def command(parser, depth=2):
         spelt = f"{', '.join(each.option_strings)} {value * (each.nargs != 0)}".strip()
         usage += [f"[{value}]" if each.nargs in ("?", "*") else value] * (not each.option_strings)
         rows += [(f"`{spelt}`", each.help)] * (value != "NAME")
-    about = " ".join(filter(None, (parser.description, parser.epilog)))
+    about = textwrap.fill(" ".join(filter(None, (parser.description, parser.epilog))), 120, break_on_hyphens=False)
     text = f"{'#' * depth} {' '.join(usage)}\n\n{about}\n\n" + (table(("Argument", "Meaning"), rows) + "\n") * bool(
         rows
     )

@@ -146,7 +146,7 @@ def test_an_alert_to_a_slack_user_is_in_the_recap_of_their_direct_chat_alone(age
     bare_gateway.start(slack=slack.settings(allow=["U4711", "U2"]))
     agent.ctl("job run", "disk")
     agent.wait_for(slack.texts)
-    slack.say("yes", user_profile={"name": "ann"})
+    slack.say("yes", user_profile={"name": "operator"})
     slack.say("yes", chat="C1", mention=True)
     slack.say("yes", chat="D2", user="U2")
     agent.wait_for(lambda: len(slack.sent) == 4)

@@ -148,7 +148,7 @@ def check_upgrade(model, newer):
         old = rig.processes(UNIT)[0]
         replace_files()
 
-        # The old daemon goes on with the new files: its helpers start, and so do the imports that it had put off.
+        # The old daemon goes on with the new files: its children start, and so do the imports that it had put off.
         replaced.set()
         rig.wait_for(lambda: "hooked" in agent.texts("notice") and model.turns[-1].message == "interrupted")
         reload(claude={"modle": "opus"})

@@ -27,7 +27,7 @@ def main(file: str, number: str = "") -> None:
 
 def _load(file: str) -> HooksSystem:
     sys.dont_write_bytecode = True
-    sys.path.append(os.path.dirname(file))  # For its own helper modules.
+    sys.path.append(os.path.dirname(file))  # For the modules beside it.
     spec = spec_from_file_location("heartbeat_hook", file)
     assert spec and spec.loader
     module = sys.modules[spec.name] = module_from_spec(spec)
