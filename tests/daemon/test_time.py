@@ -22,6 +22,6 @@ def test_one_start_with_the_clock_a_year_ahead_deletes_nothing(agent):
     start_with(agent, "real = time.time; time.time = lambda: real() + 365 * 86400")
     agent.ask("meanwhile")
     agent.stop()
-    agent.start().ask("after")
+    agent.start().record(agent.send("after"))
     assert {record["id"] for record in agent.json("history")} >= {"before", "meanwhile", "after"}
     assert Path(transcript).exists()
