@@ -4,6 +4,7 @@ What Claude Code starts as the server is only a shell pipe to two FIFOs, so a se
 """
 
 import asyncio
+import io
 import json
 import os
 from collections.abc import Callable, Sequence
@@ -94,15 +95,15 @@ def _send_result(pipe: "_Pipe", id: str | int, text: str, failed: bool) -> None:
 
 
 class _Pipe:
-    """Lines in and out, without ever waiting. Each FIFO is open at both ends, so opening it does not wait either."""
+    """Lines in and out, without ever waiting. It closes when the client does, which waits for that before it exits."""
 
     def __init__(self, fifos: Path, on_line: Callable[["_Pipe", bytes], None]) -> None:
         self._loop = asyncio.get_running_loop()
         self._on_line = on_line
         self._received, self._unsent = bytearray(), bytearray()
-        self._in, self._out = (open(f"{fifos}.{end}", "r+b", buffering=0) for end in ("in", "out"))  # noqa: SIM115
-        for file in (self._in, self._out):
-            os.set_blocking(file.fileno(), False)
+        self._in = io.FileIO(os.open(f"{fifos}.in", os.O_RDONLY | os.O_NONBLOCK), "r")
+        # Open at both ends, since the other may not be there yet.
+        self._out = io.FileIO(os.open(f"{fifos}.out", os.O_RDWR | os.O_NONBLOCK), "r+")
         self._loop.add_reader(self._in, self._read)
 
     def send(self, id: str | int | None, **body: object) -> None:
@@ -111,13 +112,19 @@ class _Pipe:
             self._write()
 
     def close(self) -> None:
+        if self._in.closed:
+            return
         self._loop.remove_reader(self._in)
         self._loop.remove_writer(self._out)
         self._in.close()
         self._out.close()
 
     def _read(self) -> None:
-        data = self._in.read(1 << 16) or b""
+        data = self._in.read(1 << 16)
+        if data == b"":
+            self.close()
+        if not data:
+            return
         self._received += data
         del self._received[:-_LONGEST_REQUEST]  # What is left of such a line is no JSON, and is answered so.
         if b"\n" in data:

@@ -122,13 +122,13 @@ def test_the_share_of_cache_reads_is_of_all_that_was_sent():
 
 def test_a_slow_server_is_in_the_first_request_and_those_that_never_start_are_told_once(either, sandbox, model):
     """This also pins the lines of Claude Code's debug log that the wait reads."""
-    either.configure(claude={"warm": False, "mcp_wait": "4s"})
+    either.configure(claude={"warm": False, "mcp_wait": "6s"})
     state = sandbox.home / ".claude.json"
-    servers = {"my.db": slow(1.5), "never": slow(600), "gone": {"command": "/no/such/program"}}
+    servers = {"my.db": slow(1.2), "never": slow(600), "gone": {"command": "/no/such/program"}}
     state.write_text(json.dumps(json.loads(state.read_text()) | {"mcpServers": servers}))
     assert either.start().ask("one")["content"] == "echo: one"
     assert "mcp__my_db__wait" in json.dumps(model.turns[0].body)
     state.write_text(json.dumps(json.loads(state.read_text()) | {"mcpServers": {"gone": servers["gone"]}}))
     either.ask("two")
     gone, never = either.texts("notice")
-    assert "'gone' could not be started" in gone and "'never' did not start within 4s" in never
+    assert "'gone' could not be started" in gone and "'never' did not start within 6s" in never

@@ -85,7 +85,10 @@ def test_the_official_client_lists_and_calls_each_tool(agent, model):
         model.script = held_until(gate := threading.Event(), Say("HEARTBEAT_OK"))
         begin()
         agent.wait_for(lambda: model.turns)
+        before = names_in(agent.sandbox.home).count("cat")
         asyncio.run(use(calls))
+        # Both halves of a pipe end with its client, or Claude Code would wait seconds for them at each exit.
+        agent.wait_for(lambda: names_in(agent.sandbox.home).count("cat") <= before)
         gate.set()
 
     agent.claude["warm"] = False
