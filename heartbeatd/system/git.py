@@ -120,11 +120,14 @@ class Git:
         if stdin := joined(paths):
             self("reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul", source, stdin=stdin)
 
+    def stand_in(self, name: str) -> dict[str, str]:
+        """Variables that make `name` the author, or none where the user has told git who they are."""
+        is_known = self.attempt("-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT")[0] == 0
+        return {} if is_known else identity(name)
+
     def new_commit(self, tree: str, parents: Sequence[str], message: str, name: str) -> str:
-        """Unsigned. `name` stands in where the user has not told git who they are."""
-        git = self
-        if self.attempt("-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT")[0] != 0:
-            git = self.with_variables(identity(name))
+        """Unsigned. `name` is for `stand_in`."""
+        git = self.with_variables(self.stand_in(name))
         options = [word for parent in parents for word in ("-p", parent)]
         return git("commit-tree", "--no-gpg-sign", *options, tree, stdin=message.replace("\0", "").encode())
 

@@ -1,8 +1,9 @@
 """Removing folders and branches that have had their time. What a folder holds is committed first, or it stays."""
 
+import math
 import os
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,8 +24,7 @@ def sweep(workshop: Workshop, now: float) -> Iterator[str]:
     """Yields what could not be removed, and why. It is tried again at the next sweep."""
     for folder in workshop.file.read().unwanted:
         try:
-            # A session of our own may still be on its way out.
-            if users := _working_in(folder, but=psutil.Process().children(recursive=True)):
+            if users := _working_in(folder):
                 raise HeartbeatError(f"it is in use by {users}")
             workshop.remove_folder(folder)
         except (HeartbeatError, OSError) as error:
@@ -39,6 +39,16 @@ def sweep(workshop: Workshop, now: float) -> Iterator[str]:
                     _expire(workshop, works, work, now)
                 except (HeartbeatError, OSError) as error:
                     yield _problem(work.folder or work.branch, error)
+
+
+def until_next_due(workshop: Workshop, now: float) -> float:
+    """Seconds until the next idle folder has had its time."""
+    ends = (
+        work.used + workshop.settings.worktree.keep
+        for work in workshop.file.read().all
+        if work.folder and not work.open
+    )
+    return min((end - now + 1 for end in ends if end >= now), default=math.inf)
 
 
 def give_up_folder(workshop: Workshop, work: Work) -> None:
@@ -99,13 +109,22 @@ def _expire(workshop: Workshop, works: Works, work: Work, now: float) -> None:
         works.all.remove(work)
 
 
-def _working_in(folder: str, but: Collection[psutil.Process] = ()) -> str:
+def _working_in(folder: str) -> str:
     """A person's shell or editor, or a server that they started there."""
+    sessions = [child for child in psutil.Process().children(recursive=True) if _is_marked(child)]
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            if Path(process.cwd()).is_relative_to(os.path.realpath(folder)) and process not in but:
+            if Path(process.cwd()).is_relative_to(os.path.realpath(folder)) and process not in sessions:
                 return f"{process.name()} (process {process.pid})"
     return ""
+
+
+def _is_marked(process: psutil.Process) -> bool:
+    """The daemon's own session may be parked in an idle folder, or on its way out of one."""
+    try:
+        return MARK in process.environ()
+    except (psutil.Error, OSError):
+        return True  # It is ending.
 
 
 def _problem(what: str, error: Exception) -> str:

@@ -4,10 +4,11 @@ import asyncio
 import logging
 import sys
 from collections.abc import Callable
+from concurrent.futures import CancelledError, Future
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from heartbeatd.base.errors import HeartbeatError, describe
 from heartbeatd.base.events import Event
@@ -17,6 +18,7 @@ from heartbeatd.mail.clock import CautiousClock
 from heartbeatd.mail.events import Closed
 from heartbeatd.mail.ledger import PEOPLE, Entry
 from heartbeatd.mail.status import Status
+from heartbeatd.store.records import Damaged
 from heartbeatd.store.watch import Bell
 from heartbeatd.supervisor.events import PlanChanged, Requeued, SettingsChanged
 from heartbeatd.supervisor.plugin import Plugin, RunPlugin
@@ -24,6 +26,7 @@ from heartbeatd.supervisor.run import Run
 from heartbeatd.supervisor.services import Services
 
 if TYPE_CHECKING:  # An agent without worktrees loads none of the rest.
+    from heartbeatd.plugins.worktrees.state import Works
     from heartbeatd.plugins.worktrees.workshop import Workshop
     from heartbeatd.system.git import Command
 
@@ -33,6 +36,10 @@ T = TypeVar("T")
 _SOURCES = (PEOPLE, "task")  # Beats and jobs stay in the workspace.
 _SWEEP_EVERY = 6 * 3600
 _HEAD_START = 1  # For a run's first request, before a checkout competes with it.
+
+
+class _Outdated(HeartbeatError):
+    """A `setup` was ended, since a reload has changed how worktrees are made."""
 
 
 class WorktreesPlugin(Plugin):
@@ -45,8 +52,10 @@ class WorktreesPlugin(Plugin):
         self._ready = ""  # The id of the one that has it.
         self._failure = ""
         self._ended: dict[str, str] = {}  # The request of each entry that has closed, until its work is put away.
+        self._identity: dict[str, str] = {}  # For a run's own commits and merges, where the owner has none.
         self._told: set[str] = set()
         self._put_away_once: set[str] = set()
+        self._setups: dict[Future[Any], object] = {}  # Those under way, with the settings that each began under.
         self._open_due, self._upkeep_due = Bell(), Bell()
         services.events.subscribe(Event, self._on_event)
 
@@ -68,10 +77,7 @@ class WorktreesPlugin(Plugin):
         plan = replace(plan, variables={**plan.variables, "GIT_OPTIONAL_LOCKS": "0"})
         if not (workshop := self._workshop) or (entry and not self._applies_to(entry)):
             return plan
-        try:
-            works = workshop.file.read()
-        except HeartbeatError as error:
-            raise CannotLaunch("worktree", str(error)) from None
+        works = self._works(workshop)
         if entry and (work := works.of(entry)) and workshop.has_folder(work):
             folder, commit = work.folder, work.tip
         elif spare := workshop.spare_in(works):
@@ -83,14 +89,19 @@ class WorktreesPlugin(Plugin):
             for name in workshop.author.own_files
         )
         plan = plan.allowing(*(path_rule(tool, path) for path in own for tool in ("Read", "Edit")))
-        return replace(plan, workspace=Path(folder, workshop.repository.prefix), revision=commit)
+        return replace(
+            plan,
+            variables={**plan.variables, **self._identity},
+            workspace=Path(folder, workshop.repository.prefix),
+            revision=commit,
+        )
 
     def begin(self, run: Run) -> RunPlugin | None:
         if not self._workshop or not self._applies_to(run.entry):
             return None
         from heartbeatd.plugins.worktrees.run import RunInWorktree
 
-        work = self._workshop.file.read().opened_for(run.entry.id)
+        work = self._works(self._workshop).opened_for(run.entry.id)
         if not work or not run.launch.workspace.is_relative_to(work.folder):  # Never in the owner's checkout.
             self._ready = ""
             raise CannotLaunch("worktree", "it went missing just as its run was to start")
@@ -107,6 +118,17 @@ class WorktreesPlugin(Plugin):
     def _applies_to(self, entry: Entry) -> bool:
         return self.services.settings.worktree.enabled and entry.source in _SOURCES
 
+    def _works(self, workshop: "Workshop") -> "Works":
+        from heartbeatd.plugins.worktrees.state import Works
+
+        try:
+            return workshop.file.read()
+        except Damaged:
+            self._upkeep_due.ring()  # That sets it aside.
+            return Works()
+        except HeartbeatError as error:
+            raise CannotLaunch("worktree", str(error)) from None
+
     def _on_event(self, event: Event) -> None:
         match event:
             case Closed(record) if self._workshop and record.source in _SOURCES:
@@ -116,7 +138,10 @@ class WorktreesPlugin(Plugin):
             case Requeued():
                 self._ready = ""
             case SettingsChanged():
-                self._ready, self._wanted = "", None
+                self._ready, self._wanted, self._failure = "", None, ""
+                for setup, settings in list(self._setups.items()):
+                    if settings != self.services.settings.worktree:
+                        setup.cancel()
                 self._upkeep_due.ring()
 
     async def _keep_opening(self) -> None:
@@ -152,9 +177,11 @@ class WorktreesPlugin(Plugin):
     async def _keep_up(self) -> None:
         clock = None
         while True:
+            pause = None
             if self.services.settings.worktree.enabled:
                 clock = clock or CautiousClock(self.services.paths.state / "worktrees", self.services.paths.ledger)
                 try:
+                    self._identity = await self._in_thread(lambda workshop: workshop.git.stand_in(workshop.paths.name))
                     await self._in_thread(lambda workshop: workshop.make_spare())
                     self._note_lost_endings()
                     self._open_due.ring()
@@ -162,8 +189,8 @@ class WorktreesPlugin(Plugin):
                     self._fail(error)
                     self._wanted = None
                     self.services.events.publish(PlanChanged())
-                await self._sweep(clock.now())
-            await self._upkeep_due.wait(_SWEEP_EVERY if self.services.settings.worktree.enabled else None)
+                pause = await self._sweep(clock.now())
+            await self._upkeep_due.wait(pause)
 
     def _note_lost_endings(self) -> None:
         """An entry may have closed while no daemon ran, or just before one died."""
@@ -173,19 +200,23 @@ class WorktreesPlugin(Plugin):
                 self._put_away_once.add(work.open)
                 self._ended.setdefault(work.open, "")
 
-    async def _sweep(self, now: float) -> None:
-        from heartbeatd.plugins.worktrees.clean_up import sweep
+    async def _sweep(self, now: float) -> float:
+        """Returns the seconds until the next."""
+        from heartbeatd.plugins.worktrees.clean_up import sweep, until_next_due
 
         try:
             for problem in await self._in_thread(lambda workshop: list(sweep(workshop, now))):
                 self._tell_once(problem)
+            self.services.events.publish(PlanChanged())  # The parked session's folder may have gone.
+            return min(await self._in_thread(partial(until_next_due, now=now)), _SWEEP_EVERY)
         except (HeartbeatError, OSError) as error:
             log.warning("Cannot clean up worktrees: %s", _words(error))
+            return _SWEEP_EVERY
 
     def _fail(self, error: Exception) -> None:
         """It blocks the agent only if a message waits. Otherwise the next one tries afresh."""
         log.warning("Cannot prepare a worktree: %s", _words(error))
-        if self._wanted:
+        if self._wanted and self.services.queue.ledger.find(self._wanted.id) and not isinstance(error, _Outdated):
             self._failure = _words(error)
 
     def _tell_once(self, text: str) -> None:
@@ -194,18 +225,33 @@ class WorktreesPlugin(Plugin):
             log.warning("%s", text)
             self.services.notify(text)
 
+    def _tell_from_thread(self, text: str) -> None:
+        self._loop.call_soon_threadsafe(self._tell_once, text)
+
     async def _in_thread(self, job: Callable[["Workshop"], T]) -> T:
         from heartbeatd.plugins.worktrees.workshop import Workshop
 
         settings = self.services.settings
         if not self._workshop or self._workshop.settings is not settings:
-            self._workshop = await asyncio.to_thread(Workshop, self.services.paths, settings, self._run_command)
+            self._workshop = await asyncio.to_thread(
+                Workshop, self.services.paths, settings, self._run_command, self._tell_from_thread
+            )
         return await asyncio.to_thread(job, self._workshop)
 
     def _run_command(self, command: "Command") -> tuple[int | None, bytes, bytes]:
         """Called in a thread. The loop starts the process, since only it learns how a child has ended."""
-        running = self.services.children.run(*command, kept=sys.maxsize if command.argv[0] == "git" else 1 << 20)
-        return asyncio.run_coroutine_threadsafe(running, self._loop).result()
+        is_git, settings = command.argv[0] == "git", self.services.settings.worktree
+        running = self.services.children.run(*command, kept=sys.maxsize if is_git else 1 << 20)
+        future = asyncio.run_coroutine_threadsafe(running, self._loop)
+        if is_git:
+            return future.result()
+        self._setups[future] = settings
+        try:
+            return future.result()
+        except CancelledError:
+            raise _Outdated("[worktree] setup was ended by a reload or a stop") from None
+        finally:
+            del self._setups[future]
 
 
 def _close(id: str, request: str, workshop: "Workshop") -> None:

@@ -5,7 +5,7 @@ before it is made, and leaves it only after it is gone, so nothing is ever remov
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import msgspec
@@ -83,10 +83,11 @@ def name_of(entry: Entry) -> str:
 class WorksFile:
     """Any process may read it, and change it in its turn."""
 
-    def __init__(self, paths: AgentPaths) -> None:
+    def __init__(self, paths: AgentPaths, tell: Callable[[str], object] = log.warning) -> None:
         self.folder = paths.state / "worktrees"
         self.path = self.folder / "works.json"
         self._damaged = paths.damaged
+        self._tell = tell
 
     def read(self) -> Works:
         return records.load(self.path, Works) or Works()
@@ -113,6 +114,9 @@ class WorksFile:
             return self.read()
         except records.Damaged:
             copy = records.set_aside(self.path, self._damaged)
-        log.warning("%s was damaged, and is kept as %s. Its branches and worktrees stay as they are.", self.path, copy)
+        self._tell(
+            f"{self.path} was damaged, and is kept as {copy}. Its branches and worktrees stay as they are, but `work` "
+            "does not list them, and each thread starts a new branch. `git branch --list 'heartbeat/*'` shows them."
+        )
         self.save(Works())
         return Works()

@@ -8,6 +8,7 @@ import os
 import re
 import time
 import unicodedata
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -34,11 +35,17 @@ _WORDS_IN_A_NAME = 6
 class Workshop:
     """One agent's worktrees. Making one raises SettingsError if the workspace is in no repository."""
 
-    def __init__(self, paths: AgentPaths, settings: Settings, run: Runner = run_directly) -> None:
+    def __init__(
+        self,
+        paths: AgentPaths,
+        settings: Settings,
+        run: Runner = run_directly,
+        tell: Callable[[str], object] = log.warning,
+    ) -> None:
         workspace = settings.workspace_of(paths)
         self.paths = paths
         self.settings = settings
-        self.file = WorksFile(paths)
+        self.file = WorksFile(paths, tell)
         self.repository = Repository(Git(workspace, command_environment(settings), run))
         self.git = self.repository.git
         self.recipe = (str(workspace), settings.worktree.setup, *settings.worktree.copy)

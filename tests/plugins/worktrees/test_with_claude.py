@@ -1,8 +1,13 @@
 """A day's work, with the real Claude Code."""
 
+import json
+from pathlib import Path
+
 import pytest
 
+from heartbeatd.store.locks import locked
 from heartbeatd.testing import Call, Say
+from support.agent import names_in
 from support.repository import OwnersRepository
 
 
@@ -69,3 +74,31 @@ def test_a_conflict_is_resolved_by_asking_as_the_refusal_says(agent, repository)
     assert agent.ask(merge, thread="after:one")["content"].endswith("1 file changed, +1 -1 (app.py).")
     agent.ctl("work merge", "one")
     assert (repository.folder / "app.py").read_text() == "both\n" and repository.branches() == []
+
+
+@pytest.mark.light
+def test_a_reload_ends_a_setup_that_hangs_and_a_damaged_list_is_reported_and_outlived(agent, repository):
+    began = agent.sandbox.root / "began"
+    start(agent, repository, setup=f"touch {began}; sleep 600").send("touch a")
+    agent.wait_for(began.exists)
+    agent.reload(workspace=str(repository.folder), worktree={"enabled": True}, claude={"allow": ["Bash"]})
+    first = agent.closing("touch a")["branch"]
+    assert not agent.lines("notice") and "sleep" not in names_in(agent.sandbox.home)
+
+    works = agent.state / "worktrees/works.json"
+    agent.wait_for(lambda: (json.loads(works.read_text())["spare"] or {}).get("commit"))
+    with locked(works.parent, 60):
+        works.write_text("{")
+    assert sorted([first, agent.ask("touch b")["branch"]]) == repository.branches()
+    (notice,) = agent.texts("notice")
+    assert "works.json was damaged" in notice
+
+
+@pytest.mark.variation
+def test_a_run_commits_with_no_identity_and_a_short_keep_takes_the_folder_of_a_parked_session(agent, repository):
+    first = start(agent, repository, keep="3s").ask("pwd > a; git add a; git commit -m Mine", thread="t")
+    assert repository.git("log", "-1", "--format=%an: %s", first["branch"]) == "coder: Mine"
+    folder = Path(repository.git("show", f"{first['branch']}:a"))
+    agent.wait_for(lambda: not folder.exists() or agent.lines("notice"))
+    assert agent.ask("cp a b", thread="t")["branch"] == first["branch"]
+    assert repository.changed_on(first["branch"]) == ["a", "b"] and not agent.lines("notice")
