@@ -2,7 +2,6 @@
 
 import math
 import os
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +15,6 @@ from heartbeatd.plugins.worktrees.workshop import Workshop, branch_name, is_ther
 from heartbeatd.system.processes import MARK
 
 RESTORABLE_FOR = 30 * DAY
-_TIME_TO_LEAVE = 10
 _UNCHANGED_KEPT = 3  # Folders of threads that have changed nothing.
 
 
@@ -24,7 +22,7 @@ def sweep(workshop: Workshop, now: float) -> Iterator[str]:
     """Yields what could not be removed, and why. It is tried again at the next sweep."""
     for folder in workshop.file.read().unwanted:
         try:
-            if users := _working_in(folder):
+            if users := _working_in(folder, workshop.paths.name):
                 raise HeartbeatError(f"it is in use by {users}")
             workshop.remove_folder(folder)
         except (HeartbeatError, OSError) as error:
@@ -54,7 +52,7 @@ def until_next_due(workshop: Workshop, now: float) -> float:
 def give_up_folder(workshop: Workshop, work: Work) -> None:
     """Inside `file.change`. Raises HeartbeatError, and leaves the folder, if that could lose anything."""
     if is_there(work.folder):
-        if users := _working_in(work.folder):
+        if users := _working_in(work.folder, workshop.paths.name):
             raise HeartbeatError(f"it is in use by {users}")
         was_unchanged, work.branch = not work.branch, work.branch or branch_name(work.title)
         saved = workshop.save(work, "What was left in the worktree")
@@ -70,17 +68,6 @@ def give_up_folder(workshop: Workshop, work: Work) -> None:
     elif work.folder:
         workshop.forget_lost_folder(work)
     work.folder = ""
-
-
-def wait_for_sessions(folder: str) -> None:
-    """A run's session outlives its reply by a moment."""
-    give_up = time.monotonic() + _TIME_TO_LEAVE
-    for process in psutil.process_iter():
-        with suppress(psutil.Error, OSError):
-            while Path(process.cwd()).is_relative_to(os.path.realpath(folder)) and MARK in process.environ():
-                if time.monotonic() > give_up:
-                    return
-                time.sleep(0.05)
 
 
 def is_merged(workshop: Workshop, tip: str) -> bool:
@@ -109,22 +96,19 @@ def _expire(workshop: Workshop, works: Works, work: Work, now: float) -> None:
         works.all.remove(work)
 
 
-def _working_in(folder: str) -> str:
+def _working_in(folder: str, agent: str) -> str:
     """A person's shell or editor, or a server that they started there."""
-    sessions = [child for child in psutil.Process().children(recursive=True) if _is_marked(child)]
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            if Path(process.cwd()).is_relative_to(os.path.realpath(folder)) and process not in sessions:
+            if Path(process.cwd()).is_relative_to(os.path.realpath(folder)) and not _is_the_agents(process, agent):
                 return f"{process.name()} (process {process.pid})"
     return ""
 
 
-def _is_marked(process: psutil.Process) -> bool:
-    """The daemon's own session may be parked in an idle folder, or on its way out of one."""
-    try:
-        return MARK in process.environ()
-    except (psutil.Error, OSError):
-        return True  # It is ending.
+def _is_the_agents(process: psutil.Process, agent: str) -> bool:
+    """Its session may be parked in an idle folder for the thread's next message, or on its way out of one."""
+    env = process.environ()
+    return (MARK in env and env.get("HEARTBEAT_AGENT") == agent) or not process.cmdline()
 
 
 def _problem(what: str, error: Exception) -> str:

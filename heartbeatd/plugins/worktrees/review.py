@@ -10,7 +10,7 @@ import msgspec
 from heartbeatd.base.errors import HeartbeatError, describe, the_one
 from heartbeatd.base.text import one_line
 from heartbeatd.mail.ledger import Ledger
-from heartbeatd.plugins.worktrees.clean_up import RESTORABLE_FOR, give_up_folder, is_merged, wait_for_sessions
+from heartbeatd.plugins.worktrees.clean_up import RESTORABLE_FOR, give_up_folder, is_merged
 from heartbeatd.plugins.worktrees.furnishing import Furnishings, edited
 from heartbeatd.plugins.worktrees.merging import Checkout, Refusal
 from heartbeatd.plugins.worktrees.saving import Changes
@@ -192,8 +192,6 @@ class Review:
                 f"Wait for the reply, or run: heartbeatctl cancel {self._name} {shlex.quote(work.open)}"
             )
         work.open = ""
-        if work.folder:
-            wait_for_sessions(work.folder)
         return work
 
     def _save(self, works: Works, work: Work) -> list[str]:

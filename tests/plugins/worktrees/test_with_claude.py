@@ -102,3 +102,15 @@ def test_a_run_commits_with_no_identity_and_a_short_keep_takes_the_folder_of_a_p
     agent.wait_for(lambda: not folder.exists() or agent.lines("notice"))
     assert agent.ask("cp a b", thread="t")["branch"] == first["branch"]
     assert repository.changed_on(first["branch"]) == ["a", "b"] and not agent.lines("notice")
+
+
+@pytest.mark.variation
+@pytest.mark.parametrize("verb", ["merge", "discard"])
+def test_a_session_parked_for_the_threads_next_message_does_not_hold_its_folder(agent, repository, verb):
+    start(agent, repository).ask("touch a", thread="t")
+    if verb == "discard":  # The merge meets one that is still starting.
+        agent.wait_for(lambda: any("--resume" in each.cmdline() for each in agent.sessions()))
+        agent.parked()
+    agent.ctl(f"work {verb}", "t")
+    assert repository.branches() == []
+    assert repository.changed_on(agent.ask("touch b", thread="t")["branch"]) == ["b"] and not agent.lines("notice")
