@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
@@ -123,6 +124,8 @@ class Sessions:
                 self._tell_of_missing_servers(session)
                 return session
             await self._note_failed_start(session)
+            if not launch.is_probe and not os.path.isdir(launch.workspace):  # As when its work has just been merged.
+                raise PlanAgain
 
     def start_spare(self, launch: Launch) -> Session:
         paths = self._services.paths

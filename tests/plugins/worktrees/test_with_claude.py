@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from heartbeatd.store.locks import locked
-from heartbeatd.testing import Call, Say
+from heartbeatd.testing import Call, Say, find_claude
 from support.agent import names_in
 from support.repository import OwnersRepository
 
@@ -105,12 +105,17 @@ def test_a_run_commits_with_no_identity_and_a_short_keep_takes_the_folder_of_a_p
 
 
 @pytest.mark.variation
-@pytest.mark.parametrize("verb", ["merge", "discard"])
-def test_a_session_parked_for_the_threads_next_message_does_not_hold_its_folder(agent, repository, verb):
+def test_a_session_for_the_threads_next_message_does_not_hold_its_folder(agent, repository):
+    wrapper, began = agent.sandbox.root / "slow-claude", agent.sandbox.root / "began"
+    hold = f'test -e {began} || (touch {began}; while test -d "$PWD"; do sleep 0.1; done)'
+    wrapper.write_text(f'#!/bin/sh\ncase "$*" in *--resume*) {hold};; esac\nexec {find_claude()} "$@"\n')
+    wrapper.chmod(0o755)
+    agent.claude["command"] = str(wrapper)
     start(agent, repository).ask("touch a", thread="t")
-    if verb == "discard":  # The merge meets one that is still starting.
-        agent.wait_for(lambda: any("--resume" in each.cmdline() for each in agent.sessions()))
-        agent.parked()
-    agent.ctl(f"work {verb}", "t")
+    agent.wait_for(began.exists)
+    agent.ctl("work merge", "t")  # While it starts.
     assert repository.branches() == []
-    assert repository.changed_on(agent.ask("touch b", thread="t")["branch"]) == ["b"] and not agent.lines("notice")
+    assert repository.changed_on(agent.ask("touch b", thread="t")["branch"]) == ["b"]
+    agent.parked()
+    agent.ctl("work discard", "t")
+    assert repository.branches() == [] and not agent.lines("notice")
