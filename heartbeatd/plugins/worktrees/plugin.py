@@ -20,7 +20,7 @@ from heartbeatd.mail.ledger import PEOPLE, Entry
 from heartbeatd.mail.status import Status
 from heartbeatd.store.records import Damaged
 from heartbeatd.store.watch import Bell
-from heartbeatd.supervisor.events import PlanChanged, Requeued, SettingsChanged
+from heartbeatd.supervisor.events import PlanChanged, Requeued, SettingsChanged, StatusChanged
 from heartbeatd.supervisor.plugin import Plugin, RunPlugin
 from heartbeatd.supervisor.run import Run
 from heartbeatd.supervisor.services import Services
@@ -67,6 +67,7 @@ class WorktreesPlugin(Plugin):
             raise CannotLaunch("worktree", failure)
         if not self._wanted or self._wanted.id != entry.id:
             self._wanted = entry
+            self.services.events.publish(StatusChanged())
             self._open_due.ring()
         return False
 

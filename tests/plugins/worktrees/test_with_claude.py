@@ -81,6 +81,7 @@ def test_a_reload_ends_a_setup_that_hangs_and_a_damaged_list_is_reported_and_out
     began = agent.sandbox.root / "began"
     start(agent, repository, setup=f"touch {began}; sleep 600").send("touch a")
     agent.wait_for(began.exists)
+    agent.wait_for(lambda: "preparing a worktree for touch a" in agent.ctl("status").stdout)
     agent.reload(workspace=str(repository.folder), worktree={"enabled": True}, claude={"allow": ["Bash"]})
     first = agent.closing("touch a")["branch"]
     assert not agent.lines("notice") and "sleep" not in names_in(agent.sandbox.home)
