@@ -30,11 +30,6 @@ def pytest_addoption(parser):
     )
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "last_case: with --quick, only the last of its cases runs")
-    config.addinivalue_line("markers", "variation: --quick leaves it out, since another test takes the same path")
-
-
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     for item in items:

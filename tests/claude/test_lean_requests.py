@@ -81,6 +81,7 @@ def test_only_servers_that_would_start_are_waited_for(launch, home):
     assert not launch(args=("--debug-file", "mine")).awaited_servers
 
 
+@pytest.mark.first_case
 def test_the_front_of_a_request_is_lean_and_the_same_from_run_to_run(either, model):
     either.start(tools={"enabled": True}).ask("one")
     (either.workspace / "new").touch()
@@ -120,6 +121,7 @@ def test_the_share_of_cache_reads_is_of_all_that_was_sent():
     assert Usage().cache_share == 0
 
 
+@pytest.mark.first_case
 def test_a_slow_server_is_in_the_first_request_and_those_that_never_start_are_told_once(either, sandbox, model):
     """This also pins the lines of Claude Code's debug log that the wait reads."""
     either.configure(claude={"warm": False, "mcp_wait": "6s"})

@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 
 import psutil
+import pytest
 
 from heartbeatd.testing import Call, Say
 from support.agent import processes_in
@@ -49,6 +50,7 @@ def send_through_kills(agent, model, sent, **settings):
     assert processes_in(agent.sandbox.home) == []
 
 
+@pytest.mark.variation
 def test_nothing_is_lost_answered_twice_or_left_running(agent, model, quick):
     model.script = script
     ids = [f"m{number}" for number in range(how_many(quick))]

@@ -74,7 +74,7 @@ def test_a_repeated_id_gives_the_first_outcome(agent, model):
 
 
 @pytest.mark.parametrize("verb", ["approve", "deny"])
-@pytest.mark.sampled
+@pytest.mark.first_case
 def test_a_request_waits_for_a_person_and_the_wait_is_no_stall(either, model, verb):
     model.script = steps(Call("Write", {"file_path": str(either.sandbox.root / "out"), "content": "x"}), Say("done"))
     either.start(claude={"approvals": "10m"}, limits={"stall": "2s", "attempts": 1}).send("write")
@@ -116,6 +116,7 @@ def test_a_message_may_choose_only_a_listed_model(either, model):
     assert refused["reason"] == "refused" and "haiku" in refused["content"]
 
 
+@pytest.mark.variation
 def test_two_agents_hand_work_over_until_the_hop_limit(sandbox, model, quick):
     def script(request):
         other = "pong" if request.message == "for-ping" else "ping"

@@ -48,6 +48,7 @@ def test_a_new_name_sets_itself_up_with_private_files(sandbox, agent):
     assert modes == {(True, 0o700), (False, 0o600)}
 
 
+@pytest.mark.first_case
 def test_an_idle_agent_makes_no_request_even_when_its_parked_hook_is_killed(either, model):
     first, hook = either.start().parked()
     hook.kill()
@@ -100,6 +101,7 @@ def test_a_long_message_is_available_whole(agent, model):
     assert "the question" in model.turns[0].text and "line 03999" not in model.turns[0].text
 
 
+@pytest.mark.first_case
 def test_a_cold_agent_has_no_process_while_idle(either):
     either.start(claude={"warm": False})
     assert either.sessions() == []

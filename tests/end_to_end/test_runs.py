@@ -26,8 +26,8 @@ def only_for(text, answer):
 
 
 @pytest.mark.parametrize("victim", ["session", "daemon"])
-@pytest.mark.sampled
 @pytest.mark.light
+@pytest.mark.last_case
 def test_a_killed_run_is_retried_and_told_so(either, model, victim):
     model.script = steps(Call("Bash", {"command": "touch began; sleep 600"}))
     either.start(claude=BASH).send("work")
@@ -76,6 +76,7 @@ def test_endless_progress_is_ended_by_the_deadline(either, model):
 
 
 @pytest.mark.light
+@pytest.mark.first_case
 def test_a_tool_call_within_its_own_timeout_is_not_a_stall(either, model):
     model.script = steps(Call("Bash", {"command": "python3 -c 'import time; time.sleep(4)'"}), Say("built"))
     assert either.start(claude=BASH, limits={"stall": "2s", "attempts": 1}).ask("build")["content"] == "built"

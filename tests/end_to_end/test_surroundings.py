@@ -80,8 +80,8 @@ def test_a_shut_workspace_is_a_block_that_ends_by_itself(agent, is_parent, mode,
     assert agent.closing("hello")["kind"] == "reply"
 
 
-@pytest.mark.first_case
 @pytest.mark.parametrize(("is_parent", "mode"), [(False, 0o000), (False, 0o300), (True, 0o000)])
+@pytest.mark.variation
 def test_a_workspace_that_is_shut_under_a_parked_session_is_a_block(agent, model, is_parent, mode):
     start(agent.configure(persona={"enabled": True}), AS_A_USER)
     agent.parked()

@@ -45,6 +45,7 @@ def test_a_person_answers_a_dialog_through_attach(sandbox, agent):
         assert terminal.finish() == 0
 
 
+@pytest.mark.variation
 def test_a_frozen_or_vanished_viewer_holds_up_no_run(sandbox, agent, model):
     model.script = steps(Say("a long reply\n\n" * 3000))
     agent.start()

@@ -46,6 +46,7 @@ def test_yes_sees_its_own_chat_with_its_alerts_and_no_other(agent, bare_gateway,
     assert "Shall I clean up?" in model.turns[-1].text and "private matter" not in model.turns[-1].text
 
 
+@pytest.mark.variation
 def test_a_task_reports_to_the_chat_that_it_was_made_from(agent, bare_gateway, model, telegram):
     def script(request):
         if request.message:
@@ -153,6 +154,7 @@ def test_an_alert_to_a_slack_user_is_in_the_recap_of_their_direct_chat_alone(age
     assert ["Shall I clean up?" in turn.text for turn in model.turns[1:]] == [True, False, False]
 
 
+@pytest.mark.variation
 def test_a_steered_run_has_one_progress_message_and_one_answer(agent, bare_gateway, model, slack):
     wait = Call("Bash", {"command": "cat gate"})
     model.script = lambda request: Say("Both done") if "and this" in request.text else wait

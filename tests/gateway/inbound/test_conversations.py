@@ -49,6 +49,7 @@ def test_a_chat_keeps_its_model_while_that_is_allowed(gateway, telegram):
 
 
 @pytest.mark.light
+@pytest.mark.variation
 def test_an_album_is_one_run_a_reply_steers_it_and_stop_ends_both(agent, bare_gateway, model, telegram):
     def script(request):
         if "do not commit" in request.text:

@@ -111,6 +111,7 @@ def test_unfinished_items_are_shown_once_a_chat_day(agent, workspace):
     assert agent.ask("three")["content"].startswith(listed)
 
 
+@pytest.mark.variation
 def test_the_advisors_limits_hold_whatever_the_model_says(agent, workspace):
     def suggests(content, **fields):
         reply = agent.ask(content, **fields)["content"]

@@ -152,6 +152,7 @@ def test_only_a_persons_message_is_offered_them(fake):
     ],
 )
 @pytest.mark.parametrize("pause", ["1s", "30m"])
+@pytest.mark.sampled
 def test_a_retried_run_does_not_make_it_twice(fake, again, reminders, pause):
     async def script(session):
         is_first = len(fake.turns) == 1

@@ -29,6 +29,7 @@ def reporting(words, **arguments):
         (lambda session: reply("HEARTBEAT_OK"), []),
     ],
 )
+@pytest.mark.sampled
 def test_it_outranks_the_reply_of_a_beat_or_job(fake, command, script, sent):
     fake.script = script
     fake.start(tools={"enabled": True}, jobs=JOBS)

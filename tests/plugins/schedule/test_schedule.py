@@ -33,6 +33,7 @@ def missed(simulation):
 
 
 @pytest.mark.parametrize("zone", ["Europe/Berlin", "America/New_York", "Australia/Lord_Howe"])
+@pytest.mark.last_case
 def test_a_year_with_random_restarts(simulate, quick, zone):
     # The shorter form still has a change of the clocks in each zone: forward in the north, back in the south.
     first, last = ("2027-02-20", "2027-05-01") if quick else ("2027-01-01", "2028-01-01")
@@ -115,6 +116,7 @@ def test_after_a_block_the_job_runs_once_and_one_beat_follows(simulate):
 
 @pytest.mark.parametrize("zone", ["Europe/Berlin", "Europe/London", "America/New_York"])
 @pytest.mark.parametrize("start", ["2027-03-13", "2027-03-27", "2027-10-30", "2027-11-06"])
+@pytest.mark.sampled
 def test_night_jobs_run_once_a_day_when_the_clocks_change(simulate, zone, start):
     run = simulate(f"{start} 00:00", timezone=zone, one={"cron": "30 1 * * *"}, two={"cron": "30 2 * * *"})
     end = (run.settings.local(run.now) + timedelta(3)).timestamp()

@@ -47,6 +47,7 @@ def test_three_tasks_give_three_branches_and_leave_the_owners_checkout_alone(age
 
 
 @pytest.mark.light
+@pytest.mark.variation
 def test_a_thread_keeps_its_folder_and_a_retry_goes_on_from_a_cancelled_run(agent, model, repository):
     start(agent, repository).ask("pwd", thread="t")
     repository.commit({"later": "x"})
@@ -66,6 +67,7 @@ def test_a_thread_keeps_its_folder_and_a_retry_goes_on_from_a_cancelled_run(agen
 
 
 @pytest.mark.light
+@pytest.mark.variation
 def test_a_conflict_is_resolved_by_asking_as_the_refusal_says(agent, repository):
     start(agent, repository).ask("echo agent > app.py", id="one")
     repository.commit({"app.py": "owner\n", "other.py": "owner\n"})

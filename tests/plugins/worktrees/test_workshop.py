@@ -174,6 +174,7 @@ def test_several_agents_share_a_repository(owner):
 
 
 @pytest.mark.parametrize("then", ["true", f"{COMMIT}; cd ..; {COMMIT}"])
+@pytest.mark.last_case
 def test_work_in_a_submodule_is_kept_in_the_owners_copy(owner, library, then):
     owner.write("the lib/secret", "key")
     owner.git("config", "submodule.the lib.ignore", "dirty")
