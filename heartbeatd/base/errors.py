@@ -24,7 +24,9 @@ class SettingsError(HeartbeatError):
     exit_status = 78
 
 
-def describe(error: OSError) -> str:
+def describe(error: Exception) -> str:
+    if not isinstance(error, OSError):
+        return str(error)
     cause = error.strerror or str(error)
     return f"{error.filename}: {cause}" if error.filename else cause
 

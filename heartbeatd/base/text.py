@@ -1,6 +1,7 @@
 """Turning bytes as people save them into text, and text into something that is safe to show."""
 
 import codecs
+import json
 import os
 import re
 
@@ -28,6 +29,11 @@ def decode(data: bytes) -> str:
 def mend(text: str) -> str:
     """Replace lone surrogates, which JSON escapes and argv can hold but UTF-8 cannot."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def mended_json(data: bytes) -> str:
+    """JSON that msgspec will read, though it held a lone surrogate or bytes that are not UTF-8."""
+    return mend(json.dumps(json.loads(decode(data)), ensure_ascii=False))
 
 
 def printable(text: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from heartbeatd.claude.configuration import is_on
+from heartbeatd.claude.past import number
 
 # Claude Code's window is this size, unless the first request alone would half fill it.
 _USUAL_WINDOW = 400_000
@@ -18,7 +19,7 @@ def percent_used(tokens: int, reported: Mapping[str, object], env: Mapping[str, 
     late, and never in print mode. So it is used where it is current, and otherwise shows the window's size.
     """
     seen, percent, size = (
-        _number(reported, key) for key in ("total_input_tokens", "used_percentage", "context_window_size")
+        number(reported, key) for key in ("total_input_tokens", "used_percentage", "context_window_size")
     )
     if percent and (not tokens or tokens == seen):
         return percent
@@ -35,7 +36,3 @@ def _window(size: int, opening: int, env: Mapping[str, str]) -> int:
     if chosen.isdecimal() and int(chosen):
         return min(size, max(_LEAST_WINDOW, int(chosen)))
     return min(size, max(_USUAL_WINDOW, 2 * opening + _RESERVE))
-
-
-def _number(table: Mapping[str, object], key: str) -> int:
-    return int(value) if isinstance(value := table.get(key), int | float) else 0

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from heartbeatd.base.text import DAY, clip, decode, mend
+from heartbeatd.base.text import DAY, clip, decode, mended_json
 from heartbeatd.claude.launch import SERVER, Launch
 from heartbeatd.store.files import is_still_at
 
@@ -128,7 +128,7 @@ class Hooks:
             try:
                 return msgspec.json.decode(data, type=Payload)
             except (msgspec.DecodeError, UnicodeDecodeError):  # A text that was cut inside an emoji does this.
-                return msgspec.json.decode(mend(json.dumps(json.loads(decode(data)), ensure_ascii=False)), type=Payload)
+                return msgspec.json.decode(mended_json(data), type=Payload)
         except OSError:
             return None
         except (ValueError, RecursionError, msgspec.DecodeError) as error:

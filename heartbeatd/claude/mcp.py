@@ -16,7 +16,7 @@ from typing import Any
 import msgspec
 
 from heartbeatd import __version__
-from heartbeatd.base.text import decode, mend
+from heartbeatd.base.text import mended_json
 from heartbeatd.claude.events import OwnToolCalled
 from heartbeatd.claude.launch import SERVER, ToolSpec
 
@@ -60,7 +60,7 @@ class ToolServer:
 
     def _on_line(self, pipe: "_Pipe", line: bytes) -> None:
         try:  # The standard parser, because a model's text can hold a lone surrogate.
-            request = msgspec.json.decode(mend(json.dumps(json.loads(decode(line)), ensure_ascii=False)), type=_Request)
+            request = msgspec.json.decode(mended_json(line), type=_Request)
         except (ValueError, RecursionError, msgspec.DecodeError) as error:
             return pipe.send(None, error={"code": _BAD_JSON, "message": str(error)})
         if request.id is not None and request.method:

@@ -69,7 +69,7 @@ class Session:
             self.terminal.close()
             self._hooks.close()
             names_in(launch.workspace)  # The same errors come from a workspace that was shut a moment ago.
-            raise CannotLaunch("binary", describe(error) if isinstance(error, OSError) else str(error)) from None
+            raise CannotLaunch("binary", describe(error)) from None
         self._child.exited.add_done_callback(lambda exited: self._tracker.on_exit(exited.result()))
 
     @property

@@ -63,7 +63,7 @@ class Dialogue:
                 self.conversation.send(text[1:] if text.startswith("//") else line.rstrip(), self.model)
         except (HeartbeatError, OSError) as error:
             self.had_trouble = True
-            return [Shown("error", describe(error) if isinstance(error, OSError) else str(error))]
+            return [Shown("error", describe(error))]
         return []
 
     def news(self) -> list[Shown]:

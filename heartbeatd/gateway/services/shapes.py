@@ -1,10 +1,9 @@
 """Reading a service's JSON, in which any field may be missing, null or of another type than was promised."""
 
-import json
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from heartbeatd.base.text import decode, mend
+from heartbeatd.base.text import mended_json
 from heartbeatd.gateway.services.errors import (
     TryAgain,
 )
@@ -18,7 +17,7 @@ def parse_json(body: bytes, kind: type[T]) -> T | None:
     """msgspec refuses a whole text for one lone surrogate or stray byte, as where a sender cut an emoji in two."""
     if (parsed := records.decode_line(body, kind)) is None:
         with suppress(ValueError, RecursionError):
-            return records.decode_line(mend(json.dumps(json.loads(decode(body)), ensure_ascii=False)).encode(), kind)
+            return records.decode_line(mended_json(body).encode(), kind)
     return parsed
 
 

@@ -64,7 +64,7 @@ class Follower:
             else:
                 self._give_up_on(peer)
         except (OSError, HeartbeatError) as error:
-            self._complain(name, describe(error) if isinstance(error, OSError) else str(error))
+            self._complain(name, describe(error))
             return False
         self._troubles.pop(name, None)
         return is_watched and peer.has_settings  # A daemon that outlives its settings ends with no event.

@@ -60,5 +60,5 @@ async def _run(services: Services, script: str, *arguments: str) -> Finished:
             argv, command_environment(settings), services.workspace, settings.limits.gate
         )
     except (OSError, ValueError) as error:
-        cause = describe(error) if isinstance(error, OSError) else error
+        cause = describe(error)
         raise HeartbeatError(f"the gate command could not start: {cause}") from None

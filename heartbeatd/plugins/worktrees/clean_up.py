@@ -112,4 +112,4 @@ def _is_the_agents(process: psutil.Process, agent: str) -> bool:
 
 
 def _problem(what: str, error: Exception) -> str:
-    return f"{what} is not cleaned up: {describe(error) if isinstance(error, OSError) else error}."
+    return f"{what} is not cleaned up: {describe(error)}."

@@ -220,7 +220,7 @@ class Review:
                 raise HeartbeatError("it has changed since")
             self._workshop.delete_branch(work)
         except (HeartbeatError, OSError) as error:
-            why = describe(error) if isinstance(error, OSError) else error
+            why = describe(error)
             return [f"The branch stays{f', with {work.folder}' if work.folder else ''}: {why}."]
         works.all.remove(work)
         return []
