@@ -11,6 +11,7 @@ from heartbeatd.base.events import Event
 from heartbeatd.base.text import one_line
 from heartbeatd.daemon.settings import LiveSettings
 from heartbeatd.mail import failed
+from heartbeatd.mail.events import Announcing
 from heartbeatd.mail.status import State, Status, StatusFile
 from heartbeatd.store.watch import Bell
 from heartbeatd.supervisor.plugin import Plugin
@@ -41,10 +42,15 @@ class StatusWriter:
         services.events.subscribe(Event, self._bell.ring)
 
     async def run(self) -> None:
-        while True:
-            await self._bell.wait()
-            await asyncio.sleep(0)  # Whatever else that event woke goes first.
-            self.write()
+        # Whoever has seen a reply finds it counted in the status.
+        unsubscribe = self._services.events.subscribe(Announcing, lambda _: self.write())
+        try:
+            while True:
+                await self._bell.wait()
+                await asyncio.sleep(0)  # Whatever else that event woke goes first.
+                self.write()
+        finally:
+            unsubscribe()
 
     def write(self) -> None:
         status = self._status()

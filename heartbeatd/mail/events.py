@@ -9,6 +9,10 @@ class QueueChanged(Event, frozen=True):
     """A new ledger is on disk."""
 
 
+class Announcing(Event, frozen=True):
+    """The lines that the ledger owes are about to reach the outbox, where other processes see them."""
+
+
 class Accepted(Event, frozen=True):
     """A line of the inbox has been taken."""
 

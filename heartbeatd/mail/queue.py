@@ -17,7 +17,7 @@ from heartbeatd.base.events import EventStream
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.base.text import one_line
 from heartbeatd.mail import failed, outbox, threads
-from heartbeatd.mail.events import Closed, QueueChanged
+from heartbeatd.mail.events import Announcing, Closed, QueueChanged
 from heartbeatd.mail.history import REMEMBER_IDS, History
 from heartbeatd.mail.inbox import Batch
 from heartbeatd.mail.ledger import PEOPLE, Entry, Ledger, Place
@@ -162,6 +162,7 @@ class Queue:
         lines, closed = self.ledger.unsent, self.ledger.unrecorded
         if not lines and not closed:
             return
+        self.events.publish(Announcing())
         # First, so that only what stands before the closing lines is dated before them.
         self._foreign_lines.note(min((record.closed for record in closed), default=time.time()))
         in_doubt, self._in_doubt = self._in_doubt, True

@@ -49,7 +49,7 @@ def test_a_client_sends_adds_tasks_and_leaves_the_daemon_running(agent, client):
         *("message:received", "message:completed", "message:failed"),
         *("task:created", "task:completed", "agent:shutdown"),
     ]
-    assert client.status().state == "idle"
+    agent.sandbox.wait_for(lambda: client.status().state == "idle")
 
 
 def test_a_client_adds_to_memory_and_searches_it(client):

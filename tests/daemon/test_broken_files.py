@@ -93,7 +93,7 @@ def test_commands_act_once_though_a_mailbox_is_broken(agent, model, broken):
     agent.ctl("pause"), agent.ctl("trigger", "deploy:finished")
     assert "Denied" in agent.ctl("deny", request["approval"]).stdout
     agent.ctl("cancel", "waiting"), agent.ctl("cancel", "running")
-    assert agent.status()["paused"]
+    agent.sandbox.wait_for(lambda: agent.status()["paused"])
     kept.replace(agent.state / broken)
     assert {line["reason"] for line in agent.closed(2)} == {"cancelled"}
     agent.wait_for(lambda: "deployed" in agent.texts("notice"))

@@ -168,7 +168,8 @@ def test_status_history_show_and_usage_tell_what_happened(sandbox, agent, model)
     shown = "".join(sandbox.ctl(*view).stdout for view in views)
     assert "\x1b" not in shown
     assert all(part in shown for part in ("1 failed message", "Bash ×1", "claude --resume", r"listed\x1b[2J"))
-    assert "Dismissed bad-1" in agent.ctl("cancel", "bad").stdout and agent.status()["failed"] == 0
+    assert "Dismissed bad-1" in agent.ctl("cancel", "bad").stdout
+    sandbox.wait_for(lambda: agent.status()["failed"] == 0)
     gate.set()
 
 

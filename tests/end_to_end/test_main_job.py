@@ -158,7 +158,7 @@ def test_a_bad_reload_keeps_the_last_good_settings(agent, model):
     assert "systemctl" not in agent.start(claude={"prompt": "Be brief."}).ctl("status").stdout
     assert "systemctl --user reload heartbeat@coder" in agent.configure(claude={"prompt": "Be"}).ctl("status").stdout
     agent.reload(claude={"promt": "Be long."})
-    assert "claude.promt" in agent.status()["settings_error"]
+    assert "claude.promt" in agent.sandbox.wait_for(lambda: agent.status()["settings_error"])
     assert agent.ctl("send", "--wait", "hi").stdout == "echo: hi\n"
     assert "Be brief." in model.turns[0].text
     agent.stop()
