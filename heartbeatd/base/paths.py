@@ -98,6 +98,7 @@ class AgentPaths:
         self.tasks = self.state / "tasks.json"
         self.delegations = self.state / "delegations.json"
         self.report = self.state / "report.md"
+        self.private_home = self.state / "home"
         self.damaged = self.state / "damaged"
 
     @property

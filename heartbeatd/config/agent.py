@@ -12,6 +12,7 @@ from heartbeatd.base.text import DAY
 from heartbeatd.config.cycle import Cycle, Job
 from heartbeatd.config.files import Section, about, load_layers
 from heartbeatd.config.persona import Persona
+from heartbeatd.config.sandbox import Sandbox
 from heartbeatd.config.threads import Threads
 from heartbeatd.config.tools import Tools
 from heartbeatd.config.values import Duration, DurationOrOff, Period, Secret, Size, Zone, day_in
@@ -122,6 +123,7 @@ class Settings(Section, frozen=True):
     threads: Threads = Threads()
     tools: Tools = Tools()
     worktree: Worktree = Worktree()
+    sandbox: Sandbox = Sandbox()
     heartbeat: Cycle = Cycle()
     jobs: tuple[Job, ...] = ()
     retention: Retention = Retention()
@@ -131,6 +133,8 @@ class Settings(Section, frozen=True):
         names = [job.name for job in self.jobs]
         if repeated := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"two jobs are named {repeated[0]!r}")
+        if self.sandbox.enabled and self.reply == "agent":
+            raise ValueError('an agent in a sandbox cannot write its outbox: remove reply = "agent"')
 
     def workspace_of(self, paths: AgentPaths) -> Path:
         return expand(self.workspace) if self.workspace else paths.default_workspace
