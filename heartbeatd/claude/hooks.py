@@ -2,11 +2,13 @@
 
 They are plain shell, so that one costs a few milliseconds. Each saves its input in the session's own folder and then
 writes the file's name to a FIFO, which keeps events whole and in order. A hook that needs an answer waits on a FIFO.
+A session writes only in the subfolder `drop`. It may have put anything there, so no link in it is followed.
 """
 
 import asyncio
 import json
 import os
+import re
 import shlex
 import shutil
 from collections.abc import Callable, Mapping
@@ -17,11 +19,14 @@ from typing import Any, NamedTuple
 import msgspec
 
 from heartbeatd.base.text import DAY, clip, decode, mended_json
-from heartbeatd.claude.launch import SERVER, Launch
-from heartbeatd.store.files import is_still_at
+from heartbeatd.claude.launch import DROP, SERVER, Launch
+from heartbeatd.store.files import is_still_at, open_fifo, open_unlinked
 
 # Claude Code's timers overflow at 24 days. A session that was parked this long is simply replaced.
 _LONG_WAIT = 20 * DAY
+_TICKET = re.compile(r"[A-Za-z]{1,40}\.[0-9]{1,10}")
+_LARGEST_PAYLOAD = 64 * 1024 * 1024
+_LONGEST_REASON = 5000  # However it is escaped, the answer then fits in a FIFO.
 
 
 class Payload(msgspec.Struct):
@@ -57,14 +62,16 @@ class Hooks:
 
     def __init__(self, folder: Path, launch: Launch, listener: Listener) -> None:
         self.folder = folder
+        self.drop = folder / DROP
         self.brief = folder / "brief" / "brief.md"
         self.settings = folder / "settings.json"
         self._listener = listener
         self.brief.parent.mkdir(mode=0o700, parents=True)
         try:
+            self.drop.mkdir(mode=0o700)
             self.settings.write_text(json.dumps(self._settings(launch)))
             if launch.own_tools:
-                self.settings.with_name("mcp.json").write_text(json.dumps(_tool_pipe(folder)))
+                self.settings.with_name("mcp.json").write_text(json.dumps(_tool_pipe(self.drop)))
             self._bell, self._release = self._fifo("bell"), self._fifo("release")
         except OSError:
             shutil.rmtree(folder, ignore_errors=True)
@@ -80,7 +87,7 @@ class Hooks:
         os.write(self._release, b"\n")
 
     def answer(self, ticket: str, allow: bool, why_not: str = "") -> None:
-        decision = {"behavior": "allow"} if allow else {"behavior": "deny", "message": why_not}
+        decision = {"behavior": "allow"} if allow else {"behavior": "deny", "message": why_not[:_LONGEST_REASON]}
         self._reply_to(ticket, {"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": decision}})
 
     def go_on(self, ticket: str) -> None:
@@ -94,37 +101,41 @@ class Hooks:
         """Have the next tool call's result carry this text to the model."""
         with suppress(OSError):
             (self.folder / "draft").write_text(json.dumps(text))
-            (self.folder / "draft").replace(self.folder / "advice")
+            (self.folder / "draft").replace(self.drop / "advice")
 
     @property
     def is_intact(self) -> bool:
         """False once someone has deleted the folder, after which no hook can reach us."""
-        return is_still_at(self.folder / "bell", self._bell)
+        return is_still_at(self.folder / "bell", self._bell) and self.drop.is_dir()
 
     @property
     def advice_is_pending(self) -> bool:
-        return (self.folder / "advice").exists()
+        return os.path.lexists(self.drop / "advice")
 
     def drain(self) -> None:
         with suppress(BlockingIOError):
             for ticket in decode(os.read(self._bell, 1 << 16)).split():
-                if "/" not in ticket:
-                    self._listener(ticket.partition(".")[0], self._payload(self.folder / ticket), ticket)
+                if _TICKET.fullmatch(ticket):
+                    self._listener(ticket.partition(".")[0], self._payload(self.drop / ticket), ticket)
 
     def close(self) -> None:
         asyncio.get_running_loop().remove_reader(self._bell)
         os.close(self._bell)
         os.close(self._release)
-        shutil.rmtree(self.folder, ignore_errors=True)
+        with suppress(RecursionError):  # From folders that were nested a thousand deep.
+            shutil.rmtree(self.folder, ignore_errors=True)
 
     def _reply_to(self, ticket: str, output: dict[str, Any]) -> None:
-        with suppress(OSError), open(self.folder / f"{ticket}.answer", "r+b", buffering=0) as fifo:
+        with suppress(OSError), open(self.drop / f"{ticket}.answer", "r+b", buffering=0, opener=open_fifo) as fifo:
             fifo.write(json.dumps(output).encode() + b"\n")
 
     def _payload(self, path: Path) -> Payload | Unreadable | None:
         try:
-            data = path.read_bytes()
-            path.unlink()
+            with open_unlinked(path) as file:
+                path.unlink()
+                if (size := os.fstat(file.fileno()).st_size) > _LARGEST_PAYLOAD:
+                    return Unreadable(f"it has {size} bytes")
+                data = file.read(size)
             try:
                 return msgspec.json.decode(data, type=Payload)
             except (msgspec.DecodeError, UnicodeDecodeError):  # A text that was cut inside an emoji does this.
@@ -142,8 +153,8 @@ class Hooks:
     def _settings(self, launch: Launch) -> dict[str, Any]:
         def command(name: str, before: str = "", after: str = "") -> str:
             # `1<>` does not wait for a reader, so a hook does not hang when the daemon is gone.
-            report = f'cat >"$d/{name}.$$" || rm -f "$d/{name}.$$"; echo {name}.$$ 1<>"$d/bell"'
-            return "; ".join(filter(None, (f"d={shlex.quote(str(self.folder))}", before, report, after)))
+            report = f'cat >"$d/{name}.$$" || rm -f "$d/{name}.$$"; echo {name}.$$ 1<>"$s/bell"'
+            return "; ".join(filter(None, (f's={shlex.quote(str(self.folder))}; d="$s/{DROP}"', before, report, after)))
 
         def ask(name: str) -> str:
             answer = f'"$d/{name}.$$.answer"'
@@ -153,7 +164,7 @@ class Hooks:
         def hook(script: str, timeout: int = 60, matcher: str = "") -> list[dict[str, Any]]:
             return [{"matcher": matcher, "hooks": [{"type": "command", "command": script, "timeout": timeout}]}]
 
-        park = command("SessionStart", after='read -r _ <"$d/release"')
+        park = command("SessionStart", after='read -r _ <"$s/release"')
         assigned = f"test -e {shlex.quote(str(self.brief))}"
         guard = f"if {assigned}; then {command('UserPromptSubmit')}; else {command('Guard')}; false; fi || exit 2"
         advice = (
@@ -187,10 +198,10 @@ class Hooks:
         }
 
 
-def _tool_pipe(folder: Path) -> dict[str, Any]:
+def _tool_pipe(drop: Path) -> dict[str, Any]:
     """For `--mcp-config`. The pipe announces itself as a hook does. Without `alwaysLoad` the tools need a search."""
     pipe = (
-        f"cd {shlex.quote(str(folder))} && mkfifo -m 600 Mcp.$$.in Mcp.$$.out && echo Mcp.$$ 1<>bell || exit; "
+        f"cd {shlex.quote(str(drop))} && mkfifo -m 600 Mcp.$$.in Mcp.$$.out && echo Mcp.$$ 1<>../bell || exit; "
         "cat <Mcp.$$.out & exec cat >Mcp.$$.in"
     )
     return {"mcpServers": {SERVER: {"command": "/bin/sh", "args": ["-c", pipe], "alwaysLoad": True}}}

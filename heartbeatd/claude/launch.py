@@ -18,7 +18,8 @@ from heartbeatd.config.agent import Claude, Settings
 from heartbeatd.store.files import read_regular
 
 SERVER = "heartbeat"  # The MCP server that has the agent's own tools.
-DEBUG_LOG = "debug.log"  # In a session's folder.
+DROP = "drop"  # The only part of a session's folder that the session writes.
+DEBUG_LOG = f"{DROP}/debug.log"
 _PASSED_ON = (
     *("HOME", "PATH", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "LC_*", "TZ", "XDG_*", "CLAUDE_CONFIG_DIR"),
     *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "all_proxy", "no_proxy"),
@@ -136,7 +137,7 @@ class Launch:
         options += [("--model", self.model), ("--permission-mode", self.claude.permission_mode)]
         options += [("--resume", self.fork.session)] if self.fork else []
         options += [("--mcp-config", str(settings.with_name("mcp.json")))] if self.own_tools else []
-        options += [("--debug-file", str(settings.with_name(DEBUG_LOG)))] if self.awaited_servers else []
+        options += [("--debug-file", str(settings.parent / DEBUG_LOG))] if self.awaited_servers else []
         # With a name, the session makes no request for a title.
         options += [("--name", name), ("--session-id", session_id), ("--settings", str(settings))]
         return [

@@ -19,9 +19,11 @@ from heartbeatd import __version__
 from heartbeatd.base.text import mended_json
 from heartbeatd.claude.events import OwnToolCalled
 from heartbeatd.claude.launch import SERVER, ToolSpec
+from heartbeatd.store.files import open_fifo
 
 _VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 _LONGEST_REQUEST = 16 * 1024 * 1024
+_MOST_UNREAD = 16 * 1024 * 1024  # A client that asks on and never reads is cut off.
 _MOST_CONNECTIONS = 4  # Claude Code makes another only when it has lost one.
 # A session that is released before Claude Code has taken in the list tells the model that the tools are not there yet.
 _HAS_READ = "listed"  # The id of a ping that follows the list, so its answer shows that the list was read.
@@ -101,12 +103,17 @@ class _Pipe:
         self._loop = asyncio.get_running_loop()
         self._on_line = on_line
         self._received, self._unsent = bytearray(), bytearray()
-        self._in = io.FileIO(os.open(f"{fifos}.in", os.O_RDONLY | os.O_NONBLOCK), "r")
-        # Open at both ends, since the other may not be there yet.
-        self._out = io.FileIO(os.open(f"{fifos}.out", os.O_RDWR | os.O_NONBLOCK), "r+")
+        self._in = io.FileIO(open_fifo(f"{fifos}.in", os.O_RDONLY), "r")
+        try:  # Open at both ends, since the other may not be there yet.
+            self._out = io.FileIO(open_fifo(f"{fifos}.out", os.O_RDWR), "r+")
+        except OSError:
+            self._in.close()
+            raise
         self._loop.add_reader(self._in, self._read)
 
     def send(self, id: str | int | None, **body: object) -> None:
+        if len(self._unsent) > _MOST_UNREAD:
+            self.close()
         if not self._out.closed:
             self._unsent += json.dumps({"jsonrpc": "2.0", "id": id, **body}).encode() + b"\n"
             self._write()

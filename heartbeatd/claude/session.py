@@ -159,7 +159,7 @@ class Session:
         if self.ended:
             return
         if name == "Mcp":
-            self._tool_server.connect(self._hooks.folder / ticket)
+            self._tool_server.connect(self._hooks.drop / ticket)
         elif name == "PostToolBatch":
             self._on_tool_results(payload, ticket)
         elif not isinstance(payload, Payload):

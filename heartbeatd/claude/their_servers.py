@@ -14,8 +14,10 @@ from pathlib import Path
 
 from heartbeatd.base.text import decode
 from heartbeatd.claude.launch import SERVER, Launch
+from heartbeatd.store.files import open_unlinked
 
 _LINE = re.compile(r'(?m)^\S+ \[\w+\] MCP server "(.+?)":? (.*)$')
+_MOST_AT_ONCE = 8 * 1024 * 1024
 _LOOK_EVERY = 0.02
 _BEGINS_WITHIN = 1.0  # One that Claude Code has not begun to start by then is one that it does not use.
 _LISTS_WITHIN = 5.0  # From its connection to the list of its tools.
@@ -68,9 +70,9 @@ class TheirServers:
         return quiet_for >= (_TAKES_EFFECT if self._seen >= self._launch.awaited_servers else _BEGINS_WITHIN)
 
     def _read(self) -> None:
-        with suppress(OSError), self._log.open("rb") as file:
+        with suppress(OSError), open_unlinked(self._log) as file:
             file.seek(self._offset)
-            lines, end, _ = file.read().rpartition(b"\n")
+            lines, end, _ = file.read(_MOST_AT_ONCE).rpartition(b"\n")
             self._offset += len(lines + end)
             for name, text in _LINE.findall(decode(lines)):
                 if name != SERVER:

@@ -26,6 +26,20 @@ def open_regular(path: Path | str, flags: int) -> int:
     return fd
 
 
+def open_fifo(path: Path | str, flags: int) -> int:
+    """For a FIFO alone, and not through a link. Nothing that is done with it waits."""
+    fd = os.open(path, flags | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY)
+    if not stat.S_ISFIFO(os.fstat(fd).st_mode):
+        os.close(fd)
+        raise OSError(errno.EINVAL, "it is not a FIFO", str(path))
+    return fd
+
+
+def open_unlinked(path: Path) -> BinaryIO:
+    """To read a regular file that is not itself a link."""
+    return open(path, "rb", opener=lambda name, flags: open_regular(name, flags | os.O_NOFOLLOW))
+
+
 def open_to_read(path: Path, buffering: int = -1) -> BinaryIO:
     return open(path, "rb", buffering=buffering, opener=open_regular)
 
