@@ -13,6 +13,7 @@ from typing import Any
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.text import decode
 from heartbeatd.store import durable
+from heartbeatd.store.fence import NO_FENCE, Fence
 from heartbeatd.store.files import read_regular
 
 _PER_SESSION = ("projects/*", "session-env", "file-history", "debug", "todos", "tasks")
@@ -24,10 +25,12 @@ _WRITE_LANDS_WITHIN = 0.5  # A starting session takes up to about 0.1 s from its
 class ClaudeHome:
     """Where Claude Code keeps its files, in a given environment."""
 
-    def __init__(self, env: Mapping[str, str]) -> None:
+    def __init__(self, env: Mapping[str, str], fence: Fence = NO_FENCE) -> None:
+        self.fence = fence
         home, custom = Path(env.get("HOME") or Path.home()), env.get("CLAUDE_CONFIG_DIR")
         self.folder = Path(custom) if custom else home / ".claude"
         self.state_file = (Path(custom) if custom else home) / ".claude.json"
+        self.statuses = self.folder / "sessions"
         self._scratch = Path(env.get("CLAUDE_CODE_TMPDIR") or env.get("TMPDIR") or "/tmp", f"claude-{os.getuid()}")
 
     def state(self) -> dict[str, Any]:
@@ -92,13 +95,6 @@ class ClaudeHome:
             with suppress(OSError):
                 lock.rmdir()
 
-    def status_of(self, pid: int) -> str:
-        """`busy`, `idle` and the like, or "" if it cannot be read. An internal format."""
-        try:
-            return str(json.loads((self.folder / "sessions" / f"{pid}.json").read_bytes())["status"])
-        except (OSError, ValueError, KeyError, TypeError):
-            return ""
-
     def traces(self, session_prefix: str) -> Iterator[Path]:
         """The files and folders that sessions whose ids start so have left."""
         # Path.glob fails when a folder vanishes under it, and a pattern for each session would fill glob's cache.
@@ -127,6 +123,20 @@ class ClaudeHome:
             with suppress(OSError):
                 if now - (folder := self._scratch / name).lstat().st_mtime > _WATCH_TEST_IS_STALE:
                     remove_trace(folder)
+
+
+def private(home: Path) -> ClaudeHome:
+    """That of a sandbox. Its temporary files are inside, and go with it."""
+    real = os.path.realpath(home)
+    return ClaudeHome({"HOME": real, "TMPDIR": os.devnull}, Fence((Path(real),)))
+
+
+def status_in(path: Path, fence: Fence = NO_FENCE) -> str:
+    """`busy`, `idle` and the like, from a file in `statuses`; or "" if it cannot be read. An internal format."""
+    try:
+        return str(json.loads(fence.read(path))["status"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return ""
 
 
 def _make_lock(folder: Path) -> bool:

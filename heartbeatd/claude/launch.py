@@ -2,20 +2,24 @@
 
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from heartbeatd.base.errors import HeartbeatError
+from heartbeatd.base.paths import AgentPaths
 from heartbeatd.claude import arguments, built_in, configuration
 from heartbeatd.claude.configuration import Configuration, is_on
-from heartbeatd.claude.home import ClaudeHome
+from heartbeatd.claude.home import ClaudeHome, private
 from heartbeatd.claude.timeouts import Timeouts
 from heartbeatd.config.agent import Claude, Settings
 from heartbeatd.store.files import read_regular
+
+if TYPE_CHECKING:
+    from heartbeatd.system.bubblewrap import Walls
 
 SERVER = "heartbeat"  # The MCP server that has the agent's own tools.
 DROP = "drop"  # The only part of a session's folder that the session writes.
@@ -68,6 +72,14 @@ class Fork(NamedTuple):
     transcript: Path
 
 
+class Confined(NamedTuple):
+    """A program and its environment, as they are inside these walls."""
+
+    program: str
+    env: dict[str, str]
+    walls: "Walls"
+
+
 @dataclass(frozen=True)
 class LaunchPlan:
     """What is wanted of a session, beyond the `[claude]` settings."""
@@ -80,6 +92,7 @@ class LaunchPlan:
     own_tools: tuple[ToolSpec, ...] = ()
     fork: Fork | None = None
     is_steerable: bool = False  # It asks us before each request that follows a tool call.
+    confine: Callable[[Path, str, Mapping[str, str]], Confined] | None = None  # Gets the folder, program and variables.
 
     def allowing(self, *rules: str) -> "LaunchPlan":
         return replace(self, rules=(*self.rules, *rules))
@@ -106,10 +119,11 @@ class Launch:
     is_probe: bool = False
     left_out: tuple[str, ...] = built_in.WAIT_FOR_A_PERSON  # Of the built-in tools.
     awaited_servers: frozenset[str] = frozenset()  # The user's own MCP servers.
+    walls: "Walls | None" = None  # Those of its sandbox.
 
     @property
     def home(self) -> ClaudeHome:
-        return ClaudeHome(self.env)
+        return private(Path(self.env["HOME"])) if self.walls else ClaudeHome(self.env)
 
     @property
     def has_background_tasks(self) -> bool:
@@ -177,8 +191,11 @@ def environment(
         raise CannotLaunch("secret", str(error)) from None
 
 
-def home_of(claude: Claude) -> ClaudeHome:
+def home_of(paths: AgentPaths, settings: Settings) -> ClaudeHome:
     """Works even while another variable's secret is missing."""
+    if settings.sandbox.enabled:
+        return private(paths.private_home)
+    claude = settings.claude
     folders = "HOME", "CLAUDE_CONFIG_DIR", "CLAUDE_CODE_TMPDIR", "TMPDIR"
     chosen = {name: claude.env[name].reveal() for name in folders if name in claude.env}
     return ClaudeHome(inherited(claude) | chosen)
@@ -224,7 +241,11 @@ def prepare(plan: LaunchPlan, claude: Claude, day: str, tools: Path, env_file: P
     names = names_in(workspace)
     env = environment(claude, plan.variables, env_file)
     program = find_program(claude, env)
-    env["PATH"] += os.pathsep + str(tools)
+    walls = None
+    if plan.confine:
+        program, env, walls = plan.confine(workspace, program, env)
+    else:
+        env["PATH"] += os.pathsep + str(tools)
     theirs = Configuration(env, workspace, claude.args)
     if reason := why_hooks_are_off(claude, theirs):
         raise CannotLaunch("hooks", reason)
@@ -247,7 +268,8 @@ def prepare(plan: LaunchPlan, claude: Claude, day: str, tools: Path, env_file: P
         is_steerable=plan.is_steerable,
         left_out=built_in.left_out(claude, seen, theirs.allow_rules),
         awaited_servers=servers,
-        denied=_denied_by_argument(claude, theirs),
+        walls=walls,
+        denied=_denied_by_argument(claude, theirs) + (_denied_in_the_users_home(claude) if walls else ()),
         option_like=arguments.option_like(names),
         stamps=(
             day,
@@ -271,6 +293,12 @@ def _denied_by_argument(claude: Claude, theirs: Configuration) -> tuple[str, ...
     """
     spelt = (arguments.unsplittable(rule) for rule in claude.deny)
     return tuple(rule for rule in spelt if rule and (rule in claude.deny or theirs.voids_rules))
+
+
+def _denied_in_the_users_home(claude: Claude) -> tuple[str, ...]:
+    """In a sandbox `~` is another folder, and a rule that was written for the user's must still hold."""
+    rules = (rule.replace("(~/", f"(/{Path.home()}/", 1) for rule in claude.deny if "(~/" in rule)
+    return tuple(filter(None, map(arguments.unsplittable, rules)))
 
 
 def stamp(path: Path) -> tuple[int, ...]:

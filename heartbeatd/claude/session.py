@@ -17,7 +17,7 @@ from heartbeatd.claude.events import (
     OwnToolCalled,
     Progress,
 )
-from heartbeatd.claude.home import remove_trace
+from heartbeatd.claude.home import remove_trace, status_in
 from heartbeatd.claude.hooks import Hooks, Payload, Unreadable
 from heartbeatd.claude.launch import DEBUG_LOG, CannotLaunch, Launch, names_in
 from heartbeatd.claude.mcp import ToolServer
@@ -26,6 +26,7 @@ from heartbeatd.claude.terminal import Terminal
 from heartbeatd.claude.their_servers import TheirServers
 from heartbeatd.claude.tracker import Tracker
 from heartbeatd.claude.turn import State, Trigger
+from heartbeatd.store.fence import Fence
 from heartbeatd.system.processes import Children
 
 log = logging.getLogger(__name__)
@@ -33,6 +34,9 @@ log = logging.getLogger(__name__)
 _TOOLS_LISTED_WITHIN = 5
 _EXIT_GRACE = 10.0  # A kill in the middle of a token refresh can spoil the login.
 _REPLY_WAITS_FOR_EXIT = 1.0
+# Claude Code names its status after its process id. That is the same in every sandbox, so each has a folder for it.
+_PID_IN_A_SANDBOX = 2
+_STATUSES = "statuses"
 
 
 def id_prefix(key: str) -> str:
@@ -55,11 +59,11 @@ class Session:
         self._tool_server = ToolServer(launch.own_tools, self._on_tools_listed, self._on_own_tool)
         self._hooks = Hooks(paths.runtime / random, launch, self._on_hook)
         self.their_servers = TheirServers(launch, self._hooks.folder / DEBUG_LOG)
-        self._tracker = Tracker(launch, self._hooks, self.events, lambda: launch.home.status_of(self._child.pid))
+        self._tracker = Tracker(launch, self._hooks, self.events, self._own_status)
         self.terminal = Terminal()
         try:
             self._child = children.start(
-                launch.argv(paths.name, self.id, self._hooks.settings, self._hooks.brief),
+                self._confined(launch.argv(paths.name, self.id, self._hooks.settings, self._hooks.brief)),
                 launch.env,
                 launch.workspace,
                 **dict.fromkeys(("stdin", "stdout", "stderr"), self.terminal.childs),
@@ -154,6 +158,24 @@ class Session:
     def remove_traces(self) -> None:
         for path in self.launch.home.traces(self.id):
             remove_trace(path)
+
+    def _confined(self, argv: list[str]) -> list[str]:
+        """Of its own folder, a session in a sandbox can write only what its hooks need."""
+        if not (walls := self.launch.walls):
+            return argv
+        from heartbeatd.system.bubblewrap import Mount
+
+        folder = self._hooks.folder
+        (folder / _STATUSES).mkdir()
+        own = Mount("read", folder), Mount("write", self._hooks.drop)
+        statuses = Mount("write", self.launch.home.statuses, folder / _STATUSES)
+        return walls.with_mounts(*own, statuses).around(argv, self.launch.workspace, keeps_terminal=True)
+
+    def _own_status(self) -> str:
+        if self.launch.walls:
+            folder = self._hooks.folder / _STATUSES
+            return status_in(folder / f"{_PID_IN_A_SANDBOX}.json", Fence((folder,)))
+        return status_in(self.launch.home.statuses / f"{self._child.pid}.json")
 
     def _on_hook(self, name: str, payload: Payload | Unreadable | None, ticket: str) -> None:
         if self.ended:

@@ -63,7 +63,7 @@ def _purge(client: Client) -> None:
     for kept in leave_repository(paths):
         say(kept)
     with suppress(HeartbeatError):
-        for trace in home_of(client.settings.claude).traces(id_prefix(paths.key)):
+        for trace in home_of(paths, client.settings).traces(id_prefix(paths.key)):
             remove_trace(trace)
     folders = paths.default_workspace, paths.cache, paths.state
     for path in (*folders, paths.environment, paths.removed_settings, paths.settings):

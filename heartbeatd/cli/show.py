@@ -75,6 +75,7 @@ def _describe(run: RunRecord) -> str:
         *(f"ran: {command}" for command in run.commands),
         *(f"changed: {file}" for file in run.files),
         *(f"denied: {call}" for call in run.denied),
+        *(f"the sandbox refused {refusal}" for refusal in run.refused_hosts),
     ]
     return "\n".join(filter(None, lines))
 

@@ -63,6 +63,7 @@ class RunRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     transcript: str = ""
     tools: dict[str, int] = {}
     denied: tuple[str, ...] = ()
+    refused_hosts: tuple[str, ...] = ()  # By its sandbox, each with the reason.
     sent: tuple[str, ...] = ()  # What the agent itself appended to the outbox.
     usage: Usage = Usage()
     context: int = 0  # Per cent of the context window in use at the end.

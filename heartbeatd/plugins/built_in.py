@@ -7,6 +7,7 @@ from heartbeatd.plugins.own_reply.plugin import OwnReplyPlugin
 from heartbeatd.plugins.persona.plugin import PersonaPlugin
 from heartbeatd.plugins.progress.plugin import ProgressPlugin
 from heartbeatd.plugins.retention.plugin import RetentionPlugin
+from heartbeatd.plugins.sandbox.plugin import SandboxPlugin
 from heartbeatd.plugins.schedule.plugin import SchedulePlugin
 from heartbeatd.plugins.send.plugin import SendPlugin
 from heartbeatd.plugins.threads.plugin import ThreadsPlugin
@@ -18,11 +19,13 @@ from heartbeatd.supervisor.services import Services
 def built_in(services: Services) -> list[Plugin]:
     handover = HandoverPlugin(services)
     persona = PersonaPlugin(services, handover)
+    sandbox = SandboxPlugin(services)
     return [
         persona,
         handover,
-        SchedulePlugin(services, maintain_memory=persona.housekeeper.maintain),
+        SchedulePlugin(services, maintain_memory=persona.housekeeper.maintain, run_gate=sandbox.run_command),
         WorktreesPlugin(services),
+        sandbox,
         ThreadsPlugin(services),
         DelegatePlugin(services),
         OwnReplyPlugin(services),

@@ -91,7 +91,7 @@ def prepare(paths: AgentPaths, settings: Settings) -> None:
 
 def trust(paths: AgentPaths, settings: Settings) -> Path:
     """Returns the file that holds the mark."""
-    home = home_of(settings.claude)
+    home = home_of(paths, settings)
     home.mark_trusted(settings.workspace_of(paths))
     return home.state_file
 

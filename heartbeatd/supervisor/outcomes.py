@@ -173,7 +173,7 @@ class Outcomes:
 
     def _with_its_usage(self, record: RunRecord) -> RunRecord:
         with suppress(HeartbeatError):
-            home = home_of(self._services.settings.claude)
+            home = home_of(self._services.paths, self._services.settings)
             if path := home.transcript_of(record.id):
                 forked_from = home.transcript_of(record.forked) if record.forked else None
                 return replace(record, transcript=str(path), usage=usage_in(progress_in(path, forked_from)))

@@ -50,6 +50,23 @@ BLOCKS = {
         "Rename or remove that file",
     ),
     "worktree": ("A worktree cannot be made ready", "Mend the repository, or correct [worktree] and reload the agent"),
+    "sandbox": ("The sandbox cannot be made", "Run `heartbeatctl doctor {name}`"),
+    "sandbox_missing": (
+        "The sandbox needs bubblewrap",
+        "Install it, as with `sudo apt install bubblewrap` or `sudo dnf install bubblewrap`",
+    ),
+    "sandbox_namespaces": (
+        "bubblewrap may not make the sandbox's namespaces",
+        "On Ubuntu 24.04 and later, give it an AppArmor profile: put `abi <abi/4.0>, profile bwrap /usr/bin/bwrap "
+        "flags=(unconfined) {{ userns, }}` in /etc/apparmor.d/bwrap, and run `sudo systemctl reload apparmor`. "
+        "Elsewhere, allow user namespaces: see the sysctl user.max_user_namespaces, or the container's options",
+    ),
+    "sandbox_paths": ("The sandbox cannot have its paths", "Correct the workspace or [sandbox], and reload the agent"),
+    "sandbox_login": (
+        "Claude Code has no login in the sandbox, which hides your own",
+        "Name an API key, or a token from `claude setup-token`, in [claude] env. Or sign in there, where the agent can "
+        "read the login: `heartbeatctl sandbox {name} -- claude auth login`",
+    ),
     "inbox": (
         "The inbox cannot be read",
         "Make it a regular file that the agent may read, or a link to one; or remove it, and a new one is made",

@@ -93,7 +93,8 @@ class Sessions:
             return 0
         plan = self.plan_for(None)
         is_as_planned = all(getattr(spare.launch, name) == getattr(plan, name) for name in _PLANNED)
-        return self._fresh_for(spare) if is_as_planned else 0
+        is_as_confined = bool(spare.launch.walls) == bool(plan.confine)
+        return self._fresh_for(spare) if is_as_planned and is_as_confined else 0
 
     def _fresh_for(self, session: Session) -> float:
         if not session.is_intact:

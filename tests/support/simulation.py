@@ -69,7 +69,7 @@ class Simulation:
 
     async def _live(self, seconds, meanwhile):
         services = Services.open(self.paths, lambda: self.settings, children=None)
-        self.queue, self.routine = services.queue, SchedulePlugin(services, lambda: asyncio.sleep(0))
+        self.queue, self.routine = services.queue, SchedulePlugin(services, lambda: asyncio.sleep(0), run_gate=None)
         async with asyncio.TaskGroup() as group:
             loops = [group.create_task(loop) for loop in (self.routine.run(), self._supervise())]
             await (meanwhile() if meanwhile else asyncio.sleep(seconds))

@@ -65,7 +65,7 @@ class RetentionPlugin(Plugin):
         settings = self.services.settings
         limits = settings.retention
         retention.prune(self.services.queue, limits, now)
-        home = home_of(settings.claude)
+        home = home_of(self.services.paths, settings)
         keep = threads.live_sessions(self.services.paths.threads)
         keep |= {run.id for entry in self.services.queue.ledger.entries for run in entry.runs if run.knows is not None}
         home.prune(id_prefix(self.services.paths.key), now - limits.transcripts, limits.transcripts_size, keep)

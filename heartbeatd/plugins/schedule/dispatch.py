@@ -12,7 +12,7 @@ from heartbeatd.mail.history import REMEMBER_IDS, Record
 from heartbeatd.mail.ledger import Entry
 from heartbeatd.mail.message import Message
 from heartbeatd.plugins.schedule.alarm import Alarm
-from heartbeatd.plugins.schedule.gate import ask
+from heartbeatd.plugins.schedule.gate import Gates
 from heartbeatd.plugins.schedule.scheduler import Occasion, OccasionResult
 from heartbeatd.plugins.schedule.state import Timetable
 from heartbeatd.supervisor.plugin import Conclusion, Source
@@ -34,8 +34,11 @@ def entry_for(occasion: Occasion, source: str, label: str, subject: str = "", mo
 class Dispatcher:
     """Queues an entry at most once, and waits until it is closed."""
 
-    def __init__(self, services: Services, timetable: StateFile[Timetable], sources: Mapping[str, Source]) -> None:
+    def __init__(
+        self, services: Services, timetable: StateFile[Timetable], sources: Mapping[str, Source], gates: Gates
+    ) -> None:
         self.alarm = Alarm()
+        self._gates = gates
         self._services = services
         self._timetable = timetable
         self._queue = services.queue
@@ -80,7 +83,7 @@ class Dispatcher:
 
     async def _ask_gate(self, entry: Entry, gate: str) -> Conclusion | None:
         """How the entry ends, unless the gate has work for it."""
-        answer = await ask(self._services, gate)
+        answer = await self._gates.ask(gate)
         if answer.errors:
             entry.gate_errors = answer.errors
             log.warning("The gate of %s wrote to stderr: %s", entry.key, one_line(answer.errors, 500))

@@ -20,6 +20,7 @@ from heartbeatd.plugins.schedule.check_result import ALERT, COULD_NOT_CHECK, OK
 from heartbeatd.plugins.schedule.commands import schedule_commands
 from heartbeatd.plugins.schedule.cycle import Cycle
 from heartbeatd.plugins.schedule.dispatch import Dispatcher, entry_for
+from heartbeatd.plugins.schedule.gate import Gates, RunGate
 from heartbeatd.plugins.schedule.job_tools import JobTools
 from heartbeatd.plugins.schedule.ping import Pinger
 from heartbeatd.plugins.schedule.report_tool import REPORT
@@ -43,14 +44,14 @@ _EVENTS = {OK: "ok", ALERT: "alert", COULD_NOT_CHECK: "failed"}
 class SchedulePlugin(Plugin):
     """Queues the beat, jobs and tasks when they are due, and says what their runs mean."""
 
-    def __init__(self, services: Services, maintain_memory: Callable[[], Awaitable[None]]) -> None:
+    def __init__(self, services: Services, maintain_memory: Callable[[], Awaitable[None]], run_gate: RunGate) -> None:
         super().__init__(services)
         self.state = state = ScheduleState(services.queue)
         self._beats = Beats(services, state)
         self._jobs = Jobs(services, state)
         self._job_tools = JobTools(services, state)
         self._pinger = Pinger(services)
-        self._dispatcher = Dispatcher(services, state.timetable, self.sources())
+        self._dispatcher = Dispatcher(services, state.timetable, self.sources(), Gates(services, run_gate))
         self._maintain_memory = maintain_memory
         self._scheduler = Scheduler(services, state, self._perform)
         self._tasks_changed = Bell()

@@ -188,7 +188,7 @@ class Workshop:
         if os.path.lexists(folder):
             raise HeartbeatError("git does not know it as a worktree. Delete it if you need nothing in it")
         with suppress(HeartbeatError, OSError):  # A mark for a folder that is gone does no harm.
-            home_of(self.settings.claude).forget(Path(folder, self.repository.prefix))
+            home_of(self.paths, self.settings).forget(Path(folder, self.repository.prefix))
 
     def forget_lost_folder(self, work: Work) -> None:
         """For one that is no longer there. git still knows where its HEAD stood, which may be on no branch."""
@@ -204,7 +204,7 @@ class Workshop:
 
     def _trust(self, folder: Path) -> None:
         """As far as the workspace is trusted."""
-        home, working_folder = home_of(self.settings.claude), folder / self.repository.prefix
+        home, working_folder = home_of(self.paths, self.settings), folder / self.repository.prefix
         if not home.trusts(working_folder) and home.trusts(self.repository.workspace):
             home.mark_trusted(working_folder)
 

@@ -39,7 +39,8 @@ def beat(home):
     async def run(gate):
         write_toml(paths.settings, {"heartbeat": {"gate": gate}})
         services = Services.open(paths, lambda: load_settings(paths), Children(new_id()))
-        queue, changed, plugin = services.queue, asyncio.Event(), SchedulePlugin(services, lambda: asyncio.sleep(0))
+        queue, changed = services.queue, asyncio.Event()
+        plugin = SchedulePlugin(services, lambda: asyncio.sleep(0), services.children.run)
         cycle = asyncio.create_task(plugin._perform(Occasion("beat", new_id(), 0, asked=True)))
         queue.events.subscribe(QueueChanged, lambda _: changed.set())
         cycle.add_done_callback(lambda _: changed.set())

@@ -198,7 +198,7 @@ def test_a_cancelled_run_stays_in_the_conversation_through_a_kill(fake):
     fake.script = working(tools=9)
     fake.start(threads=RESUME).send("one", thread="t")
     fake.wait(15)
-    transcript = home_of(fake.services.settings.claude).folder / "projects" / "work" / f"{fake.turns[0].id}.jsonl"
+    transcript = home_of(fake.paths, fake.services.settings).folder / "projects" / "work" / f"{fake.turns[0].id}.jsonl"
     transcript.parent.mkdir(parents=True)
     said = {"id": "m", "model": "m", "role": "assistant", "content": [], "usage": {"input_tokens": 9}}
     transcript.write_text(json.dumps({"type": "assistant", "uuid": "u", "message": said}) + "\n")

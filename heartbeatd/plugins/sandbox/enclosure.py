@@ -1,0 +1,120 @@
+"""Puts an agent's view, private home and proxy together, around a session or a command."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from heartbeatd.base.paths import AgentPaths
+from heartbeatd.base.text import decode, one_line
+from heartbeatd.claude.launch import CannotLaunch, Confined, environment
+from heartbeatd.config.agent import Settings
+from heartbeatd.plugins.memory.files import MEMORY, SOUL, USER
+from heartbeatd.plugins.sandbox.home import PrivateHome
+from heartbeatd.plugins.sandbox.network import PROXY_VARIABLES, Connected, Network, Refusal
+from heartbeatd.plugins.sandbox.view import View
+from heartbeatd.store import durable
+from heartbeatd.system import bubblewrap
+from heartbeatd.system.bubblewrap import Mount, Walls
+from heartbeatd.system.processes import Children, Finished
+
+_CREDENTIALS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
+_CLOUDS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
+_CERTIFICATES = (
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"),
+    *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"),
+)
+_ALWAYS_IN_THE_WORKSPACE = ("HEARTBEAT.md", SOUL, USER, MEMORY, "memory")
+
+
+class Enclosure:
+    """It fails closed: where it cannot confine, it raises CannotLaunch."""
+
+    def __init__(
+        self,
+        paths: AgentPaths,
+        current_settings: Callable[[], Settings],
+        children: Children,
+        on_refusal: Callable[[Refusal], None],
+        proxy_folder: Path | None = None,
+    ) -> None:
+        self._paths = paths
+        self._current_settings = current_settings
+        self._children = children
+        self._home = PrivateHome(paths.private_home)
+        self._network = Network(proxy_folder or paths.runtime, children, on_refusal)
+        self._bwrap = ""
+
+    def around_session(self, cwd: Path, program: str, env: Mapping[str, str]) -> Confined:
+        if not self._home.has_login and not any(env.get(name) for name in (*_CREDENTIALS, *_CLOUDS)):
+            raise CannotLaunch("sandbox_login", "")
+        confined = self.around_claude(cwd, program, env)
+        self._home.answer_dialogs(cwd, confined.env.get("ANTHROPIC_API_KEY", ""))
+        return confined
+
+    def around_claude(self, cwd: Path, program: str, env: Mapping[str, str]) -> Confined:
+        connected = self._network.connect(env, self._current_settings().sandbox.hosts)
+        real = Path(os.path.realpath(program))
+        durable.make_folder(self._paths.attachments)
+        walls = self._walls(cwd, connected, [*_parts_of(real, env["PATH"]), self._paths.attachments])
+        # With IS_SANDBOX, Claude Code lets root bypass its permissions.
+        return Confined(str(real), self._home.environment(connected.env) | {"IS_SANDBOX": "1"}, walls)
+
+    async def run(
+        self,
+        argv: Sequence[str | Path],
+        env: Mapping[str, str],
+        cwd: Path,
+        timeout: float,
+        stdin: bytes = b"",
+        kept: int = 1 << 16,
+    ) -> Finished:
+        """Like `Children.run`, for a gate or `setup`."""
+        settings = self._current_settings()
+        of_a_session = environment(settings.claude, env_file=self._paths.environment)
+        connected = self._network.connect(of_a_session, settings.sandbox.hosts)
+        inside = {name: value for name, value in self._home.environment(env).items() if name not in PROXY_VARIABLES}
+        inside |= {name: value for name, value in connected.env.items() if name in PROXY_VARIABLES}
+        command = self._walls(cwd, connected, ()).around(argv, cwd)
+        done = await self._children.run(command, inside, cwd, timeout, stdin, kept)
+        if done.status == 1 and done.errors.startswith(b"bwrap: "):  # To a gate, that status is an honest "no".
+            self.doubt()
+            raise CannotLaunch("sandbox", one_line(decode(done.errors)))
+        return done
+
+    def doubt(self) -> None:
+        """Have bubblewrap tried again before its next use."""
+        self._bwrap = ""
+
+    async def close(self) -> None:
+        await self._network.close()
+
+    def _walls(self, cwd: Path, connected: Connected, to_read: Sequence[Path]) -> Walls:
+        settings = self._current_settings()
+        view = View(self._paths, settings, cwd)
+        if not self._bwrap:
+            try:
+                self._bwrap = bubblewrap.find_working(lambda folder: not view.could_write(folder))
+            except bubblewrap.Unusable as error:
+                raise CannotLaunch(error.cause, str(error)) from None
+        certificates = [Path(path) for name in _CERTIFICATES if os.path.exists(path := connected.env.get(name, ""))]
+        more = [*self._home.mounts(), *connected.mounts]
+        more += [mount for path in (*to_read, *certificates) for mount in view.shown(path.absolute(), "read")]
+        if (workspace := settings.workspace_of(self._paths)) != view.folder:
+            more += _own_files(Path(os.path.realpath(workspace)))
+        # GUARD: add the mounts that guard git's and Claude Code's files in `view.writable` and `cwd` here.
+        return Walls(self._bwrap, view.mounts(more), connected.starter)
+
+
+def _own_files(workspace: Path) -> list[Mount]:
+    """For a run in a worktree, which sees nothing else of the owner's checkout."""
+    paths = (workspace / name for name in _ALWAYS_IN_THE_WORKSPACE)
+    return [Mount("write", path) for path in paths if path.exists() and not path.is_symlink()]
+
+
+def _parts_of(program: Path, search: str) -> Iterator[Path]:
+    """Claude Code is one file, or a package of npm's that may need node."""
+    packages = [folder for folder in program.parents if folder.parent.parent.name == "node_modules"]
+    yield packages[-1] if packages else program
+    if packages and (node := shutil.which("node", path=search)):
+        yield Path(node)

@@ -1,0 +1,59 @@
+"""The private home: HOME for all that is confined, where Claude Code keeps its files apart from the user's."""
+
+import json
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from heartbeatd.base.errors import HeartbeatError
+from heartbeatd.claude.home import ClaudeHome, private
+from heartbeatd.store import durable
+from heartbeatd.system.bubblewrap import Mount
+
+log = logging.getLogger(__name__)
+
+_KEY_IS_KNOWN_BY = 20  # Its last characters.
+
+
+class PrivateHome:
+    """It lasts from run to run."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = Path(os.path.realpath(folder))
+        self._claude: ClaudeHome = private(folder)
+
+    @property
+    def has_login(self) -> bool:
+        return os.path.lexists(self._claude.folder / ".credentials.json")
+
+    def mounts(self) -> list[Mount]:
+        """Its Claude Code settings are the owner's to edit: with them it could give itself every permission."""
+        settings = self._claude.folder / "settings.json"
+        durable.create(settings, b"{}\n")
+        durable.make_folder(self._claude.statuses)
+        return [Mount("write", self.folder), Mount("read", settings), Mount("scratch", self._claude.statuses)]
+
+    def environment(self, outside: Mapping[str, str]) -> dict[str, str]:
+        """Without what names the user's own folders."""
+        kept = {name: value for name, value in outside.items() if not name.startswith(("XDG_", "CLAUDE_CONFIG_DIR"))}
+        path = os.pathsep.join((outside["PATH"], str(self.folder / ".local/bin")))
+        return kept | {"HOME": str(self.folder), "PATH": path, "TMPDIR": "/tmp", "CLAUDE_CODE_TMPDIR": "/tmp"}
+
+    def answer_dialogs(self, cwd: Path, api_key: str) -> None:
+        """Those of a first start. Nobody is there to answer them, and in here each is harmless."""
+        try:
+            state = self._claude.state()
+        except HeartbeatError as error:
+            log.warning("Starting the sandbox's Claude Code state afresh: %s", error)
+            state = {}
+        projects, key = state.get("projects", {}), os.path.realpath(cwd)
+        project = projects[key] if isinstance(projects.get(key), dict) else {}
+        answered = state | {
+            "hasCompletedOnboarding": True,
+            "projects": projects | {key: project | {"hasTrustDialogAccepted": True}},
+        }
+        if api_key:
+            answered["customApiKeyResponses"] = {"approved": [api_key[-_KEY_IS_KNOWN_BY:]], "rejected": []}
+        if answered != state:
+            durable.replace(self._claude.state_file, json.dumps(answered, indent=2).encode())
