@@ -40,6 +40,7 @@ VERBS = {
     "health": ("health", "show context, memory, advisor and unfinished work"),
     "memory": ("memory", "search, add to or tidy an agent's memory"),
     "attach": ("attach", "watch the live Claude Code screen, or answer a dialog"),
+    "sandbox": ("sandbox", "list what a confined agent can reach, or run a command in its sandbox"),
     "doctor": ("doctor", "check the set-up, and say how to mend it"),
     "adopt": ("adopt", "take over a claude-heartbeat folder"),
     "remove": ("remove", "stop an agent for good; data is kept unless --purge"),

@@ -7,10 +7,12 @@ from pathlib import Path
 
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.paths import AgentPaths
+from heartbeatd.claude.launch import inherited
 from heartbeatd.cli.common import add_name, print_fields, say, warn
 from heartbeatd.config.agent import Settings, load_settings
 from heartbeatd.mail.status import live_status
 from heartbeatd.setup import workspace
+from heartbeatd.supervisor.remedies import describe_block
 from heartbeatd.system import units
 
 
@@ -27,6 +29,7 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
     )
     parser.add_argument("--persona", action="store_true", help="write SOUL.md, USER.md and MEMORY.md to start from")
     parser.add_argument("--worktree", action="store_true", help="give each task a git branch and worktree of its own")
+    parser.add_argument("--sandbox", action="store_true", help="confine it to its workspace, and allow all in there")
     parser.add_argument("--start", action="store_true", help="also install, enable and start the unit")
 
 
@@ -35,11 +38,12 @@ def run(arguments: Namespace) -> None:
     folder = arguments.workspace and arguments.workspace.expanduser().resolve()
     if folder and folder.exists() and not folder.is_dir():
         raise HeartbeatError(f"cannot use {folder} as a workspace: it is not a folder")
-    allow = list(dict.fromkeys((*workspace.PRESETS.get(arguments.preset, ()), *arguments.allow)))
+    allow = list(dict.fromkeys((*workspace.rules_of(arguments.preset, arguments.sandbox), *arguments.allow)))
     tools = workspace.tools_of(arguments.preset, allow) if arguments.preset else []
     is_new_folder = folder and not folder.exists()
     _check_repository(paths, folder, arguments.worktree)
-    if workspace.initialise(paths, folder, arguments.model, allow, tools, arguments.persona, arguments.worktree):
+    features = arguments.persona, arguments.worktree, arguments.sandbox
+    if workspace.initialise(paths, folder, arguments.model, allow, tools, *features):
         say(f"Created {paths.name}" + (f", and the empty folder {folder}." if is_new_folder else "."))
     else:
         say(f"{paths.name} exists already, and its settings were left as they are.")
@@ -53,6 +57,8 @@ def run(arguments: Namespace) -> None:
     print_fields(("Settings", paths.settings), ("Workspace", settings.workspace_of(paths)), ("Inbox", inbox))
     if settings.worktree.enabled:
         say(f"Each task gets a branch. Review them with: heartbeatctl work list {paths.name}")
+    if settings.sandbox.enabled:
+        _explain_sandbox(paths, settings, arguments.preset)
     if arguments.persona:
         _write_persona(paths, settings)
     say(f"Marked the workspace trusted in {workspace.trust(paths, settings)}.")
@@ -71,6 +77,17 @@ def _check_repository(paths: AgentPaths, folder: Path | None, wants_worktrees: b
     is_new = not paths.settings.exists() and not paths.removed_settings.exists()
     if settings.worktree.enabled or (is_new and wants_worktrees):
         need_repository(paths, settings, folder if is_new and folder else settings.workspace_of(paths))
+
+
+def _explain_sandbox(paths: AgentPaths, settings: Settings, preset: str | None) -> None:
+    from heartbeatd.plugins.sandbox.enclosure import has_sign_in
+
+    say(f"It works in a sandbox. See what it reaches with: heartbeatctl sandbox {paths.name}")
+    if preset:
+        say(f"In [sandbox] hosts, a {preset} agent will want {workspace.PRESET_HOSTS[preset]}.")
+    if not has_sign_in(paths, [*settings.claude.env, *inherited(settings.claude)]):
+        block = describe_block(paths, "sandbox_login", "")
+        warn(f"{block.reason}. {block.remedy}")
 
 
 def _write_persona(paths: AgentPaths, settings: Settings) -> None:

@@ -46,6 +46,21 @@ _PRESET_TOOLS = {
     "monitor": ("Bash", "Read", "Edit", "Write", "WebFetch"),
     "research": ("Bash", "Read", "Edit", "Write", "Agent", "WebFetch", "WebSearch"),
 }
+# In a sandbox these reach only what the agent was given.
+SAFE_IN_A_SANDBOX = ("Bash", "Read", "Edit", "Write", "WebFetch")
+# What each will want under [sandbox].
+PRESET_HOSTS = {
+    "coder": "the host of your git remote, and those that your package manager downloads from",
+    "monitor": "the hosts and ports that it is to check. It sees none of this host's processes, units or journal",
+    "research": "the hosts of the sites that it may read. A web search needs none",
+}
+
+
+def rules_of(preset: str | None, is_confined: bool) -> list[str]:
+    rules = PRESETS.get(preset or "", ())
+    if is_confined:
+        return [*SAFE_IN_A_SANDBOX, *(rule for rule in rules if rule.partition("(")[0] not in SAFE_IN_A_SANDBOX)]
+    return list(rules)
 
 
 def tools_of(preset: str, allow: Sequence[str]) -> list[str]:
@@ -58,7 +73,7 @@ def write_settings(
     top: dict[str, Any],
     claude: dict[str, Any],
     is_adopted: bool = False,
-    has_worktrees: bool = False,
+    turned_on: Sequence[str] = (),
 ) -> bool:
     """Write the commented template with these choices in it, unless the agent has settings."""
     template = shipped("etc/agent.toml").read_text()
@@ -66,8 +81,8 @@ def write_settings(
     for section, keys in _CHOSEN_BY_INIT.items():
         for key in keys if is_adopted else keys.intersection(keys_set_in(default_files(), section)):
             template = re.sub(rf"(?m)^({key} = .*?)(?:  (?= +#)|$)", r"# \1", template)
-    if has_worktrees:
-        template = re.sub(r"(?m)^# (\[worktree\])(.*\n)# ", r"\1  \2", template)
+    for section in turned_on:
+        template = re.sub(rf"(?m)^# (\[{section}\])(.*\n)# ", r"\1  \2", template)
     opening, _, rest = template.partition("\n\n")
     text = f"{opening}\n\n{_as_toml(top)}{rest}".replace("\n[claude]\n", f"\n[claude]\n{_as_toml(claude)}")
     return durable.create(paths.settings, text.encode())
@@ -104,6 +119,7 @@ def initialise(
     tools: Sequence[str] = (),
     has_persona: bool = False,
     has_worktrees: bool = False,
+    has_sandbox: bool = False,
 ) -> bool:
     """Says whether the agent is new."""
     if paths.removed_settings.exists() and not paths.settings.exists():
@@ -116,7 +132,8 @@ def initialise(
         and "auto_memory" not in keys_set_in(default_files(), "claude")
     ):
         claude["auto_memory"] = False
-    is_new = write_settings(paths, {"workspace": workspace and str(workspace)}, claude, has_worktrees=has_worktrees)
+    turned_on = [section for section, is_on in (("worktree", has_worktrees), ("sandbox", has_sandbox)) if is_on]
+    is_new = write_settings(paths, {"workspace": workspace and str(workspace)}, claude, turned_on=turned_on)
     prepare(paths, load_settings(paths))
     return is_new
 

@@ -9,7 +9,8 @@ from heartbeatd.mail.ledger import Block
 BLOCKS = {
     "login": (
         "Claude Code's login failed",
-        "Sign in by running `claude`, or replace the token that [claude] env names (`claude setup-token` makes one)",
+        "Sign in by running `claude`, or replace the token that [claude] env names (`claude setup-token` makes one). "
+        "A sandbox has its own login: `heartbeatctl sandbox {name} -- claude auth login`",
     ),
     "cloud_login": (
         "The cloud provider's credentials failed",

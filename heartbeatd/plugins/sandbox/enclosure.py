@@ -46,7 +46,7 @@ class Enclosure:
         self._bwrap = ""
 
     def around_session(self, cwd: Path, program: str, env: Mapping[str, str]) -> Confined:
-        if not self._home.has_login and not any(env.get(name) for name in (*_CREDENTIALS, *_CLOUDS)):
+        if not has_sign_in(self._paths, [name for name, value in env.items() if value]):
             raise CannotLaunch("sandbox_login", "")
         confined = self.around_claude(cwd, program, env)
         self._home.answer_dialogs(cwd, confined.env.get("ANTHROPIC_API_KEY", ""))
@@ -57,8 +57,7 @@ class Enclosure:
         real = Path(os.path.realpath(program))
         durable.make_folder(self._paths.attachments)
         walls = self._walls(cwd, connected, [*_parts_of(real, env["PATH"]), self._paths.attachments])
-        # With IS_SANDBOX, Claude Code lets root bypass its permissions.
-        return Confined(str(real), self._home.environment(connected.env) | {"IS_SANDBOX": "1"}, walls)
+        return Confined(str(real), self._home.environment(connected.env), walls)
 
     async def run(
         self,
@@ -104,6 +103,11 @@ class Enclosure:
             more += _own_files(Path(os.path.realpath(workspace)))
         # GUARD: add the mounts that guard git's and Claude Code's files in `view.writable` and `cwd` here.
         return Walls(self._bwrap, view.mounts(more), connected.starter)
+
+
+def has_sign_in(paths: AgentPaths, variables: Sequence[str]) -> bool:
+    """`variables` are the names of those that a session is given."""
+    return any(name in variables for name in (*_CREDENTIALS, *_CLOUDS)) or PrivateHome(paths.private_home).has_login
 
 
 def _own_files(workspace: Path) -> list[Mount]:

@@ -38,7 +38,9 @@ class PrivateHome:
         """Without what names the user's own folders."""
         kept = {name: value for name, value in outside.items() if not name.startswith(("XDG_", "CLAUDE_CONFIG_DIR"))}
         path = os.pathsep.join((outside["PATH"], str(self.folder / ".local/bin")))
-        return kept | {"HOME": str(self.folder), "PATH": path, "TMPDIR": "/tmp", "CLAUDE_CODE_TMPDIR": "/tmp"}
+        temporary = dict.fromkeys(("TMPDIR", "CLAUDE_CODE_TMPDIR"), "/tmp")
+        # With IS_SANDBOX, Claude Code lets root bypass its permissions.
+        return kept | temporary | {"HOME": str(self.folder), "PATH": path, "IS_SANDBOX": "1"}
 
     def answer_dialogs(self, cwd: Path, api_key: str) -> None:
         """Those of a first start. Nobody is there to answer them, and in here each is harmless."""

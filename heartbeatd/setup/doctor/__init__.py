@@ -1,4 +1,4 @@
-"""The checks behind `heartbeatctl doctor`. They change nothing."""
+"""The checks behind `heartbeatctl doctor`. They change no setting, message or workspace file."""
 
 import os
 import re

@@ -18,7 +18,9 @@ from heartbeatd.claude.configuration import Configuration
 from heartbeatd.claude.home import ClaudeHome
 from heartbeatd.client.agent import Client
 from heartbeatd.config.agent import Claude, Settings, load_settings
+from heartbeatd.plugins.sandbox.home import PrivateHome
 from heartbeatd.setup.doctor.finding import Finding
+from heartbeatd.setup.doctor.sandbox import of_sandbox
 from heartbeatd.system.units import as_the_unit_sees_it
 
 TESTED_VERSION = (2, 1, 358)
@@ -37,9 +39,12 @@ def of_claude(client: Client, settings: Settings) -> Iterator[Finding]:
     claude, workspace = settings.claude, settings.workspace_of(client.paths)
     env, of_secrets = _environment(client.paths, claude)
     yield from of_secrets
-    theirs = Configuration(env, workspace, claude.args)
+    is_confined = settings.sandbox.enabled
+    inside = PrivateHome(client.paths.private_home).environment(env) if is_confined else env
+    theirs = Configuration(inside, workspace, claude.args)
     yield from _of_workspace(client, workspace, theirs)
-    yield from _of_state(client, ClaudeHome(env), workspace)
+    if not is_confined:  # There, each launch answers the dialogs.
+        yield from _of_state(client, ClaudeHome(env), workspace)
     if reason := launch.why_hooks_are_off(claude, theirs):
         yield Finding("problem", "hooks", f"switched off: {reason}", "remove that; heartbeatd works through hooks")
     else:
@@ -55,7 +60,10 @@ def of_claude(client: Client, settings: Settings) -> Iterator[Finding]:
         yield Finding("problem", "binary", str(error), "install Claude Code, or set [claude] command")
         return
     yield _of_binary(program, env)
-    yield from _of_sign_in(program, env, theirs)
+    if is_confined:
+        yield from of_sandbox(client.paths, settings, program, env)
+    if not is_confined or _other_credentials(theirs):
+        yield from _of_sign_in(program, env, theirs)
 
 
 def of_shared_login(client: Client) -> Iterator[Finding]:
@@ -73,6 +81,8 @@ def _login_folder(paths: AgentPaths) -> str:
         settings = load_settings(paths)
     except HeartbeatError:
         return ""  # Reported with that agent.
+    if settings.sandbox.enabled:
+        return ""
     with as_the_unit_sees_it(paths.environment):
         env, _ = _environment(paths, settings.claude)
     theirs = Configuration(env, settings.workspace_of(paths), settings.claude.args)

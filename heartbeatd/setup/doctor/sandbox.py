@@ -1,0 +1,38 @@
+"""The checks of what `[sandbox]` needs. They make one, and start Claude Code in it."""
+
+import asyncio
+from collections.abc import Iterator, Mapping
+
+from heartbeatd.base.paths import AgentPaths
+from heartbeatd.base.text import decode, one_line
+from heartbeatd.claude.launch import CannotLaunch
+from heartbeatd.config.agent import Settings
+from heartbeatd.plugins.sandbox.visit import visit
+from heartbeatd.setup.doctor.finding import Finding
+from heartbeatd.supervisor.remedies import describe_block
+
+_TIME_LIMIT = 30
+
+
+def of_sandbox(paths: AgentPaths, settings: Settings, program: str, env: Mapping[str, str]) -> Iterator[Finding]:
+    try:
+        yield asyncio.run(_try(paths, settings, program, env))
+    except CannotLaunch as error:
+        block = describe_block(paths, error.cause, str(error))
+        yield Finding("problem", "sandbox", block.reason, block.remedy)
+    if not settings.tools.enabled:
+        text = "heartbeatctl does not work inside, so without its own tools the agent cannot add tasks or send files"
+        yield Finding("advice", "sandbox", text, f"set enabled = true under [tools] in {paths.settings}")
+
+
+async def _try(paths: AgentPaths, settings: Settings, program: str, env: Mapping[str, str]) -> Finding:
+    workspace = settings.workspace_of(paths)
+    async with visit(paths, settings) as (enclosure, children):
+        inside = enclosure.around_session(workspace, program, env)
+        command = inside.walls.around([inside.program, "--version"], workspace)
+        done = await children.run(command, inside.env, workspace, _TIME_LIMIT)
+    if done.status != 0:
+        text = f"Claude Code does not start in it: {one_line(decode(done.errors)) or 'it said nothing'}"
+        return Finding("problem", "sandbox", text, "if it needs more files, list them in [sandbox] read")
+    hosts = ", ".join(("the model's endpoint", *settings.sandbox.hosts))
+    return Finding("ok", "sandbox", f"bubblewrap runs Claude Code, which reaches only {hosts}")
