@@ -5,15 +5,15 @@ INSTALL := install --quiet --constraint constraints.txt
 MINIMUM := .venv/minimum
 TEST_TOOLS := aiosmtpd|claude-agent-sdk|hypothesis|pyte|pytest|pytest-timeout|pytest-xdist
 
-.PHONY: try test test-all test-minimum lint format docs bench chaos soak deb test-packages clean
+.PHONY: try tools test test-all test-minimum lint format docs bench chaos soak deb test-packages clean
 
 try: .venv/demo  ## The real daemon and the real Claude Code, against a scripted model.
 	@$(BIN)/heartbeatctl demo
 
-test: lint
+test: tools lint
 	$(BIN)/pytest --numprocesses=4 --dist=loadgroup --quick
 
-test-all: lint  ## Every case, on default settings.
+test-all: tools lint  ## Every case, on default settings.
 	$(BIN)/pytest --numprocesses=4 --dist=loadgroup
 
 # The second install adds the tools, and leaves alone what the first one chose. The systemd test has its own environment.
@@ -22,6 +22,9 @@ test-minimum: .venv/dev  ## The gateway's and cron's tests on the lowest version
 	$(BIN)/uv pip install --quiet --python $(MINIMUM) --resolution lowest-direct --editable '.[gateway]'
 	$(BIN)/uv pip install --quiet --python $(MINIMUM) $$(grep -E '^($(TEST_TOOLS))==' constraints.txt)
 	$(MINIMUM)/bin/pytest --quick -k "not under_systemd" $(or $(ONLY),tests/gateway tests/plugins/schedule/test_cron.py)
+
+tools:  ## The system's programs that the tests use.
+	@tests/install-tools
 
 lint: .venv/dev
 	$(BIN)/ruff check .

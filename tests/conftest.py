@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -44,6 +45,12 @@ def pytest_collection_modifyitems(config, items):
             left_out += [item for cases in tables.values() for item in cases[cut]]
         config.hook.pytest_deselected(items=left_out)
         items[:] = [item for item in items if item not in left_out]
+
+
+def pytest_runtest_setup(item):
+    needed = [program for marker in item.iter_markers("needs") for program in marker.args]
+    if missing := [program for program in needed if not shutil.which(program, path=rigs.SYSTEM_PATH)]:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {', '.join(missing)}: run `sudo tests/install-tools`")
 
 
 @pytest.fixture

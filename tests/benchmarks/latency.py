@@ -45,8 +45,8 @@ def measure():
 class Race:
     """Each way runs one message to its end, and returns the moment at which it was handed over."""
 
-    def __init__(self, box):
-        self.model, self.bare, self.agent = box.model, Bare(box), Agent(box).init().start()
+    def __init__(self, box, *options):
+        self.model, self.bare, self.agent = box.model, Bare(box), Agent(box).init(*options).start()
         self.ways = self.printed, self.parked, self.hooked, self.heartbeatd
         os.mkfifo(self.bare.work / "release")
 
@@ -111,7 +111,8 @@ class Race:
         return outbox.read_bytes().count(b'"kind":"reply"') if outbox.exists() else 0
 
     def _wait_for_parked(self):
-        wait_until_quiet(self.agent.parked()[0])
+        session = self.agent.parked()[0]
+        wait_until_quiet(session, *(each for each in session.children(recursive=True) if each.name() == "claude"))
 
     def _print(self):
         argv, quiet = [*self.bare.argv, "-p", "hello"], subprocess.DEVNULL
