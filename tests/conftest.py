@@ -50,7 +50,9 @@ def pytest_collection_modifyitems(config, items):
 def pytest_runtest_setup(item):
     needed = [program for marker in item.iter_markers("needs") for program in marker.args]
     if missing := [program for program in needed if not shutil.which(program, path=rigs.SYSTEM_PATH)]:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {', '.join(missing)}: run `sudo tests/install-tools`")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            f"needs {', '.join(missing)}: run `sudo tests/install-tools`"
+        )
 
 
 @pytest.fixture

@@ -113,7 +113,9 @@ def test_settings_that_are_a_link_into_the_workspace_cannot_be_changed(paths):
 
 
 def test_not_even_root_can_mount_a_system_folder_for_writing(paths):
-    assert not succeeds(walls_of(paths), "mount -o remount,rw,bind /usr || test -w /usr || test -s /etc/shadow -a $(id -u) = 0")
+    assert not succeeds(
+        walls_of(paths), "mount -o remount,rw,bind /usr || test -w /usr || test -s /etc/shadow -a $(id -u) = 0"
+    )
 
 
 def test_an_agent_that_writes_its_own_outbox_cannot_be_confined(paths):

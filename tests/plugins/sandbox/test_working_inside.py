@@ -82,7 +82,9 @@ def test_a_conversation_parks_resumes_is_steered_asks_and_sends_a_file(either, m
     held.set()
     agent.ctl("approve", agent.wait_for(lambda: agent.lines("approval"))[0]["approval"])
     assert agent.closing("third")["content"] == "after third"
-    assert "after first" in json.dumps([each for each in model.turns[-1].body["messages"] if each["role"] == "assistant"])
+    assert "after first" in json.dumps(
+        [each for each in model.turns[-1].body["messages"] if each["role"] == "assistant"]
+    )
     (sent,) = [line for line in agent.lines("notice") if line.get("files")]
     assert Path(sent["files"][0]).read_text() == "42\n"
     assert agent.record("third")["runs"][-1]["usage"]["output"] > 0
