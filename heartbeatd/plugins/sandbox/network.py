@@ -178,4 +178,8 @@ def _python_mounts() -> tuple[Mount, ...]:
     library = Path(os.__file__).parent.resolve()
     shared = library.parent.glob(f"libpython{sysconfig.get_python_version()}*.so*")
     paths = (_interpreter(), library, *sorted(shared))
-    return tuple(Mount("read", path) for path in paths if not path.is_relative_to("/usr"))
+    return tuple(
+        Mount("link", path, path.readlink()) if path.is_symlink() else Mount("read", path)
+        for path in paths
+        if not path.is_relative_to("/usr")
+    )

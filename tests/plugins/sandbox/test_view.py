@@ -41,7 +41,7 @@ def succeeds(walls, script):
         ({"write": ["~"]}, "since that holds"),
         ({"write": ["/"]}, "since that holds"),
         ({"write": ["~/.config"]}, "since that holds"),
-        ({"write": ["~/.local/state/heartbeat/coder"]}, "no agent in a sandbox may reach"),
+        ({"write": ["~/.local/state/heartbeat/coder/inbox.jsonl"]}, "no agent in a sandbox may reach"),
         ({"read": ["~/.config/heartbeat"]}, "no agent in a sandbox may reach"),
         ({"read": ["~/nowhere"]}, "read lists .*nowhere, which does not exist"),
         ({"top": {"workspace": "~"}}, "since that holds"),

@@ -80,7 +80,7 @@ def test_a_conversation_parks_resumes_is_steered_asks_and_sends_a_file(either, m
     agent.wait_for(lambda: len(model.turns) == 2)
     agent.send("third", thread="t")
     held.set()
-    agent.ctl("approve", agent.wait_for(lambda: agent.lines("approval"))[0]["approval"])
+    agent.ctl("approve", agent.wait_for(lambda: agent.lines("notice"))[0]["approval"])
     assert agent.closing("third")["content"] == "after third"
     assert "after first" in json.dumps(
         [each for each in model.turns[-1].body["messages"] if each["role"] == "assistant"]
