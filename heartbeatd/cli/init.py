@@ -93,7 +93,7 @@ def _explain_sandbox(paths: AgentPaths, settings: Settings, preset: str | None) 
 def _write_persona(paths: AgentPaths, settings: Settings) -> None:
     from heartbeatd.plugins.memory.files import Folder
 
-    written = Folder(settings.workspace_of(paths)).write_templates()
+    written = Folder.of(paths, settings).write_templates()
     names = ", ".join(written)
     say(f"Wrote {names} in the workspace: edit them." if written else "Kept the persona files as they are.")
     if settings.persona.enabled is False:

@@ -44,7 +44,7 @@ def _by_the_daemon(client: Client) -> Report:
 
 def _tidy_here(client: Client, dry_run: bool) -> Report:
     settings = client.settings
-    folder = Folder(settings.workspace_of(client.paths))
+    folder = Folder.of(client.paths, settings)
     return housekeeping.tidy(folder, settings.persona, settings.local(time.time()).date(), dry_run)
 
 

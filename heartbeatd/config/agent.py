@@ -6,7 +6,7 @@ from datetime import UTC, datetime, tzinfo
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from heartbeatd.base.paths import AgentPaths, default_files, expand
+from heartbeatd.base.paths import AgentPaths, config_home, default_files, expand, state_home
 from heartbeatd.base.routes import Route
 from heartbeatd.base.text import DAY
 from heartbeatd.config.cycle import Cycle, Job
@@ -17,9 +17,11 @@ from heartbeatd.config.threads import Threads
 from heartbeatd.config.tools import Tools
 from heartbeatd.config.values import Duration, DurationOrOff, Period, Secret, Size, Zone, day_in
 from heartbeatd.config.worktree import Worktree
+from heartbeatd.store.fence import NO_FENCE, Fence
 
 _MB = 1024 * 1024
 _LONGEST_MCP_WAIT = 300  # Well short of the time after which the daemon counts as hung.
+_TRUSTED_OUTSIDE = (".git", ".claude", ".mcp.json")  # We never write in these on an agent's word.
 PermissionMode = Literal["acceptEdits", "auto", "bypassPermissions", "default", "dontAsk", "manual", "plan"]
 
 
@@ -138,6 +140,24 @@ class Settings(Section, frozen=True):
 
     def workspace_of(self, paths: AgentPaths) -> Path:
         return expand(self.workspace) if self.workspace else paths.default_workspace
+
+    def fence_of(self, paths: AgentPaths) -> Fence:
+        """Where a link of this agent's may lead: to what it can reach by itself."""
+        if not self.sandbox.enabled:
+            return NO_FENCE
+        own = self.workspace_of(paths), paths.worktrees, paths.private_home
+        write, read = (tuple(map(expand, given)) for given in (self.sandbox.write, self.sandbox.read))
+        hidden = config_home(), state_home(), paths.runtime.parent, paths.cache.parent
+
+        def is_fixed(path: Path) -> bool:
+            """One that is reached through another could be turned into a link to anywhere."""
+            return not Fence(tuple(each for each in (*own, *write) if each != path)).is_on_the_way_to(path)
+
+        readable = (
+            *(path for path in read if is_fixed(path) or os.path.realpath(path) == str(path)),
+            paths.attachments,
+        )
+        return Fence((*own, *filter(is_fixed, write)), readable, hidden, _TRUSTED_OUTSIDE)
 
     def io_dir_of(self, paths: AgentPaths) -> Path:
         return expand(self.io_dir) if self.io_dir else paths.state

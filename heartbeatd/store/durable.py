@@ -43,7 +43,7 @@ def create(path: Path, data: bytes, mode: int = 0o600) -> bool:
         return False
     draft = _draft(path, data, mode, f".{os.getpid()}.tmp")
     try:
-        os.link(draft, path)
+        os.link(draft, path, follow_symlinks=False)
     except FileExistsError:
         return False
     except OSError:  # Some file systems have no hard links.
@@ -68,11 +68,11 @@ def touch(path: Path) -> None:
     sync_folder(path.parent)
 
 
-def append(path: Path, lines: bytes, patience: float = 10) -> None:
+def append(path: Path, lines: bytes, patience: float = 10, follow: bool = True) -> None:
     """Add whole lines to a file that others may append to, or rotate. Waits `patience` seconds for their lock."""
     while True:
         make_folder(path.parent)
-        with _opened(path, os.O_RDWR | os.O_APPEND | os.O_CREAT) as fd:
+        with _opened(path, os.O_RDWR | os.O_APPEND | os.O_CREAT | (0 if follow else os.O_NOFOLLOW)) as fd:
             if not try_lock(fd, fcntl.LOCK_EX, patience):
                 raise OSError(errno.EWOULDBLOCK, "another process holds a lock on it")
             found = os.fstat(fd)

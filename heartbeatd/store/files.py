@@ -6,8 +6,11 @@ import os
 import stat
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
+
+_MOST_LINKS = 40
 
 
 def open_regular(path: Path | str, flags: int) -> int:
@@ -78,6 +81,21 @@ def is_still_at(path: Path, fd: int) -> bool:
         return os.path.samestat(path.stat(), os.fstat(fd))
     except OSError:
         return False
+
+
+def steps_to(path: Path) -> set[Path]:
+    """Every folder and link that a path passes through, and its end."""
+    steps: set[Path] = set()
+    ahead = [path]
+    for _ in range(_MOST_LINKS):
+        if not ahead:
+            break
+        way = ahead.pop()
+        for step in {way, *way.parents} - steps:
+            steps.add(step)
+            with suppress(OSError):
+                ahead.append(step.parent / os.readlink(step))
+    return steps
 
 
 class TooLarge(Exception):

@@ -14,11 +14,11 @@ from pathlib import Path
 from inotify_simple import INotify, flags
 
 from heartbeatd.base.errors import HeartbeatError
+from heartbeatd.store.files import steps_to
 
 _CHANGES = flags.MODIFY | flags.CREATE | flags.MOVED_TO | flags.MOVED_FROM | flags.DELETE
 _GONE = flags.DELETE_SELF | flags.MOVE_SELF
 DELETION_ENDS_WITHIN = 0.1  # A file that we made again sooner would make `rm -r` fail.
-_MOST_LINKS = 40
 _ABSOLUTE_AND_CANCEL_ON_SET = 3
 
 # Gets a file's name and whether it was deleted. The name is "" when anything may have changed.
@@ -44,7 +44,7 @@ class Watcher:
 
     def watch_path(self, path: Path, listener: Callable[[], None]) -> None:
         """Hear when a path may lead elsewhere, or the file at its end changes under any name. Repeat it after that."""
-        for step in _steps_to(path):
+        for step in steps_to(path):
             with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 own_changes = 0 if step.is_dir() and not step.is_symlink() else flags.MODIFY | flags.ATTRIB
                 self._add(step, _GONE | own_changes | flags.DONT_FOLLOW, _OfItself(listener))
@@ -82,21 +82,6 @@ class _OfItself:
     def __call__(self, name: str, deleted: bool) -> None:
         if not name:
             self.listener()
-
-
-def _steps_to(path: Path) -> set[Path]:
-    """Every folder and link that a path passes through, and its end."""
-    steps: set[Path] = set()
-    ahead = [path]
-    for _ in range(_MOST_LINKS):
-        if not ahead:
-            break
-        way = ahead.pop()
-        for step in {way, *way.parents} - steps:
-            steps.add(step)
-            with suppress(OSError):
-                ahead.append(step.parent / os.readlink(step))
-    return steps
 
 
 class Bell:

@@ -15,6 +15,7 @@ from heartbeatd.config.agent import Settings
 from heartbeatd.mail.history import Usage
 from heartbeatd.mail.ledger import Block, Entry
 from heartbeatd.mail.queue import Queue
+from heartbeatd.store.fence import Fence
 from heartbeatd.supervisor.troubles import Troubles
 from heartbeatd.system.processes import Children
 
@@ -48,6 +49,10 @@ class Services:
     @property
     def workspace(self) -> Path:
         return self.settings.workspace_of(self.paths)
+
+    @property
+    def fence(self) -> Fence:
+        return self.settings.fence_of(self.paths)
 
     @property
     def today(self) -> str:

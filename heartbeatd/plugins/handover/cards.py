@@ -58,7 +58,7 @@ class Cards:
 
     def _start(self, survey: Survey) -> futures.Future[None]:
         services = self._services
-        folder, today = Folder(services.workspace), date.fromisoformat(services.today)
+        folder, today = Folder.of(services.paths, services.settings), date.fromisoformat(services.today)
         take = carrying_on_without("part of the health card")(survey.take)
         return self._worker.start(partial(take, folder, services.settings.persona, today))
 

@@ -78,7 +78,7 @@ def last_context(ledger: Ledger, history: History) -> int:
 def examine(
     paths: AgentPaths, settings: Settings, context: int, model: str = "", survey: Survey | None = None
 ) -> Health:
-    now, folder = settings.local(time.time()), Folder(settings.workspace_of(paths))
+    now, folder = settings.local(time.time()), Folder.of(paths, settings)
     health = Health(
         agent=paths.name,
         time=f"{now:%Y-%m-%d %H:%M}",
@@ -89,7 +89,7 @@ def examine(
     )
     try:
         path = folder.file(files.MEMORY)
-        health.memory_bytes = os.path.getsize(path) if files.read_bytes(path, 2) else 0
+        health.memory_bytes = os.path.getsize(path) if files.read_bytes(path, folder.fence, 2) else 0
     except OSError as error:
         health.memory_bytes = None
         health.unreadable.append(describe(error))

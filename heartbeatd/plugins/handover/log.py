@@ -30,10 +30,11 @@ class CheckpointLog:
 
     def _append(self, text: str) -> str:
         """To the workspace's log, or failing that to the one in the state folder. Returns its path, or ""."""
-        workspace, own, now = Folder(self._services.workspace), Folder(self._services.paths.state), self.now()
+        paths = self._services.paths
+        workspace, own, now = Folder.of(paths, self._services.settings), Folder(paths.state), self.now()
         for folder in (workspace, own) if workspace.is_on(self._services.settings.persona) else (own,):
             try:
-                files.append(path := folder.log_for(now.date()), text)
+                files.append(path := folder.log_for(now.date()), folder.fence, text)
             except OSError as error:
                 log.warning("Cannot append to today's log: %s", describe(error))
                 continue

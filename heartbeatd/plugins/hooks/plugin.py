@@ -22,6 +22,7 @@ from heartbeatd.mail.events import Accepted, Closed
 from heartbeatd.mail.history import TROUBLE
 from heartbeatd.mail.ledger import PEOPLE
 from heartbeatd.plugins.hooks.handlers import EVENT_NAME, HookEvent, listens
+from heartbeatd.store.fence import Fence
 from heartbeatd.store.watch import Bell
 from heartbeatd.supervisor.events import Announced, Blocked
 from heartbeatd.supervisor.plugin import Plugin
@@ -48,6 +49,7 @@ class HooksPlugin(Plugin):
         self._workers: set[asyncio.Task[None]] = set()
         self._registered: dict[Path, tuple[object, list[str]]] = {}
         self._overflowed: set[Hashable] = set()
+        self._refused: set[Path] = set()
         services.events.subscribe(Event, self._on_event)
 
     def commands(self) -> dict[str, Handler]:
@@ -102,13 +104,25 @@ class HooksPlugin(Plugin):
         found = []
         with suppress(OSError):
             for path in sorted(folder.iterdir()):
-                if path.name.startswith(".") or path.name.endswith(_LEFTOVERS) or not path.is_file():
-                    continue
-                if path.resolve().is_relative_to(self.services.workspace.resolve()):
-                    log.warning("Not running the hook %s: it is in the workspace, which the agent can write", path)
-                else:
+                is_hook = not path.name.startswith(".") and not path.name.endswith(_LEFTOVERS) and path.is_file()
+                if is_hook and self._is_out_of_reach(path):
                     found.append(path)
         return found
+
+    def _is_out_of_reach(self, path: Path) -> bool:
+        """The way to a hook passes through the folder that it is run in, so that is judged too."""
+        if fence := self.services.fence:
+            if not Fence(fence.folders, hidden=fence.hidden).is_on_the_way_to(path):
+                return True
+            text = f"Not running the hook {path}: it is in, or reached through, a folder that the agent can write"
+            if path not in self._refused:
+                self._refused.add(path)
+                log.warning("%s", text)
+                self.services.notify(f"{text}. Move it out of there.")
+            return False
+        if is_inside := path.resolve().is_relative_to(self.services.workspace.resolve()):
+            log.warning("Not running the hook %s: it is in the workspace, which the agent can write", path)
+        return not is_inside
 
     def _submit(self, key: Hashable, work: Callable[[], Awaitable[None]]) -> None:
         if key not in self._lanes:

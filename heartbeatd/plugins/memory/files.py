@@ -10,16 +10,18 @@ import os
 import re
 import stat
 from contextlib import suppress
+from dataclasses import replace
 from datetime import date, timedelta
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from heartbeatd.base.paths import shipped
+from heartbeatd.base.paths import AgentPaths, shipped
 from heartbeatd.base.text import decode, mend
+from heartbeatd.config.agent import Settings
 from heartbeatd.config.persona import Persona
 from heartbeatd.plugins.memory import advisor_switch, apart, markdown, unfinished
-from heartbeatd.store import durable
+from heartbeatd.store.fence import NO_FENCE, Fence
 
 SOUL, USER, MEMORY = "SOUL.md", "USER.md", "MEMORY.md"
 SUFFIXES = (".md", ".markdown")
@@ -48,10 +50,16 @@ class OpenWork(NamedTuple):
 class Folder:
     """Make one for each piece of work: it lists the logs once."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, fence: Fence = NO_FENCE) -> None:
         self.root = root
+        self.fence = replace(fence, link_suffixes=SUFFIXES)  # Else a note could be written to a script.
         self.logs_folder = root / "memory"
         self.archive = self.logs_folder / "archive"
+
+    @classmethod
+    def of(cls, paths: AgentPaths, settings: Settings) -> "Folder":
+        """An agent's workspace."""
+        return cls(settings.workspace_of(paths), settings.fence_of(paths))
 
     def file(self, name: str) -> Path:
         """One of the three persona files, which some workspaces spell in lower case."""
@@ -63,22 +71,22 @@ class Folder:
 
     def write_templates(self) -> list[str]:
         """Returns the names of those that were missing."""
-        durable.make_folder(self.logs_folder)
+        self.fence.make_folder(self.logs_folder)
         templates = {name: shipped(f"etc/workspace/{name}").read_bytes() for name in (SOUL, USER, MEMORY)}
-        return [name for name, text in templates.items() if durable.create(self.file(name), text)]
+        return [name for name, text in templates.items() if self.fence.create(self.file(name), text)]
 
     def advisor_is_on(self) -> bool:
         path = self.file(USER)
-        read_bytes(path, 2)  # A link that leads nowhere has the stamp of no file at all.
-        return _says_advisor_is_on(path, stamp(path))
+        read_bytes(path, self.fence, 2)  # A link that leads nowhere has the stamp of no file at all.
+        return _says_advisor_is_on(path, self.fence, stamp(path))
 
     @cached_property
     def logs(self) -> list[Log]:
-        return _logs_in(self.logs_folder)
+        return _logs_in(self.logs_folder, self.fence)
 
     def log_for(self, day: date) -> Path:
         """Named as the workspace names its newest log. One with a topic in its name counts only if all have one."""
-        logs = self.logs or _logs_in(self.archive)
+        logs = self.logs or _logs_in(self.archive, self.fence)
         plain = (log for log in reversed(logs) if log.day <= day and log.name.endswith(f"{log.day}.md"))
         model = next(plain, logs[-1] if logs else None)
         return self.logs_folder / (f"{day}.md" if model and model.name[0].isdigit() else f"daily-{day}.md")
@@ -89,7 +97,7 @@ class Folder:
         for log in self._recent_logs(today):
             try:
                 path = self.logs_folder / log.name
-                found.append((log.day, _marks_in(path, stamp(path))))
+                found.append((log.day, _marks_in(path, self.fence, stamp(path))))
             except OSError as error:
                 errors.append(error)
         return unfinished.still_open(found, today), errors
@@ -98,7 +106,7 @@ class Folder:
         """What the daemon shows of `unfinished`, which can be too much for it to hold."""
         try:
             paths = tuple(self.logs_folder / log.name for log in self._recent_logs(today))
-            return _open_work(self.root, today, paths, tuple(map(cache_key, paths)))
+            return _open_work(self.root, self.fence, today, paths, tuple(map(cache_key, paths)))
         except OSError as error:
             return OpenWork(0, "", [error])
 
@@ -130,47 +138,49 @@ def cache_key(path: Path) -> object:
         return object()
 
 
-def read_bytes(path: Path, most: int | None = None) -> bytes:
+def read_bytes(path: Path, fence: Fence, most: int | None = None) -> bytes:
     """Nothing if there is no such file. Of one that is larger than `most`, its two ends."""
     if not os.path.lexists(path):
         return b""
-    if not stat.S_ISREG((status := path.stat()).st_mode):  # Opening a FIFO would wait for ever.
+    if not stat.S_ISREG(path.stat().st_mode):
         raise OSError(errno.EINVAL, "not a regular file", str(path))
-    with path.open("rb") as file:
-        if most is None or status.st_size <= most:
-            return file.read()
+    if most is None:
+        return fence.read(path)
+    with fence.open(path) as file:
+        if os.fstat(file.fileno()).st_size <= most:
+            return file.read(most)
         start = file.read(most // 2)
         file.seek(-(most // 2), os.SEEK_END)
         return start + file.read(most // 2)
 
 
-def read_lines(path: Path, most: int = _MOST_READ) -> list[str]:
+def read_lines(path: Path, fence: Fence, most: int = _MOST_READ) -> list[str]:
     """Without the colour codes that a command's output brings into a log."""
-    return markdown.split_lines(_COLOUR.sub("", decode(read_bytes(path, most))))
+    return markdown.split_lines(_COLOUR.sub("", decode(read_bytes(path, fence, most))))
 
 
 def wide_codec(data: bytes) -> str | None:
     return _WIDE.get(data[:2])
 
 
-def append(path: Path, text: str) -> None:
+def append(path: Path, fence: Fence, text: str) -> None:
     """Add lines. If they open with a heading, a blank line comes first."""
-    start = read_bytes(path, 8192)
+    start = read_bytes(path, fence, 8192)
     known = decode(start)
     gap = "\n" if text.startswith("#") and known.strip() else ""
     text = gap + mend(text).rstrip("\n") + "\n"
     newline = "\r\n" if "\r\n" in known else "\n"
     if codec := wide_codec(start):  # `durable.append` would mend its last line with a narrow newline.
         text = text if known.endswith("\n") else f"\n{text}"
-        durable.edit(path, read_bytes(path) + text.replace("\n", newline).encode(codec))
+        fence.edit(path, read_bytes(path, fence) + text.replace("\n", newline).encode(codec))
     else:
-        durable.append(path, text.replace("\n", newline).encode())
+        fence.append(path, text.replace("\n", newline).encode())
 
 
-def _logs_in(folder: Path) -> list[Log]:
+def _logs_in(folder: Path, fence: Fence) -> list[Log]:
     """Oldest first."""
     try:
-        return _logs_among(tuple(os.listdir(folder)))
+        return _logs_among(tuple(fence.names_in(folder)))
     except FileNotFoundError:
         return []
 
@@ -181,28 +191,28 @@ def _logs_among(names: tuple[str, ...]) -> list[Log]:
 
 
 @lru_cache(maxsize=1)
-def _says_advisor_is_on(path: Path, stamp: int) -> bool:
-    return apart.call([path], _read_advisor_switch, path)
+def _says_advisor_is_on(path: Path, fence: Fence, stamp: int) -> bool:
+    return apart.call([path], _read_advisor_switch, path, fence)
 
 
-def _read_advisor_switch(path: Path) -> bool:
-    return advisor_switch.is_on(read_lines(path))
+def _read_advisor_switch(path: Path, fence: Fence) -> bool:
+    return advisor_switch.is_on(read_lines(path, fence))
 
 
 @lru_cache(maxsize=1)
-def _open_work(root: Path, today: date, paths: tuple[Path, ...], keys: tuple[object, ...]) -> OpenWork:
-    return apart.call(paths, _read_open_work, root, today, over=_LARGE_WEEK)
+def _open_work(root: Path, fence: Fence, today: date, paths: tuple[Path, ...], keys: tuple[object, ...]) -> OpenWork:
+    return apart.call(paths, _read_open_work, root, fence, today, over=_LARGE_WEEK)
 
 
-def _read_open_work(root: Path, today: date) -> OpenWork:
-    items, errors = Folder(root).unfinished(today)
+def _read_open_work(root: Path, fence: Fence, today: date) -> OpenWork:
+    items, errors = Folder(root, fence).unfinished(today)
     return OpenWork(len(items), unfinished.as_list(items), [error.with_traceback(None) for error in errors])
 
 
 @lru_cache(maxsize=32)
-def _marks_in(path: Path, stamp: int) -> tuple[unfinished.Mark, ...]:
-    return apart.call([path], _read_marks, path)
+def _marks_in(path: Path, fence: Fence, stamp: int) -> tuple[unfinished.Mark, ...]:
+    return apart.call([path], _read_marks, path, fence)
 
 
-def _read_marks(path: Path) -> tuple[unfinished.Mark, ...]:
-    return tuple(unfinished.marks(read_lines(path)))
+def _read_marks(path: Path, fence: Fence) -> tuple[unfinished.Mark, ...]:
+    return tuple(unfinished.marks(read_lines(path, fence)))

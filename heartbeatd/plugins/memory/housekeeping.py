@@ -25,6 +25,7 @@ from heartbeatd.config.persona import Persona
 from heartbeatd.plugins.memory import apart, entries, files
 from heartbeatd.plugins.memory.files import Folder
 from heartbeatd.store import durable, records
+from heartbeatd.store.fence import Fence
 from heartbeatd.store.locks import has_writers
 
 _WAIT_FOR_WRITERS = 0.5
@@ -100,18 +101,24 @@ def _tidy(folder: Folder, settings: Persona, today: date, dry_run: bool) -> Repo
 
 
 def _prune(folder: Folder, settings: Persona, today: date, dry_run: bool, report: Report) -> None:
-    path = Path(os.path.realpath(folder.file(files.MEMORY)))
+    if folder.fence and not os.path.lexists(folder.root):
+        return
+    with folder.fence.place(folder.file(files.MEMORY), follow=True) as place:
+        _prune_at(place if folder.fence else Path(os.path.realpath(place)), folder, settings, today, dry_run, report)
+
+
+def _prune_at(path: Path, folder: Folder, settings: Persona, today: date, dry_run: bool, report: Report) -> None:
     if not dry_run:
         _carry_over(path, folder)
-    data = files.read_bytes(path)
+    data = files.read_bytes(path, folder.fence)
     if len(data) <= settings.memory_size:
         return
     kept, leaving = plan(data, today - timedelta(seconds=settings.keep_entries))
     if leaving and not dry_run:
-        if not _writers_leave(path):
-            raise OSError(f"another program has {path} open for writing. The next pass tries again")
+        if not _writers_leave(path, folder.fence):
+            raise OSError(f"another program has {os.path.realpath(path)} open for writing. The next pass tries again")
         _archive_entries(folder, leaving)
-        _swap(path, data, kept)
+        _swap(path, folder.fence, data, kept)
         _carry_over(path, folder)
     report.pruned += (one_line(decode(entry.source.splitlines()[0])) for entry in leaving)
 
@@ -122,7 +129,7 @@ def _archive_entries(folder: Folder, leaving: Sequence[Leaving]) -> None:
     for entry in leaving:
         months.setdefault(folder.archive / f"MEMORY-{entry.day:%Y-%m}.md", []).append(entry)
     for path, group in months.items():
-        there = b"\n" + files.read_bytes(path)
+        there = b"\n" + files.read_bytes(path, folder.fence)
         new = [entry for entry in group if b"\n" + _ended(entry.source) not in there]
         parts = []
         # A bullet that follows a section would become part of it, so it gets its heading again.
@@ -130,25 +137,25 @@ def _archive_entries(folder: Folder, leaving: Sequence[Leaving]) -> None:
             parts += [f"\n# {heading or 'Archived'}\n\n".encode(), *(_ended(entry.source) for entry in run)]
         text = b"".join(parts)
         # Even when nothing is new: what a crashed pass left may lack its fsync.
-        durable.append(path, text.removeprefix(b"\n") if there == b"\n" else text)
+        folder.fence.append(path, text.removeprefix(b"\n") if there == b"\n" else text)
 
 
-def _swap(path: Path, data: bytes, kept: bytes) -> None:
+def _swap(path: Path, fence: Fence, data: bytes, kept: bytes) -> None:
     draft = path.with_name(f".{path.name}.new")
     old = _old_name(path, data)
     status = path.stat()
     durable.replace(draft, kept, status.st_mode & 0o777)
     with suppress(OSError):
-        os.chown(draft, status.st_uid, status.st_gid)
+        os.chown(draft, status.st_uid, status.st_gid, follow_symlinks=False)
     with suppress(OSError):  # Some file systems have no hard links. There, the check below has to do.
-        os.link(path, old)
+        os.link(path, old, follow_symlinks=False)
         durable.sync_folder(path.parent)
-    now = path.read_bytes()
+    now = fence.read(path)
     is_unedited = (now.startswith(data) and os.path.samefile(path, old)) if old.exists() else now == data
     if not is_unedited:
         durable.remove(draft)
         durable.remove(old)
-        raise OSError(f"{path} was edited meanwhile. The next pass tries again")
+        raise OSError(f"{os.path.realpath(path)} was edited meanwhile. The next pass tries again")
     durable.rename(draft, path)
 
 
@@ -161,38 +168,41 @@ def _carry_over(path: Path, folder: Folder) -> None:
         if path.exists() and os.path.samefile(path, old):
             durable.remove(old)
             continue
-        is_final = _writers_leave(old)
-        data = old.read_bytes()
+        is_final = _writers_leave(old, folder.fence)
+        data = folder.fence.read(old)
         if zlib.crc32(data[:length]) != int(found[2]):  # It was rewritten, so there is no telling what is new.
-            durable.create(_free_name(folder.archive / "MEMORY-edited.md"), data)
+            folder.fence.create(_free_name(folder.archive / "MEMORY-edited.md"), data)
         elif gained := data[length:]:
-            _append_once(path, gained, files.wide_codec(data))
+            _append_once(path, folder.fence, gained, files.wide_codec(data))
         if is_final:
             durable.remove(old)
         else:
             durable.rename(old, _old_name(path, data))
 
 
-def _append_once(path: Path, gained: bytes, codec: str | None) -> None:
+def _append_once(path: Path, fence: Fence, gained: bytes, codec: str | None) -> None:
     if codec:
-        files.append(path, gained.decode(codec, "replace").replace("\r\n", "\n"))
+        files.append(path, fence, gained.decode(codec, "replace").replace("\r\n", "\n"))
     else:
-        is_there = records.size_of(path) and b"\n" + _ended(gained) in b"\n" + path.read_bytes()
-        durable.append(path, b"" if is_there else _ended(gained))
+        is_there = records.size_of(path) and b"\n" + _ended(gained) in b"\n" + fence.read(path)
+        fence.append(path, b"" if is_there else _ended(gained))
 
 
 def _archive_logs(folder: Folder, settings: Persona, today: date, dry_run: bool, report: Report) -> None:
     before = today - timedelta(seconds=settings.keep_logs)
     old = [folder.logs_folder / log.name for log in folder.logs if log.day < before]
     # A link that is moved may lead nowhere, and what it leads to is not ours to move.
+    fence = folder.fence
     for path in (path for path in old if path.is_file() and not path.is_symlink()):
         if not dry_run:
-            durable.make_folder(folder.archive)
-            durable.disk.rename(path, _free_name(folder.archive / path.name))
+            fence.make_folder(folder.archive)
+            with fence.place(path) as source, fence.place(folder.archive / path.name) as target:
+                durable.disk.rename(source, _free_name(target))
         report.archived.append(one_line(path.name))
     if report.archived and not dry_run:  # Once for all: until then, a crash leaves each in one place or the other.
-        durable.sync_folder(folder.archive)
-        durable.sync_folder(folder.logs_folder)
+        for changed in (folder.archive, folder.logs_folder):
+            with fence.hold(changed) as held:
+                durable.sync_folder(held)
 
 
 def _old_name(path: Path, data: bytes) -> Path:
@@ -205,12 +215,13 @@ def _free_name(path: Path) -> Path:
     return next(name for name in chain([path], numbered) if not os.path.lexists(name))
 
 
-def _writers_leave(path: Path) -> bool:
+def _writers_leave(path: Path, fence: Fence) -> bool:
     give_up = time.monotonic() + _WAIT_FOR_WRITERS
-    while has_writers(path):
-        if time.monotonic() > give_up:
-            return False
-        time.sleep(0.002)
+    with fence.hold(path) as held:
+        while has_writers(held):
+            if time.monotonic() > give_up:
+                return False
+            time.sleep(0.002)
     return True
 
 

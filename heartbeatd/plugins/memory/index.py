@@ -23,6 +23,7 @@ from heartbeatd.base.text import decode
 from heartbeatd.plugins.memory import apart, entries, files, terms
 from heartbeatd.plugins.memory.files import Folder
 from heartbeatd.store import durable
+from heartbeatd.store.fence import Fence
 
 T = TypeVar("T")
 
@@ -129,13 +130,31 @@ class Index:
         """Plain strings, since pathlib would take longer than the thousand calls to stat."""
         root = f"{self._folder.root}/"
         names = [self._folder.file(files.MEMORY).name, *(f"memory/{log.name}" for log in self._folder.logs[::-1])]
-        for folder, _, archived in os.walk(self._folder.archive, onerror=self._note):
+        # What was read under another fence, or none, may be out of bounds now.
+        salt = zlib.crc32(ascii(self._folder.fence).encode()) if self._folder.fence else 0
+        for folder, archived in self._archive():
             names += (f"{folder[len(root) :]}/{name}" for name in archived if name.lower().endswith(files.SUFFIXES))
         for name in names:
             try:
-                yield name.encode(errors="surrogateescape"), files.stamp(root + name)
+                yield name.encode(errors="surrogateescape"), files.stamp(root + name) ^ salt
             except OSError as error:
                 self._note(error)
+
+    def _archive(self) -> Iterator[tuple[str, list[str]]]:
+        """Each of its folders, with the names of the files there."""
+        if not (fence := self._folder.fence):
+            yield from ((folder, names) for folder, _, names in os.walk(self._folder.archive, onerror=self._note))
+            return
+        ahead = [self._folder.archive]
+        while ahead:
+            try:
+                names = fence.names_in(folder := ahead.pop())
+            except OSError as error:
+                self._note(error)
+                continue
+            inner = {name for name in names if os.path.isdir(f"{folder}/{name}")}
+            ahead += (folder / name for name in inner if not os.path.islink(folder / name))
+            yield str(folder), [name for name in names if name not in inner]
 
     def _note(self, error: OSError) -> None:
         if not isinstance(error, FileNotFoundError):
@@ -146,7 +165,7 @@ class Index:
         parsed = _Parsed({}, {}, [])
         try:
             if stamp is not None:
-                parsed = _parse(self._folder.root / name.decode(errors="surrogateescape"), stamp)
+                parsed = _parse(self._folder.root / name.decode(errors="surrogateescape"), self._folder.fence, stamp)
                 self._allowance -= 1 + len(parsed.parts.get(0, ()))  # Reading is work too.
         except OSError as error:
             self.errors.append(error)
@@ -188,16 +207,16 @@ class Index:
 
 
 @lru_cache(maxsize=1)
-def _parse(path: Path, stamp: int) -> _Parsed:
+def _parse(path: Path, fence: Fence, stamp: int) -> _Parsed:
     """Kept while a large file is taken in over several updates."""
-    return apart.call([path], _read_parts, path)
+    return apart.call([path], _read_parts, path, fence)
 
 
-def _read_parts(path: Path) -> _Parsed:
+def _read_parts(path: Path, fence: Fence) -> _Parsed:
     rows: list[_Row] = []
     corrections: list[tuple[str, str]] = []
     log = files.log_named(path.name)
-    for note in entries.leaves(entries.notes(files.read_lines(path, _MOST_READ))):
+    for note in entries.leaves(entries.notes(files.read_lines(path, fence, _MOST_READ))):
         day, replaced = log.day if log else note.day, entries.corrected_by(note)
         for text in entries.pieces(note):
             rows.append((note.block.start + 1, day.toordinal() if day else None, note.pinned, note.heading[:200], text))

@@ -22,6 +22,7 @@ from heartbeatd.plugins.memory import entries, files, index, markdown, ranking, 
 from heartbeatd.plugins.memory.dates import opening_date
 from heartbeatd.plugins.memory.files import Folder
 from heartbeatd.plugins.memory.index import Index, IndexedEntry
+from heartbeatd.store.fence import Fence
 from heartbeatd.supervisor.state_file import peek
 
 MAX_TEXT = 1400
@@ -56,7 +57,6 @@ class Memory:
     def __init__(self, paths: AgentPaths, settings: Settings) -> None:
         self._paths = paths
         self._settings = settings
-        self._root = settings.workspace_of(paths)
 
     def search(self, query: str, limit: int = 10) -> Results:
         """The best entries first. A query is plain words: nothing in it is syntax."""
@@ -68,7 +68,7 @@ class Memory:
             found.update()
             return Results(rank(found, query, self._today, uses, limit), list(map(describe, found.errors)))
 
-        return index.using(state.cache_file(self._paths), Folder(self._root), look)
+        return index.using(state.cache_file(self._paths), Folder.of(self._paths, self._settings), look)
 
     def add(self, text: str, corrects: str = "", pinned: bool = False, to_log: bool = False) -> str:
         """Append a dated entry to MEMORY.md, or to today's log, and return its id."""
@@ -88,8 +88,8 @@ class Memory:
             entry += " 📌"
         entry = _unlike(entry, self._corrected())
         try:
-            folder = Folder(self._root)
-            _append(folder.log_for(self._today) if to_log else folder.file(files.MEMORY), entry, to_log)
+            folder = Folder.of(self._paths, self._settings)
+            _append(folder.log_for(self._today) if to_log else folder.file(files.MEMORY), folder.fence, entry, to_log)
         except OSError as error:
             raise HeartbeatError(f"cannot add to memory: {describe(error)}. Nothing was added") from None
         return _id_of(entry)
@@ -108,7 +108,7 @@ class Memory:
                 found.update()
             return found.corrections()
 
-        return index.using(state.cache_file(self._paths), Folder(self._root), look)
+        return index.using(state.cache_file(self._paths), Folder.of(self._paths, self._settings), look)
 
     def _to_correct(self, id: str) -> IndexedEntry:
         def look(found: Index) -> tuple[IndexedEntry | None, str | None]:
@@ -116,14 +116,13 @@ class Memory:
             entry = found.find(id)
             return entry, found.corrections().get(entry.id if entry else id)
 
-        entry, newer = index.using(state.cache_file(self._paths), Folder(self._root), look)
+        entry, newer = index.using(state.cache_file(self._paths), Folder.of(self._paths, self._settings), look)
         if newer:
             raise HeartbeatError(f"cannot correct {id}: {newer} has replaced it already. Correct that one")
         if not entry:
-            raise HeartbeatError(
-                f"cannot correct {printable(id)}: no entry has that id. "
-                f"Find it with `heartbeatctl memory search {self._paths.name} WORDS`"
-            )
+            command = f"`heartbeatctl memory search {self._paths.name} WORDS`"
+            how = "a search of the memory" if self._settings.sandbox.enabled else command
+            raise HeartbeatError(f"cannot correct {printable(id)}: no entry has that id. Find it with {how}")
         return entry
 
 
@@ -193,7 +192,7 @@ def _unlike(entry: str, corrected: Collection[str]) -> str:
     return entry
 
 
-def _append(path: Path, entry: str, is_log: bool) -> None:
+def _append(path: Path, fence: Fence, entry: str, is_log: bool) -> None:
     """Under a heading of its own, where the last one would lend the entry a date, a pin or the state of a task."""
 
     def is_neutral(heading: str) -> bool:
@@ -201,8 +200,8 @@ def _append(path: Path, entry: str, is_log: bool) -> None:
         last, is_work = entries.notes(probe)[-1], any(mark.text == _PROBE for mark in unfinished.marks(probe))
         return not (last.pinned or (is_work if is_log else last.day))
 
-    lines = files.read_lines(path)
+    lines = files.read_lines(path, fence)
     # The same again, as from a run that is retried, adds nothing.
     if all(block.text != f"- {entry}" for block in markdown.blocks(lines)):
         heading = next(filter(is_neutral, ("", "## Notes")), "# Notes")
-        files.append(path, f"{heading}\n\n- {entry}".lstrip())
+        files.append(path, fence, f"{heading}\n\n- {entry}".lstrip())

@@ -19,6 +19,7 @@ from heartbeatd.plugins.memory.recall import Hit
 from heartbeatd.plugins.persona import advisor, excerpt
 from heartbeatd.plugins.persona.chat_days import Step
 from heartbeatd.plugins.persona.excerpt import Excerpt
+from heartbeatd.store.fence import Fence
 from heartbeatd.supervisor.brief import Section
 
 FILES_ROOM = 14 * 1024
@@ -34,6 +35,10 @@ Today is {today}. Today's log is `{log}` in the workspace. Append to it what you
 as `- [ ]` items; write one again as `- [x]` when it is done.
 """
 _WITH_TOOLS = "Look things up with the tool `recall`, and keep what lasts with `remember`."
+_WITH_FILES = (
+    "To look something up, search MEMORY.md and the folder `memory`. "
+    "To remember something lasting, append a line to MEMORY.md: `- {today}: TEXT`."
+)
 # Claude Code denies a `$` or a backtick between double quotes, and a line that starts with `#` between single ones.
 _WITH_COMMANDS = """\
 To look something up in your memory, logs and archive: `heartbeatctl memory search {name} 'WORDS'`
@@ -50,6 +55,12 @@ _ADVISOR = Section(
     f"with one suggestion. Most replies need none. Do not act on it yet. Its form is exactly:\n\n{advisor.OPENING}\n\n"
     f"One sentence on what you noticed.\nOne sentence proposing the action.\n\n{advisor.QUESTION}",
 )
+
+
+def _how_to_use_memory(settings: Settings) -> str:
+    if settings.tools.enabled:
+        return _WITH_TOOLS
+    return _WITH_FILES if settings.sandbox.enabled else _WITH_COMMANDS  # Our commands do not work in a sandbox.
 
 
 def _open_suggestion(suggestion: str) -> Section:
@@ -116,7 +127,7 @@ class Briefing:
     ) -> None:
         """It runs in the worker's thread, so it changes nothing of the daemon's. A fault leaves `sections` empty."""
         self.recall(query, uses, settings.persona.recall)
-        sections = self._persona_sections(settings.tools.enabled)
+        sections = self._persona_sections(_how_to_use_memory(settings))
         if step:
             if not step.chat_day.resumed:
                 self.resuming = self._unfinished()
@@ -136,12 +147,12 @@ class Briefing:
             self._unreadable(error)
         return listed
 
-    def _persona_sections(self, has_tools: bool) -> list[Section]:
+    def _persona_sections(self, how_to_use: str) -> list[Section]:
         try:
             log = self.folder.log_for(self.today).name
         except OSError:
             log = f"daily-{self.today}.md"
-        template = _HOW_MEMORY_WORKS + (_WITH_TOOLS if has_tools else _WITH_COMMANDS)
+        template = _HOW_MEMORY_WORKS + how_to_use
         guide = template.format(today=self.today, log=f"memory/{log}", name=self.paths.name)
         titles = [f"{name}: {title}" for name, title in _TITLES.items()]
         bodies = [self._body(path, shown) for path, shown in self._shown().items()]
@@ -154,7 +165,13 @@ class Briefing:
     def _shown(self) -> dict[Path, Excerpt | OSError]:
         paths = tuple(map(self.folder.file, _TITLES))
         try:
-            return dict(zip(paths, _excerpts(paths, tuple(map(files.cache_key, paths)), self._hidden), strict=True))
+            return dict(
+                zip(
+                    paths,
+                    _excerpts(paths, self.folder.fence, tuple(map(files.cache_key, paths)), self._hidden),
+                    strict=True,
+                )
+            )
         except OSError as error:
             return dict.fromkeys(paths, error)
 
@@ -191,15 +208,17 @@ def _as_recalled(hits: list[Hit]) -> str:
 
 
 @lru_cache(maxsize=1)
-def _excerpts(paths: tuple[Path, ...], stamps: tuple[object, ...], hidden: frozenset[str]) -> list[Excerpt | OSError]:
-    return apart.call(paths, _read_excerpts, paths, hidden)
+def _excerpts(
+    paths: tuple[Path, ...], fence: Fence, stamps: tuple[object, ...], hidden: frozenset[str]
+) -> list[Excerpt | OSError]:
+    return apart.call(paths, _read_excerpts, paths, fence, hidden)
 
 
-def _read_excerpts(paths: tuple[Path, ...], hidden: frozenset[str]) -> list[Excerpt | OSError]:
+def _read_excerpts(paths: tuple[Path, ...], fence: Fence, hidden: frozenset[str]) -> list[Excerpt | OSError]:
     read: list[list[str] | OSError] = []
     for path in paths:
         try:
-            lines = files.read_lines(path)
+            lines = files.read_lines(path, fence)
             read.append(excerpt.without(lines, hidden) if path is paths[-1] else lines)
         except OSError as error:
             read.append(error.with_traceback(None))

@@ -81,7 +81,7 @@ class Housekeeper:
 
     async def _move_old_entries(self) -> Report:
         services = self._services
-        folder, today = Folder(services.workspace), date.fromisoformat(services.today)
+        folder, today = Folder.of(services.paths, services.settings), date.fromisoformat(services.today)
         report = await self._worker.do(partial(tidy, folder, services.settings.persona, today))
         if report.moved:
             log.info("%s", report.notice)

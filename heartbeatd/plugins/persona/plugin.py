@@ -89,7 +89,7 @@ class PersonaPlugin(Plugin):
         return self._cards.at_once() if is_asked and self._is_on else None
 
     def prepare(self, entry: Entry | None, plan: LaunchPlan) -> LaunchPlan:
-        if not self._is_on:
+        if not self._is_on or self.services.settings.sandbox.enabled:
             return plan
         name = self.services.paths.name
         return plan.allowing(*(f"Bash(heartbeatctl memory {verb} {name} *)" for verb in ("search", "add", "tidy")))
@@ -144,10 +144,10 @@ class PersonaPlugin(Plugin):
 
     @property
     def _is_on(self) -> bool:
-        return self._folder().is_on(self.services.settings.persona)
+        return Folder(self.services.workspace).is_on(self.services.settings.persona)
 
     def _folder(self) -> Folder:
-        return Folder(self.services.workspace)
+        return Folder.of(self.services.paths, self.services.settings)
 
     def _step(self, message: Message, day: str) -> Step | None:
         """None where no person is writing: another agent or a webhook has no chat day."""
@@ -204,7 +204,8 @@ class PersonaPlugin(Plugin):
     @carrying_on_without("an entry in today's log")
     def _append(self, day: date, text: str) -> None:
         try:
-            files.append(self._folder().log_for(day), text)
+            folder = self._folder()
+            files.append(folder.log_for(day), folder.fence, text)
         except OSError as error:
             log.warning("Cannot append to today's log: %s", describe(error))
 

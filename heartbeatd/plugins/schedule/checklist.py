@@ -9,7 +9,7 @@ from heartbeatd.base.errors import HeartbeatError, describe
 from heartbeatd.base.paths import AgentPaths, shipped
 from heartbeatd.base.text import decode, head, quoted
 from heartbeatd.config.agent import Settings
-from heartbeatd.store import durable
+from heartbeatd.store.fence import NO_FENCE, Fence
 
 NAME = "HEARTBEAT.md"
 EMPTY = f"{NAME} is missing or has nothing to check"
@@ -36,15 +36,15 @@ _NOTHING_TO_DO = re.compile(
 )
 
 
-def read(workspace: Path) -> str:
+def read(workspace: Path, fence: Fence = NO_FENCE) -> str:
     """The checklist without its comments, or "" if it asks for nothing."""
-    text = re.sub(r"\r\n?", "\n", _read(workspace / NAME)) + "\n"
+    text = re.sub(r"\r\n?", "\n", _read(workspace / NAME, fence)) + "\n"
     text = _without_comments(text)
     return text if _asks_for_something(text) else ""
 
 
-def soul(workspace: Path) -> str:
-    return head(_read(workspace / "SOUL.md"), _SOUL_BYTES)
+def soul(workspace: Path, fence: Fence = NO_FENCE) -> str:
+    return head(_read(workspace / "SOUL.md", fence), _SOUL_BYTES)
 
 
 def request(
@@ -100,13 +100,14 @@ def _mark_code(fenced: re.Match[str]) -> str:
     return "code" if fenced[0].partition("\n")[2].strip("`~ \t\n") else ""
 
 
-def _read(path: Path) -> str:
+def _read(path: Path, fence: Fence) -> str:
     try:
         if not path.is_symlink() and not path.exists():
             return ""
         if path.stat().st_size > _LARGEST or not path.is_file():
             raise HeartbeatError(f"cannot read {path}: it is not a text file of at most 256 KB")
-        return decode(path.read_bytes())
+        with fence.open(path) as file:
+            return decode(file.read(_LARGEST))
     except OSError as error:
         raise HeartbeatError(f"cannot read {describe(error)}") from None
 
@@ -114,4 +115,4 @@ def _read(path: Path) -> str:
 def add_checklist(paths: AgentPaths, settings: Settings) -> None:
     """A folder of the user's own choosing gets no file that they did not ask for."""
     if settings.workspace_of(paths) == paths.default_workspace and paths.default_workspace.is_dir():
-        durable.create(paths.default_workspace / "HEARTBEAT.md", shipped("etc/workspace/HEARTBEAT.md").read_bytes())
+        settings.fence_of(paths).create(paths.default_workspace / NAME, shipped(f"etc/workspace/{NAME}").read_bytes())

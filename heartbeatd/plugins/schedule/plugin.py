@@ -65,6 +65,8 @@ class SchedulePlugin(Plugin):
         self._dispatcher.alarm.ring()
 
     def prepare(self, entry: Entry | None, plan: LaunchPlan) -> LaunchPlan:
+        if self.services.settings.sandbox.enabled:
+            return plan
         name = self.services.paths.name
         return plan.allowing(*(f"Bash(heartbeatctl task {verb} {name} *)" for verb in ("add", "list")))
 
@@ -145,13 +147,14 @@ class _Hints(RunPlugin):
 
     def __init__(self, services: Services, run: Run, job_tools: JobTools) -> None:
         self._name = services.paths.name
-        self._runs_tasks = bool(services.settings.heartbeat.every)
+        # Tasks are added by a command, which does not work in a sandbox.
+        self._can_add_tasks = bool(services.settings.heartbeat.every) and not services.settings.sandbox.enabled
         self._can_schedule = run.has_tool("schedule")
         self._made_earlier = job_tools.made_earlier(run) if self._can_schedule else ""
 
     async def sections(self) -> list[Section]:
         made = Section("Scheduled for this request already", self._made_earlier)
-        return [Section("Tasks", self._about_tasks(), holds=True), made] if self._runs_tasks else [made]
+        return [Section("Tasks", self._about_tasks(), holds=True), made] if self._can_add_tasks else [made]
 
     def _about_tasks(self) -> str:
         hint = (

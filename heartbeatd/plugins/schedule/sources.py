@@ -109,11 +109,11 @@ class Beats(_Checks):
     def request(self, entry: Entry) -> str | Conclusion:
         if conclusion := self._outside_hours(entry):
             return conclusion
-        workspace = self._services.workspace
+        workspace, fence = self._services.workspace, self._services.fence
         try:
-            items = checklist.read(workspace)
+            items = checklist.read(workspace, fence)
             has_persona = Folder(workspace).is_on(self._services.settings.persona)  # Its sections hold SOUL.md.
-            soul = "" if has_persona else checklist.soul(workspace)
+            soul = "" if has_persona else checklist.soul(workspace, fence)
         except HeartbeatError as error:
             return self.give_up(entry, str(error))
         if not items:
