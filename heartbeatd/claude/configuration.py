@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from heartbeatd.base.text import decode
 from heartbeatd.claude.home import ClaudeHome
-from heartbeatd.store.files import read_regular
+from heartbeatd.store.fence import NO_FENCE, Fence
 
 Json = dict[str, Any]
 
@@ -31,16 +31,23 @@ class Layer(NamedTuple):
 class Configuration:
     """The files are read once, when this is made. `args` are the user's own arguments for `claude`."""
 
-    def __init__(self, env: Mapping[str, str], workspace: Path, args: Sequence[str]) -> None:
+    def __init__(self, env: Mapping[str, str], workspace: Path, args: Sequence[str], fence: Fence = NO_FENCE) -> None:
         self._env, self._workspace, self._args = env, workspace, args
+        self._fence = fence
         home = ClaudeHome(env)
-        self._state = _read(home.state_file)
-        self._layers = _layers(home, workspace, args)
+        self._state = _read(home.state_file, fence)
+        self._layers = _layers(home, workspace, args, fence)
 
     @property
     def files(self) -> list[Path]:
         """Those that it reads settings or MCP servers from, apart from its state, which every session rewrites."""
         return [*(layer.path for layer in self._layers), *self._mcp_files()]
+
+    @property
+    def objections(self) -> list[str]:
+        """Why Claude Code cannot use some of the files. One that a sandbox does not show is none of its files."""
+        seen = (path for path in dict.fromkeys(self.files) if path.is_relative_to(_MANAGED) or self._fence.shows(Path(os.path.realpath(path))))
+        return [objection for path in seen if (objection := _objection_to(path, self._fence))]
 
     def setting(self, key: str) -> tuple[Any, Path | None]:
         """The value that wins, and the file that sets it."""
@@ -80,7 +87,8 @@ class Configuration:
 
     def mcp_servers(self) -> Iterator[tuple[str, Json]]:
         """Every definition that it might use. One name can have several."""
-        for holder in (self._state, *self._projects(), *map(_read, self._mcp_files()), *self._mcp_arguments()):
+        in_files = (_read(path, self._fence) for path in self._mcp_files())
+        for holder in (self._state, *self._projects(), *in_files, *self._mcp_arguments()):
             servers = _table(holder, "mcpServers")
             yield from ((name, _table(servers, name)) for name in servers)
 
@@ -100,7 +108,7 @@ class Configuration:
     def _mcp_arguments(self) -> Iterator[Json]:
         for given in _values_of("--mcp-config", self._args):
             with suppress(ValueError, RecursionError):
-                yield _parse(given) if given.lstrip().startswith("{") else _read(self._workspace / given)
+                yield _parse(given) if given.lstrip().startswith("{") else _read(self._workspace / given, self._fence)
 
     def _mcp_files(self) -> list[Path]:
         workspace = Path(os.path.realpath(self._workspace))
@@ -112,10 +120,10 @@ class Configuration:
         ]
 
 
-def hook_timeout(home: ClaudeHome, workspace: Path, args: Sequence[str], event: str) -> float:
+def hook_timeout(home: ClaudeHome, workspace: Path, args: Sequence[str], event: str, fence: Fence) -> float:
     """How long their own hooks for an event may take; 0 if there are none. Read afresh, as Claude Code does."""
     timeouts = [0.0]
-    for layer in _layers(home, workspace, args):
+    for layer in _layers(home, workspace, args, fence):
         with suppress(ValueError, KeyError, TypeError, AttributeError):
             groups = layer.content["hooks"][event]
             awaited = (hook for group in groups for hook in group["hooks"] if not hook.get("async"))
@@ -127,10 +135,10 @@ def is_on(env: Mapping[str, str], name: str) -> bool:
     return env.get(name, "").strip().lower() in ("1", "true", "yes", "on")
 
 
-def objection_to(path: Path) -> str:
+def _objection_to(path: Path, fence: Fence) -> str:
     """Why Claude Code cannot use this file, or "". It need not exist."""
     try:
-        _parse(decode(read_regular(path)))
+        _parse(decode(_bytes_of(path, fence)))
     except (FileNotFoundError, NotADirectoryError):
         pass
     except OSError as error:
@@ -140,7 +148,7 @@ def objection_to(path: Path) -> str:
     return ""
 
 
-def _layers(home: ClaudeHome, workspace: Path, args: Sequence[str]) -> list[Layer]:
+def _layers(home: ClaudeHome, workspace: Path, args: Sequence[str], fence: Fence) -> list[Layer]:
     """Weakest first."""
     own = {
         "user": home.folder / "settings.json",
@@ -152,7 +160,7 @@ def _layers(home: ClaudeHome, workspace: Path, args: Sequence[str]) -> list[Laye
     # Like Claude Code, glob skips hidden files.
     drop_ins = map(Path, sorted(glob(f"{_MANAGED}/managed-settings.d/*.json")))
     managed = [("managed", path) for path in (_MANAGED / "managed-settings.json", *drop_ins)]
-    return [Layer(source, path, _read(path)) for source, path in (*own.items(), *managed)]
+    return [Layer(source, path, _read(path, fence)) for source, path in (*own.items(), *managed)]
 
 
 def _values_of(option: str, args: Sequence[str]) -> list[str]:
@@ -165,9 +173,13 @@ def _values_of(option: str, args: Sequence[str]) -> list[str]:
     return values
 
 
-def _read(path: Path) -> Json:
+def _bytes_of(path: Path, fence: Fence) -> bytes:
+    return (NO_FENCE if path.is_relative_to(_MANAGED) else fence).read(path)
+
+
+def _read(path: Path, fence: Fence) -> Json:
     try:
-        return _parse(decode(read_regular(path)))
+        return _parse(decode(_bytes_of(path, fence)))
     except (OSError, ValueError, RecursionError):
         return {}
 

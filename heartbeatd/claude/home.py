@@ -3,7 +3,7 @@
 import glob
 import json
 import os
-import shutil
+import stat
 import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -12,9 +12,7 @@ from typing import Any
 
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.text import decode
-from heartbeatd.store import durable
 from heartbeatd.store.fence import NO_FENCE, Fence
-from heartbeatd.store.files import read_regular
 
 _PER_SESSION = ("projects/*", "session-env", "file-history", "debug", "todos", "tasks")
 _LOCK_IS_STALE = 10
@@ -35,12 +33,12 @@ class ClaudeHome:
 
     def state(self) -> dict[str, Any]:
         try:
-            state = json.loads(decode(read_regular(self.state_file)))
+            state = json.loads(decode(self.fence.read(self.state_file)))
         except FileNotFoundError:
             return {}
         except OSError as error:
             raise HeartbeatError(f"cannot read {self.state_file}: {error.strerror}") from None
-        except ValueError:
+        except (ValueError, RecursionError):
             state = None
         if not isinstance(state, dict) or not isinstance(state.get("projects", {}), dict):
             raise HeartbeatError(
@@ -62,7 +60,7 @@ class ClaudeHome:
     def mark_trusted(self, workspace: Path) -> None:
         """A session that finds the lock taken may write without it, from an older read. So the mark is read back."""
         key = str(workspace.resolve())
-        durable.make_folder(self.folder)
+        self.fence.make_folder(self.folder)
         for _ in range(5):
             with self._their_lock():
                 state = self.state()
@@ -70,7 +68,7 @@ class ClaudeHome:
                 if project.get("hasTrustDialogAccepted"):
                     return
                 project["hasTrustDialogAccepted"] = True
-                durable.edit(self.state_file, json.dumps(state, indent=2).encode())
+                self.fence.edit(self.state_file, json.dumps(state, indent=2).encode())
             time.sleep(_WRITE_LANDS_WITHIN)
         raise HeartbeatError(f"cannot mark {key} trusted: {self.state_file} keeps being overwritten. Try again")
 
@@ -79,7 +77,7 @@ class ClaudeHome:
         with self._their_lock():
             state = self.state()
             if state.get("projects", {}).pop(str(workspace.resolve()), None) is not None:
-                durable.edit(self.state_file, json.dumps(state, indent=2).encode())
+                self.fence.edit(self.state_file, json.dumps(state, indent=2).encode())
 
     @contextmanager
     def _their_lock(self) -> Iterator[None]:
@@ -97,6 +95,12 @@ class ClaudeHome:
 
     def traces(self, session_prefix: str) -> Iterator[Path]:
         """The files and folders that sessions whose ids start so have left."""
+        if self.fence:
+            for place in _PER_SESSION:
+                inner = self.folder / place.removesuffix("/*")
+                for folder in self._inside(inner) if place.endswith("/*") else [inner]:
+                    yield from (path for path in self._inside(folder) if path.name.startswith(session_prefix))
+            return
         # Path.glob fails when a folder vanishes under it, and a pattern for each session would fill glob's cache.
         for root, place in ((self._scratch, "*"), *((self.folder, place) for place in _PER_SESSION)):
             found = glob.glob(f"{place}/*", root_dir=root)
@@ -105,24 +109,37 @@ class ClaudeHome:
     def transcript_of(self, session_id: str) -> Path | None:
         return next((path for path in self.traces(session_id) if path.name == f"{session_id}.jsonl"), None)
 
+    def is_transcript_of(self, session_id: str, path: Path) -> bool:
+        """Only a confined session's word is doubted."""
+        return not self.fence or (path.name, path.parent.parent) == (f"{session_id}.jsonl", self.folder / "projects")
+
     def prune(self, session_prefix: str, older_than: float, total_size: int, keep: Collection[str] = ()) -> None:
         """Remove the oldest traces of these sessions, but for those to `keep`. No other session's are touched."""
         traces = []
         for path in self.traces(session_prefix):
-            with suppress(OSError):
-                files = [path, *path.rglob("*")] if path.is_dir() else [path]
-                traces.append((path.stat().st_mtime, sum(file.lstat().st_size for file in files), path))
+            with suppress(OSError), self.fence.place(path) as place:
+                traces.append((place.lstat().st_mtime, _size_of(place), path))
         for modified, size, path in sorted(traces, reverse=True):
             total_size -= size
             if (modified < older_than or total_size < 0) and path.stem not in keep:
-                remove_trace(path)
+                self.remove_trace(path)
 
     def remove_stale_watch_tests(self, now: float) -> None:
         """A session tests file watching in a folder of its own, and leaves it behind if it ends during the test."""
         for name in glob.glob("fswatch-probe-*", root_dir=self._scratch):
             with suppress(OSError):
                 if now - (folder := self._scratch / name).lstat().st_mtime > _WATCH_TEST_IS_STALE:
-                    remove_trace(folder)
+                    self.remove_trace(folder)
+
+    def remove_trace(self, path: Path) -> None:
+        with suppress(OSError):
+            self.fence.remove(path)
+
+    def _inside(self, folder: Path) -> list[Path]:
+        try:
+            return [folder / name for name in self.fence.names_in(folder)]
+        except OSError:
+            return []
 
 
 def private(home: Path) -> ClaudeHome:
@@ -131,11 +148,16 @@ def private(home: Path) -> ClaudeHome:
     return ClaudeHome({"HOME": real, "TMPDIR": os.devnull}, Fence((Path(real),)))
 
 
+def private_holding(transcript: Path, home: Path) -> ClaudeHome | None:
+    """The sandbox's, if the transcript was written there: whatever the settings say by now."""
+    return private(home) if transcript.is_relative_to(os.path.realpath(home)) else None
+
+
 def status_in(path: Path, fence: Fence = NO_FENCE) -> str:
     """`busy`, `idle` and the like, from a file in `statuses`; or "" if it cannot be read. An internal format."""
     try:
         return str(json.loads(fence.read(path))["status"])
-    except (OSError, ValueError, KeyError, TypeError):
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
         return ""
 
 
@@ -150,6 +172,11 @@ def _make_lock(folder: Path) -> bool:
     return True
 
 
-def remove_trace(path: Path) -> None:
-    with suppress(OSError):
-        shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+def _size_of(path: Path) -> int:
+    """With all that it holds. No link is followed."""
+    size = (status := path.lstat()).st_size
+    if stat.S_ISDIR(status.st_mode):
+        with suppress(RecursionError):
+            for _, folders, files, fd in os.fwalk(path):
+                size += sum(os.lstat(name, dir_fd=fd).st_size for name in (*folders, *files))
+    return size

@@ -16,7 +16,7 @@ from heartbeatd.claude.configuration import Configuration, is_on
 from heartbeatd.claude.home import ClaudeHome, private
 from heartbeatd.claude.timeouts import Timeouts
 from heartbeatd.config.agent import Claude, Settings
-from heartbeatd.store.files import read_regular
+from heartbeatd.store.fence import NO_FENCE, Fence
 
 if TYPE_CHECKING:
     from heartbeatd.system.bubblewrap import Walls
@@ -126,6 +126,10 @@ class Launch:
         return private(Path(self.env["HOME"])) if self.walls else ClaudeHome(self.env)
 
     @property
+    def fence(self) -> Fence:
+        return _fence_along(self.walls)
+
+    @property
     def has_background_tasks(self) -> bool:
         return not is_on(self.variables, "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS")
 
@@ -164,7 +168,7 @@ class Launch:
         ]
 
     def hook_timeout(self, event: str) -> float:
-        return configuration.hook_timeout(self.home, self.workspace, self.claude.args, event)
+        return configuration.hook_timeout(self.home, self.workspace, self.claude.args, event, self.fence)
 
 
 def inherited(claude: Claude) -> dict[str, str]:
@@ -246,7 +250,8 @@ def prepare(plan: LaunchPlan, claude: Claude, day: str, tools: Path, env_file: P
         program, env, walls = plan.confine(workspace, program, env)
     else:
         env["PATH"] += os.pathsep + str(tools)
-    theirs = Configuration(env, workspace, claude.args)
+    fence = _fence_along(walls)
+    theirs = Configuration(env, workspace, claude.args, fence)
     if reason := why_hooks_are_off(claude, theirs):
         raise CannotLaunch("hooks", reason)
     servers = _awaited_servers(claude, theirs)
@@ -274,9 +279,21 @@ def prepare(plan: LaunchPlan, claude: Claude, day: str, tools: Path, env_file: P
         stamps=(
             day,
             plan.revision,
-            *map(stamp, [Path(program), *theirs.files, *([] if plan.revision else _git_files(workspace))]),
+            *map(stamp, [Path(program), *theirs.files, *([] if plan.revision else _git_files(workspace, fence))]),
         ),
     )
+
+
+def _fence_along(walls: "Walls | None") -> Fence:
+    """Around just what a session sees of the host."""
+    if not walls:
+        return NO_FENCE
+    kinds = {mount.path: "hide" if mount.source else mount.kind for mount in walls.mounts if mount.kind != "link"}
+
+    def of_kind(*wanted: str) -> tuple[Path, ...]:
+        return tuple(path for path, kind in kinds.items() if kind in wanted)
+
+    return Fence(of_kind("write"), of_kind("read"), of_kind("hide", "scratch"))
 
 
 def _awaited_servers(claude: Claude, theirs: Configuration) -> frozenset[str]:
@@ -309,11 +326,11 @@ def stamp(path: Path) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def _git_files(workspace: Path) -> list[Path]:
+def _git_files(workspace: Path, fence: Fence) -> list[Path]:
     """The files that change with HEAD or the index."""
     for folder in (workspace, *workspace.parents):
         if os.path.exists(git := folder / ".git"):
             with suppress(OSError, ValueError):  # In a worktree or submodule it is a file that names the real folder.
-                git = folder / os.fsdecode(read_regular(git)).removeprefix("gitdir:").strip()
+                git = folder / os.fsdecode(fence.read(git)).removeprefix("gitdir:").strip()
             return [git / "HEAD", git / "logs/HEAD", git / "index"]
     return []

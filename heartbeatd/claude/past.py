@@ -1,13 +1,13 @@
 """What a forked session inherits. Its transcript repeats those lines, and its totals go on from the old ones."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from heartbeatd.store import records
-from heartbeatd.store.files import open_to_read
+from heartbeatd.store.fence import NO_FENCE, Fence
 
 _LINE_ID = re.compile(rb'"uuid":"([\w-]+)"')
 _TOKEN_KEYS = {  # In an answer, and in the totals.
@@ -17,6 +17,10 @@ _TOKEN_KEYS = {  # In an answer, and in the totals.
     "cache_read": ("cache_read_input_tokens", "cacheReadInputTokens"),
 }
 TOKEN_KINDS = tuple(_TOKEN_KEYS)
+# A confined agent can write its own transcript.
+LARGEST_CONFINED = 256 * 1024 * 1024
+LONGEST_LINE = 16 * 1024 * 1024
+_MOST_LINES = 200_000
 
 
 class Past(NamedTuple):
@@ -29,12 +33,12 @@ class Past(NamedTuple):
     context_tokens: int = 0  # and at the last.
 
 
-def past_in(transcript: Path) -> Past:
+def past_in(transcript: Path, fence: Fence = NO_FENCE) -> Past:
     """Only a few lines are decoded, since a long conversation has megabytes of them."""
     ids: list[bytes] = []
     first_answer = last_answer = totals = b"{}"
-    with suppress(OSError), open_to_read(transcript) as file:
-        for raw in file:
+    with suppress(OSError), fence.open(transcript, LARGEST_CONFINED) as file:
+        for raw in lines_of(file, fence):
             ids += _LINE_ID.findall(raw)
             if b'"type":"cost-state"' in raw:
                 totals = raw
@@ -51,6 +55,17 @@ def past_in(transcript: Path) -> Past:
         opening_tokens=_context_at(first_answer),
         context_tokens=_context_at(last_answer),
     )
+
+
+def lines_of(file: BinaryIO, fence: Fence) -> Iterator[bytes]:
+    """Behind a fence, only so many at a time, and a longer one than LONGEST_LINE in parts."""
+    if not fence:
+        yield from file
+        return
+    for _ in range(_MOST_LINES):
+        if file.tell() > LARGEST_CONFINED or not (line := file.readline(LONGEST_LINE)):
+            return
+        yield line
 
 
 def tokens_in_answer(usage: Mapping[str, Any]) -> dict[str, int]:

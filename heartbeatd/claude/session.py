@@ -17,7 +17,7 @@ from heartbeatd.claude.events import (
     OwnToolCalled,
     Progress,
 )
-from heartbeatd.claude.home import remove_trace, status_in
+from heartbeatd.claude.home import status_in
 from heartbeatd.claude.hooks import Hooks, Payload, Unreadable
 from heartbeatd.claude.launch import DEBUG_LOG, CannotLaunch, Launch, names_in
 from heartbeatd.claude.mcp import ToolServer
@@ -157,7 +157,7 @@ class Session:
 
     def remove_traces(self) -> None:
         for path in self.launch.home.traces(self.id):
-            remove_trace(path)
+            self.launch.home.remove_trace(path)
 
     def _confined(self, argv: list[str]) -> list[str]:
         """Of its own folder, a session in a sandbox can write only what its hooks need."""
@@ -192,7 +192,13 @@ class Session:
                 self._on_start(payload)
 
     def _on_start(self, payload: Payload) -> None:
-        self._tracker.transcript.path = Path(payload.transcript_path or os.devnull)
+        path = Path(payload.transcript_path or os.devnull)
+        if not self.launch.home.is_transcript_of(self.id, path):
+            if self._tracker.transcript.path:
+                return
+            log.warning("Not reading %r: it is not this session's transcript in the sandbox", str(path)[:300])
+            path = Path(os.devnull)
+        self._tracker.transcript.path = path
         if self.state is State.STARTING:
             self.terminal.doze()
             if self.launch.fork:

@@ -38,7 +38,9 @@ class Tracker:
 
     def __init__(self, launch: Launch, hooks: Hooks, events: EventStream, status: Callable[[], str]) -> None:
         self.state = State.STARTING
-        self.transcript = Transcript(hooks.brief, lambda text: events.publish(Said(text)), self._tool_ended)
+        self.transcript = Transcript(
+            hooks.brief, lambda text: events.publish(Said(text)), self._tool_ended, launch.home.fence
+        )
         self._launch = launch
         self._hooks = hooks
         self._events = events

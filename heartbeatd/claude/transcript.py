@@ -1,5 +1,6 @@
 """What a session's transcript says. The format is internal to Claude Code, so every part of it is optional."""
 
+import logging
 import os
 from collections import deque
 from collections.abc import Callable
@@ -8,9 +9,24 @@ from typing import Any
 
 import msgspec
 
+from heartbeatd.base.errors import describe
 from heartbeatd.claude.events import Progress, ToolCall
-from heartbeatd.claude.past import TOKEN_KINDS, Past, context_size, number, past_in, tokens_in_answer, tokens_in_totals
+from heartbeatd.claude.past import (
+    LARGEST_CONFINED,
+    LONGEST_LINE,
+    TOKEN_KINDS,
+    Past,
+    context_size,
+    lines_of,
+    number,
+    past_in,
+    tokens_in_answer,
+    tokens_in_totals,
+)
 from heartbeatd.store import records
+from heartbeatd.store.fence import NO_FENCE, Fence
+
+log = logging.getLogger(__name__)
 
 
 class _Block(msgspec.Struct):
@@ -63,7 +79,11 @@ class Transcript:
     """Reads a session's transcript as it grows."""
 
     def __init__(
-        self, brief: Path, on_text: Callable[[str], None], on_tool_result: Callable[[str, bool], None]
+        self,
+        brief: Path,
+        on_text: Callable[[str], None],
+        on_tool_result: Callable[[str, bool], None],
+        fence: Fence = NO_FENCE,
     ) -> None:
         self.path: Path | None = None
         self.past = Past()
@@ -84,6 +104,8 @@ class Transcript:
         self._brief = str(brief)
         self._on_text = on_text
         self._on_tool_result = on_tool_result
+        self._fence = fence
+        self._was_refused = False
         self._offset = 0
         self._calls: dict[str, ToolCall] = {}
         self._by_answer: dict[str, dict[str, int]] = {}
@@ -91,7 +113,7 @@ class Transcript:
 
     def inherit(self, earlier: Path) -> None:
         """For a fork: what it repeats of that transcript is not its own."""
-        self.past = past_in(earlier)
+        self.past = past_in(earlier, self._fence)
         self.opening_tokens, self.context_tokens = self.past.opening_tokens, self.past.context_tokens
 
     @property
@@ -107,10 +129,19 @@ class Transcript:
         """Take in the new lines, and say whether the conversation moved on."""
         if not self.path or not os.path.isfile(self.path) or records.size_of(self.path) <= self._offset:
             return False
+        try:
+            file = self._fence.open(self.path, LARGEST_CONFINED)
+        except OSError as error:
+            if not self._was_refused:
+                log.warning("Cannot read the transcript %s", describe(error))
+            self._was_refused = True
+            return False
         progressed = False
-        with self.path.open("rb") as file:
+        with file:
             file.seek(self._offset)
-            while (raw := file.readline()).endswith(b"\n"):
+            for raw in lines_of(file, self._fence):
+                if not raw.endswith(b"\n") and not (self._fence and len(raw) == LONGEST_LINE):
+                    break
                 self._offset += len(raw)
                 line = records.decode_line(raw, _Line)
                 if line and line.uuid not in self.past.line_ids:
@@ -167,9 +198,9 @@ class Transcript:
                 self.brief_arrived = True
 
 
-def progress_in(path: Path, forked_from: Path | None) -> Progress:
+def progress_in(path: Path, forked_from: Path | None, fence: Fence = NO_FENCE) -> Progress:
     """What the transcript of a session that is over says of its usage."""
-    transcript = Transcript(Path(), lambda text: None, lambda id, failed: None)
+    transcript = Transcript(Path(), lambda text: None, lambda id, failed: None, fence)
     if forked_from:
         transcript.inherit(forked_from)
     transcript.path = path

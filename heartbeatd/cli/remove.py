@@ -8,7 +8,6 @@ from contextlib import suppress
 
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.text import count
-from heartbeatd.claude.home import remove_trace
 from heartbeatd.claude.launch import home_of
 from heartbeatd.claude.session import id_prefix
 from heartbeatd.cli.common import add_name, say
@@ -63,8 +62,9 @@ def _purge(client: Client) -> None:
     for kept in leave_repository(paths):
         say(kept)
     with suppress(HeartbeatError):
-        for trace in home_of(paths, client.settings).traces(id_prefix(paths.key)):
-            remove_trace(trace)
+        home = home_of(paths, client.settings)
+        for trace in home.traces(id_prefix(paths.key)):
+            home.remove_trace(trace)
     folders = paths.default_workspace, paths.cache, paths.state
     for path in (*folders, paths.environment, paths.removed_settings, paths.settings):
         if not os.path.lexists(path):

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from heartbeatd.base.errors import HeartbeatError, the_one
 from heartbeatd.base.text import count, span
+from heartbeatd.base.errors import describe
+from heartbeatd.claude.home import private_holding
 from heartbeatd.cli import common
 from heartbeatd.client.agent import Client
 from heartbeatd.mail.commands import closed_records
@@ -92,6 +94,12 @@ def _how_to_open(client: Client, record: Record) -> str:
         if not (fork := _last_fork(client, record)):
             return f"The transcript is no longer at {run.transcript}"
         run, note = fork, "The conversation went on, and this turn is part of a later turn's transcript.\n"
+    if home := private_holding(Path(run.transcript), client.paths.private_home):
+        try:
+            home.fence.open(Path(run.transcript)).close()
+        except OSError as error:
+            return f"Do not open the transcript {describe(error)}"
+        return f"{note}Transcript: {run.transcript}\nThe agent could edit it: do not resume it outside the sandbox."
     workspace = shlex.quote(str(client.settings.workspace_of(client.paths)))
     return f"{note}Transcript: {run.transcript}\nTo open it: cd {workspace} && claude --resume {run.id}"
 

@@ -1,7 +1,7 @@
 """An agent's settings."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, tzinfo
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -147,7 +147,7 @@ class Settings(Section, frozen=True):
             return NO_FENCE
         own = self.workspace_of(paths), paths.worktrees, paths.private_home
         write, read = (tuple(map(expand, given)) for given in (self.sandbox.write, self.sandbox.read))
-        hidden = config_home(), state_home(), paths.runtime.parent, paths.cache.parent
+        hidden = tuple(path for path in self._not_for_a_sandbox(paths) if path not in (*own, *write, *read))
 
         def is_fixed(path: Path) -> bool:
             """One that is reached through another could be turned into a link to anywhere."""
@@ -158,6 +158,16 @@ class Settings(Section, frozen=True):
             paths.attachments,
         )
         return Fence((*own, *filter(is_fixed, write)), readable, hidden, _TRUSTED_OUTSIDE)
+
+    def _not_for_a_sandbox(self, paths: AgentPaths) -> Iterator[Path]:
+        """Even where they lie in a folder that it is given."""
+        yield from (config_home(), state_home(), paths.runtime.parent, paths.cache.parent)
+        yield from (paths.default_workspace.parent, paths.worktrees.parent, expand(".claude"), expand(".claude.json"))
+        yield from (paths.settings, paths.environment, *default_files())
+        io_dir = self.io_dir_of(paths)
+        yield from (io_dir, io_dir / "inbox.jsonl", io_dir / "outbox.jsonl")
+        sources = (secret.source for secret in self.claude.env.values())
+        yield from (expand(where) for how, where in sources if how == "file")
 
     def io_dir_of(self, paths: AgentPaths) -> Path:
         return expand(self.io_dir) if self.io_dir else paths.state

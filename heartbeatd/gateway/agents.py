@@ -80,7 +80,8 @@ class AgentHandle:
         return self._routes_in_settings | self._added_jobs.operators_routes(time.time())
 
     def workspace(self, max_file: Size) -> Workspace:
-        return Workspace(self.client.settings.workspace_of(self.paths), max_file, self.paths.outgoing)
+        settings, paths = self.client.settings, self.paths
+        return Workspace(settings.workspace_of(paths), max_file, paths.outgoing, settings.fence_of(paths))
 
     @contextmanager
     def progress_bell(self) -> Iterator[Bell]:

@@ -9,6 +9,7 @@ from typing import BinaryIO, NamedTuple
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.text import mend, tail
 from heartbeatd.config.values import Size
+from heartbeatd.store.fence import NO_FENCE, Fence
 from heartbeatd.store.files import TooLarge, open_checked
 
 
@@ -25,6 +26,7 @@ class Workspace(NamedTuple):
     folder: Path
     max_file: Size
     copies: Path | None = None  # Those that the daemon took for the tool `send`.
+    fence: Fence = NO_FENCE
 
     def objection_to(self, name: str) -> str:
         try:
@@ -38,7 +40,8 @@ class Workspace(NamedTuple):
             return Upload(safe_name(name), file.read(self.max_file))
 
     def _holds(self, real: Path) -> bool:
-        return any(real.is_relative_to(folder.resolve()) for folder in (self.folder, self.copies) if folder)
+        is_a_copy = self.copies is not None and real.is_relative_to(self.copies.resolve())
+        return is_a_copy or (real.is_relative_to(self.folder.resolve()) and self.fence.shows(real))
 
     def _open(self, name: str) -> BinaryIO:
         try:

@@ -5,10 +5,12 @@ A file or its folder is opened first and judged afterwards, so a link that is sw
 
 import errno
 import os
+import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
@@ -36,6 +38,9 @@ class Fence:
 
     def __bool__(self) -> bool:
         return bool(self.folders)
+
+    def shows(self, real: Path) -> bool:
+        return not self or bool(self._access_to(real))
 
     def is_on_the_way_to(self, path: Path) -> bool:
         """Whether whoever writes in these folders has a say in what the path leads to."""
@@ -125,6 +130,16 @@ class Fence:
                 mode = status.st_mode & 0o777 if stat.S_ISREG((status := place.lstat()).st_mode) else mode
             return durable.replace(place, data, mode)
 
+    def remove(self, path: Path) -> None:
+        """A file, a link, or a folder with all that it holds."""
+        with self.place(path) as place:
+            if place.is_symlink() or not place.is_dir():
+                return place.unlink()
+            try:
+                return shutil.rmtree(place)
+            except RecursionError:
+                raise OSError(errno.ELOOP, "its folders are nested too deeply", str(path)) from None
+
     def _judge(self, real: Path, asked: Path, to_write: bool) -> None:
         access = self._access_to(real)
         if not access:
@@ -133,12 +148,15 @@ class Fence:
             raise OSError(errno.EACCES, "it leads to what the sandbox may only read", str(asked))
 
     def _access_to(self, real: Path) -> str:
-        depth, found = 0, ""
-        for access, folders in (("read", self.readable), ("write", self.folders), ("", self.hidden)):
-            for folder in (Path(os.path.realpath(each)) for each in folders):
-                if real.is_relative_to(folder) and len(folder.parts) >= depth:
-                    depth, found = len(folder.parts), access
-        return "read" if found and any(name in self.guarded for name in real.parts[depth:]) else found
+        for depth in range(len(real.parts), 0, -1):
+            if (access := self._by_real_path.get(real.parts[:depth])) is not None:
+                return "read" if access and any(name in self.guarded for name in real.parts[depth:]) else access
+        return ""
+
+    @cached_property
+    def _by_real_path(self) -> dict[tuple[str, ...], str]:
+        kinds = ("read", self.readable), ("write", self.folders), ("", self.hidden)
+        return {Path(os.path.realpath(folder)).parts: access for access, folders in kinds for folder in folders}
 
 
 NO_FENCE = Fence()

@@ -176,5 +176,5 @@ class Outcomes:
             home = home_of(self._services.paths, self._services.settings)
             if path := home.transcript_of(record.id):
                 forked_from = home.transcript_of(record.forked) if record.forked else None
-                return replace(record, transcript=str(path), usage=usage_in(progress_in(path, forked_from)))
+                return replace(record, transcript=str(path), usage=usage_in(progress_in(path, forked_from, home.fence)))
         return record

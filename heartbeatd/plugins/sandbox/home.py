@@ -30,8 +30,8 @@ class PrivateHome:
     def mounts(self) -> list[Mount]:
         """Its Claude Code settings are the owner's to edit: with them it could give itself every permission."""
         settings = self._claude.folder / "settings.json"
-        durable.create(settings, b"{}\n")
-        durable.make_folder(self._claude.statuses)
+        self._claude.fence.create(settings, b"{}\n")
+        self._claude.fence.make_folder(self._claude.statuses)
         return [Mount("write", self.folder), Mount("read", settings), Mount("scratch", self._claude.statuses)]
 
     def environment(self, outside: Mapping[str, str]) -> dict[str, str]:

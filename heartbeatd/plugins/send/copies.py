@@ -40,6 +40,8 @@ def _copy(name: str, launch: Launch, folder: Path) -> Path:
         path = launch.workspace / os.path.expanduser(name)
         with open_checked(path, _LARGEST, str(launch.workspace), lambda real: real.is_relative_to(workspace)) as file:
             real = Path(f"/proc/self/fd/{file.fileno()}").readlink()
+            if not launch.fence.shows(real):
+                raise ValueError("the sandbox hides it")
             if rule := rule_hiding(launch, Path(os.path.normpath(path)), real):
                 raise ValueError(f"the rule {rule} hides it. Do not work around that")
             data = file.read(_LARGEST)

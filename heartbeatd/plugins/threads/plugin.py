@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from heartbeatd.base.events import Event
+from heartbeatd.claude.home import private_holding
 from heartbeatd.claude.launch import Fork, LaunchPlan
 from heartbeatd.mail import threads
 from heartbeatd.mail.events import Closed
@@ -17,6 +18,7 @@ from heartbeatd.plugins.threads import steering
 from heartbeatd.plugins.threads.follow_up import take_up
 from heartbeatd.plugins.threads.start import GONE, Start, start_of
 from heartbeatd.plugins.threads.turn import Turn
+from heartbeatd.store.fence import NO_FENCE
 from heartbeatd.supervisor.events import CannotFork, PlanChanged, RunStarted
 from heartbeatd.supervisor.plugin import Plugin, RunPlugin
 from heartbeatd.supervisor.run import Run
@@ -99,5 +101,7 @@ class ThreadsPlugin(Plugin):
         with suppress(OSError):  # Retention gets what is missed here.
             newest = self._thread(record.message).last_run
             if newest and newest.id in (run.id for run in record.runs):
+                home = private_holding(transcript := Path(newest.transcript), self.services.paths.private_home)
                 for id in {id for run in record.runs for id in (run.id, run.forked)} - {newest.id, ""}:
-                    Path(newest.transcript).with_name(f"{id}.jsonl").unlink(missing_ok=True)
+                    with (home.fence if home else NO_FENCE).place(transcript.with_name(f"{id}.jsonl")) as place:
+                        place.unlink(missing_ok=True)

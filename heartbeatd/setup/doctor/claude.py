@@ -41,7 +41,7 @@ def of_claude(client: Client, settings: Settings) -> Iterator[Finding]:
     yield from of_secrets
     is_confined = settings.sandbox.enabled
     inside = PrivateHome(client.paths.private_home).environment(env) if is_confined else env
-    theirs = Configuration(inside, workspace, claude.args)
+    theirs = Configuration(inside, workspace, claude.args, settings.fence_of(client.paths))
     yield from _of_workspace(client, workspace, theirs)
     if not is_confined:  # There, each launch answers the dialogs.
         yield from _of_state(client, ClaudeHome(env), workspace)
@@ -111,7 +111,7 @@ def _of_workspace(client: Client, workspace: Path, theirs: Configuration) -> Ite
     except launch.CannotLaunch as error:
         yield Finding("problem", "workspace", str(error), f"heartbeatctl init {client.name}")
     else:
-        for objection in filter(None, map(configuration.objection_to, dict.fromkeys(theirs.files))):
+        for objection in theirs.objections:
             yield Finding("problem", "Claude settings", objection, "correct that file")
 
 
