@@ -46,7 +46,11 @@ class Configuration:
     @property
     def objections(self) -> list[str]:
         """Why Claude Code cannot use some of the files. One that a sandbox does not show is none of its files."""
-        seen = (path for path in dict.fromkeys(self.files) if path.is_relative_to(_MANAGED) or self._fence.shows(Path(os.path.realpath(path))))
+        seen = (
+            path
+            for path in dict.fromkeys(self.files)
+            if path.is_relative_to(_MANAGED) or self._fence.shows(Path(os.path.realpath(path)))
+        )
         return [objection for path in seen if (objection := _objection_to(path, self._fence))]
 
     def setting(self, key: str) -> tuple[Any, Path | None]:

@@ -5,9 +5,8 @@ import time
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from heartbeatd.base.errors import HeartbeatError, the_one
+from heartbeatd.base.errors import HeartbeatError, describe, the_one
 from heartbeatd.base.text import count, span
-from heartbeatd.base.errors import describe
 from heartbeatd.claude.home import private_holding
 from heartbeatd.cli import common
 from heartbeatd.client.agent import Client

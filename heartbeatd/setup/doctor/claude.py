@@ -12,7 +12,7 @@ from typing import Literal
 from heartbeatd.base.errors import HeartbeatError, suggest
 from heartbeatd.base.paths import AgentPaths, agent_names
 from heartbeatd.base.text import decode
-from heartbeatd.claude import built_in, configuration, launch
+from heartbeatd.claude import built_in, launch
 from heartbeatd.claude.arguments import unsplittable
 from heartbeatd.claude.configuration import Configuration
 from heartbeatd.claude.home import ClaudeHome
