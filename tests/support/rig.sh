@@ -23,6 +23,8 @@ for folder in /var/log /etc/systemd /var/lib/systemd; do mount -t tmpfs -o mode=
 mount -t tmpfs -o mode=755 rig /sys
 mount --mkdir -t cgroup2 cgroup2 /sys/fs/cgroup
 mount --bind -o ro /proc/sys /proc/sys
+# The kernel lets bubblewrap mount a /proc only where one is mounted whole. No user can enter this one.
+mkdir -m 700 /run/whole && mount --mkdir -t proc proc /run/whole/proc
 mount --bind /dev/null /dev/kmsg
 
 # What a system manager would have prepared.

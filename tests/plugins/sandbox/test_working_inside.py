@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 
 from heartbeatd.testing import Call, Say, steps
-from support.agent import processes_in
+from support.agent import Agent, held_until, names_in, processes_in
 from support.files_server import serving
 from support.repository import OwnersRepository
+from support.terminal import Terminal
 
 pytestmark = pytest.mark.needs("bwrap")
 ON = {"enabled": True}
@@ -104,3 +105,40 @@ def test_a_gate_that_the_agent_could_edit_runs_inside(agent, is_confined):
     agent.start().ctl("beat", "--wait")
     assert (agent.workspace / "inside").exists()
     assert outside.exists() != is_confined
+
+
+def test_it_works_for_a_plain_user_under_the_unit(rig, model):
+    held, bus = threading.Event(), f"{rig.env['XDG_RUNTIME_DIR']}/systemd/private"
+
+    def script(request):
+        if not request.step:
+            return Call(
+                "Bash", {"command": f"id -u >who; test -e {bus}; echo $? >>who; setsid sleep 600 &>/dev/null &"}
+            )
+        held.wait(60)
+        return Say("done")
+
+    model.script = script
+    rig.ctl("init", "coder", "--sandbox", "--start")
+    rig.run("test", "-S", bus)
+    agent = Agent(rig)
+    agent.send("hi")
+    agent.wait_for(lambda: len(model.turns) == 2)
+    assert (agent.workspace / "who").read_text().split() == [str(rig.uid), "1"]
+    held.set()
+    assert agent.closing("hi")["content"] == "done"
+    rig.systemctl("stop", "heartbeat@coder")
+    assert names_in(rig.home) == ["systemd"]
+
+
+@pytest.mark.variation
+def test_attach_shows_a_confined_run(sandbox, agent, model):
+    model.script = held_until(held := threading.Event())
+    agent.start(sandbox=ON).send("hi")
+    agent.wait_for(lambda: model.turns)
+    with Terminal(sandbox, "attach", "coder") as terminal:
+        terminal.expect("My request for this session")
+        terminal.press(b"\x1d")
+        assert terminal.finish() == 0
+    held.set()
+    assert agent.closing("hi")["content"] == "echo: hi"
