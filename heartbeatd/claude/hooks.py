@@ -193,6 +193,8 @@ class Hooks:
                 "deny": launch.claude.deny,
             },
             "env": launch.insisted,
+            # Before each WebFetch it would ask api.anthropic.com about the host. In a sandbox, `hosts` decides.
+            **({"skipWebFetchPreflight": True} if launch.walls else {}),
             "prefersReducedMotion": True,  # Halves the CPU that a parked session uses.
             "skipDangerousModePermissionPrompt": launch.claude.permission_mode == "bypassPermissions",
         }

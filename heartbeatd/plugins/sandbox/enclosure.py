@@ -11,7 +11,7 @@ from heartbeatd.claude.launch import CannotLaunch, Confined, environment
 from heartbeatd.config.agent import Settings
 from heartbeatd.plugins.memory.files import MEMORY, SOUL, USER
 from heartbeatd.plugins.sandbox.home import PrivateHome
-from heartbeatd.plugins.sandbox.network import PROXY_VARIABLES, Connected, Network, Refusal
+from heartbeatd.plugins.sandbox.network import Connected, Network, Refusal, seen_inside
 from heartbeatd.plugins.sandbox.view import View
 from heartbeatd.store import durable
 from heartbeatd.system import bubblewrap
@@ -72,8 +72,7 @@ class Enclosure:
         settings = self._current_settings()
         of_a_session = environment(settings.claude, env_file=self._paths.environment)
         connected = self._network.connect(of_a_session, settings.sandbox.hosts)
-        inside = {name: value for name, value in self._home.environment(env).items() if name not in PROXY_VARIABLES}
-        inside |= {name: value for name, value in connected.env.items() if name in PROXY_VARIABLES}
+        inside = self._home.environment(seen_inside(env, of_a_session))
         command = self._walls(cwd, connected, ()).around(argv, cwd)
         done = await self._children.run(command, inside, cwd, timeout, stdin, kept)
         if done.status == 1 and done.errors.startswith(b"bwrap: "):  # To a gate, that status is an honest "no".

@@ -20,6 +20,7 @@ from heartbeatd.plugins.sandbox.proxy.rules import (
     LONGEST_PACKET,
     PLACEHOLDERS,
     READ_VARIABLES,
+    READY,
     SHORTEST_SECRET,
     UPSTREAM_VARIABLES,
     Rules,
@@ -27,13 +28,9 @@ from heartbeatd.plugins.sandbox.proxy.rules import (
 from heartbeatd.system.bubblewrap import Mount
 from heartbeatd.system.processes import Child, Children
 
-__all__ = ["CLAUDE_SETTINGS", "PLACEHOLDERS", "PROXY_VARIABLES", "Connected", "Network", "Refusal"]
-
 log = logging.getLogger(__name__)
 
-PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
-# Before each WebFetch, Claude Code would ask api.anthropic.com about the host. In here, `hosts` decides.
-CLAUDE_SETTINGS = {"skipWebFetchPreflight": True}
+_TO_THE_DOOR = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), f"http://{DOOR}")
 _QUIET = {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}  # Or the operator would hear of each refusal of it.
 _INSIDE = Path("/run/heartbeat-door")
 _START = "import sys; sys.path += sys.argv[1:]; from heartbeatd.plugins.sandbox.proxy.main import main; main()"
@@ -65,6 +62,7 @@ class Network:
         self._proxies: list[Child] = []
         self._channel: socket.socket | None = None  # To the last of them, while it lives.
         self._told = b""
+        self._is_starting = False  # The last of them has not said that it is ready.
 
     def connect(self, env: Mapping[str, str], hosts: Sequence[str]) -> Connected:
         """`env` is as it would be outside. The result changes only if a sandbox that runs would be cut off."""
@@ -82,7 +80,7 @@ class Network:
         python, script, way_out = _interpreter(), _INSIDE / "door.py", _INSIDE / "proxy"
         door = Mount("read", script, Path(__file__).with_name("door.py")), Mount("read", way_out, self._socket)
         starter = (str(python), "-I", "-S", str(script), str(way_out), str(DOOR.port))
-        return Connected(_seen_inside(env, rules), (*_python_mounts(), *door), starter)
+        return Connected(_for_claude(env, rules), (*_python_mounts(), *door), starter)
 
     async def close(self) -> None:
         self._hang_up()
@@ -97,6 +95,9 @@ class Network:
     def _tell(self, packet: bytes) -> None:
         while self._channel and self._hear():  # It may have died just now.
             pass
+        if self._is_starting and not self._channel:  # Else the model would seem to be out of reach, for ever.
+            self._is_starting = False
+            raise OSError("it exited at once, and the journal has its last words")
         channel = self._channel or self._start()
         if not (self._told and self._socket.is_socket()):
             with self._listen() as listener:
@@ -114,7 +115,7 @@ class Network:
             self._proxies.append(self._children.start(argv, {}, Path("/"), stdin=theirs))
         ours.setblocking(False)
         asyncio.get_running_loop().add_reader(ours, self._hear)
-        self._channel = ours
+        self._channel, self._is_starting = ours, True
         return ours
 
     def _listen(self) -> socket.socket:
@@ -139,7 +140,9 @@ class Network:
             return False
         except OSError:
             packet = b""
-        if packet:
+        if packet == READY:
+            self._is_starting = False
+        elif packet:
             self._on_refusal(Refusal(*json.loads(packet)))
         else:
             log.warning("The sandbox's proxy has died: a session that runs is cut off, and the next gets a new proxy")
@@ -154,16 +157,25 @@ class Network:
         self._channel, self._told = None, b""
 
 
-def _seen_inside(env: Mapping[str, str], rules: Rules) -> dict[str, str]:
+def seen_inside(env: Mapping[str, str], of_a_session: Mapping[str, str]) -> dict[str, str]:
+    """`env` with placeholders for the model's keys, and with our proxy in the place of the user's own."""
+    keys = {name: key for name in PLACEHOLDERS if (key := of_a_session.get(name, "").strip())}
     # A key can have a second name, which a script of the user's wants.
-    stand_ins = {key: PLACEHOLDERS[name] for name, key in rules.keys.items() if len(key) >= SHORTEST_SECRET}
-    inside = {name: stand_ins.get(value, value) for name, value in env.items() if name not in UPSTREAM_VARIABLES}
-    inside |= {name: PLACEHOLDERS[name] for name in rules.keys}
+    stand_ins = {key: PLACEHOLDERS[name] for name, key in keys.items() if len(key) >= SHORTEST_SECRET}
+    inside = {name: stand_ins.get(text.strip(), text) for name, text in env.items() if name not in UPSTREAM_VARIABLES}
+    inside |= {name: PLACEHOLDERS[name] for name in PLACEHOLDERS if env.get(name, "").strip()}
+    if "ANTHROPIC_BASE_URL" in env and (keys or "@" in env["ANTHROPIC_BASE_URL"]):
+        inside["ANTHROPIC_BASE_URL"] = f"http://{DOOR}"
+    return inside | _TO_THE_DOOR
+
+
+def _for_claude(env: Mapping[str, str], rules: Rules) -> dict[str, str]:
+    inside = seen_inside(env, env) | _QUIET
     if rules.keys or rules.endpoint.credentials:
         inside["ANTHROPIC_BASE_URL"] = f"http://{DOOR}"
         if rules.endpoint.target == ANTHROPIC:  # Claude Code leaves out features for what it takes to be a gateway.
             inside["_CLAUDE_CODE_ASSUME_FIRST_PARTY_BASE_URL"] = "1"
-    return inside | _QUIET | dict.fromkeys(PROXY_VARIABLES, f"http://{DOOR}")
+    return inside
 
 
 @cache

@@ -1,7 +1,8 @@
 """The proxy's process.
 
 Its standard input is a packet socket to the daemon. Each packet from there is the rules as JSON, and may bring a new
-Unix socket on which to wait for doors. Each packet back is a refusal. When the daemon closes it, the proxy exits.
+Unix socket on which to wait for doors. The first packet back says that it is ready, and each other is a refusal. When
+the daemon closes it, the proxy exits.
 """
 
 import asyncio
@@ -16,7 +17,7 @@ import h11
 
 from heartbeatd.plugins.sandbox.proxy.client import Client
 from heartbeatd.plugins.sandbox.proxy.inside import Inside, readable
-from heartbeatd.plugins.sandbox.proxy.rules import LONGEST_PACKET, Refused, Rules
+from heartbeatd.plugins.sandbox.proxy.rules import LONGEST_PACKET, READY, Refused, Rules
 from heartbeatd.plugins.sandbox.proxy.wire import Peer
 
 _MOST_SANDBOXES = 256
@@ -100,6 +101,7 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A dump would hold the key.
     daemon = socket.socket(fileno=0)
     daemon.setblocking(False)
-    with suppress(ConnectionResetError):
+    with suppress(ConnectionError):
+        daemon.send(READY)
         asyncio.new_event_loop().run_until_complete(Proxy(daemon).run())
     os._exit(0)  # An orderly exit would wait for look-ups that hang.

@@ -18,6 +18,7 @@ PLACEHOLDERS = {
 }
 TRUST_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS")
 LONGEST_PACKET = 200_000  # Between the daemon and the proxy.
+READY = b"ready"  # The proxy's first packet.
 SHORTEST_SECRET = 8  # Local servers are given words like "none" for a key, which other text may well contain.
 PORTS = {"http": 80, "https": 443}
 LOOPBACK = ("127.0.0.1", "::1")
