@@ -1,7 +1,6 @@
 """`heartbeatctl remove`: stopping an agent for good."""
 
 import os
-import shutil
 import signal
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
@@ -15,6 +14,7 @@ from heartbeatd.client.agent import Client
 from heartbeatd.mail.status import live_status
 from heartbeatd.setup.worktrees import leave_repository
 from heartbeatd.store import durable
+from heartbeatd.store.fence import NO_FENCE
 from heartbeatd.store.locks import locked
 from heartbeatd.system import units
 
@@ -69,8 +69,5 @@ def _purge(client: Client) -> None:
     for path in (*folders, paths.environment, paths.removed_settings, paths.settings):
         if not os.path.lexists(path):
             continue
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        else:
-            path.unlink()
+        NO_FENCE.remove(path)
         say(f"Deleted {path}")

@@ -1,5 +1,6 @@
 """`heartbeatctl show`: one message, with its runs and its reply."""
 
+import os
 import shlex
 import time
 from argparse import ArgumentParser, Namespace
@@ -89,6 +90,8 @@ def _where_answered(client: Client, record: Record) -> str:
 
 def _how_to_open(client: Client, record: Record) -> str:
     run, note = record.runs[-1], ""
+    if run.transcript == os.devnull:
+        return "There is no transcript: the session did not name one of its own."
     if not Path(run.transcript).exists():
         if not (fork := _last_fork(client, record)):
             return f"The transcript is no longer at {run.transcript}"

@@ -3,18 +3,13 @@
 Invariant: a chat is in `chats.json` before the message that came from it is in an inbox, so its reply is never refused.
 """
 
-import re
-import tomllib
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 
-from heartbeatd.base.paths import AgentPaths, agent_names, default_files
+from heartbeatd.base.paths import agent_names
 from heartbeatd.base.routes import Route
-from heartbeatd.base.text import decode
-from heartbeatd.config.agent import Settings
 from heartbeatd.config.gateway import CHANNELS, GatewaySettings
 from heartbeatd.gateway.moves import Moves
 from heartbeatd.gateway.paths import GatewayPaths, StateFile
@@ -101,16 +96,3 @@ def values_in(value: object, kind: type[T]) -> Iterator[T]:
     elif isinstance(value, tuple | list | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from values_in(item, kind)
-
-
-def salvaged_settings(paths: AgentPaths) -> Settings:
-    """From settings that do not load, the lines that say where the agent's files are and whom to tell."""
-    found: dict[str, Any] = {}
-    for path in (*default_files(), paths.settings):
-        with suppress(OSError):
-            top = re.split(r"(?m)^\s*\[", decode(path.read_bytes()))[0]
-            for line in re.findall(r"(?m)^\s*(?:workspace|io_dir|notify)\s*=.*", top):
-                with suppress(ValueError):
-                    [(key, value)] = tomllib.loads(line.strip()).items()
-                    found[key] = Route.parse(value) if key == "notify" else str(value)
-    return Settings(**found)

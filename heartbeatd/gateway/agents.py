@@ -19,8 +19,9 @@ from heartbeatd.base.routes import Route
 from heartbeatd.base.text import DAY, mend, one_line
 from heartbeatd.client.agent import Client
 from heartbeatd.config.agent import load_settings
+from heartbeatd.config.salvage import salvaged_settings
 from heartbeatd.config.values import Size
-from heartbeatd.gateway.access import routes_in, salvaged_settings
+from heartbeatd.gateway.access import routes_in
 from heartbeatd.gateway.files import Workspace
 from heartbeatd.mail.framing import MAX_LINE
 from heartbeatd.mail.history import REMEMBER_IDS

@@ -14,6 +14,7 @@ from heartbeatd.config.gateway import GatewaySettings, Voice, load_gateway_setti
 from heartbeatd.config.values import Secret
 from heartbeatd.gateway import extra
 from heartbeatd.gateway.access import routes_in, values_in
+from heartbeatd.gateway.inbound.voice import objection_to
 from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.gateway.secrets import explain
 from heartbeatd.gateway.status import report
@@ -69,6 +70,8 @@ def _of_route(settings: GatewaySettings, route: Route) -> Finding:
 
 
 def _of_voice(voice: Voice) -> Finding:
+    if why := objection_to(voice):
+        return Finding("problem", "voice", why, "move it out of there, and correct gateway.toml")
     program = voice.command_for(Path())[0]
     if found := shutil.which(Path.home() / program if "/" in program else program):  # It runs in the home folder.
         return Finding("ok", "voice", str(found))

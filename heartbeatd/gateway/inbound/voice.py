@@ -10,6 +10,7 @@ from pathlib import Path
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.text import decode, one_line
 from heartbeatd.config.gateway import Voice
+from heartbeatd.config.reach import fences_of_all, objection_to_running
 from heartbeatd.gateway.secrets import redact
 
 _LONGEST_TRANSCRIPT = 256 * 1024
@@ -22,6 +23,12 @@ _PASSED_ON = ("PATH", "HOME", "USER", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDI
 
 class NoTranscript(HeartbeatError):
     """Its text is the cause, for the sender."""
+
+
+def objection_to(voice: Voice) -> str:
+    """It runs outside every sandbox, so no confined agent may have a say in it."""
+    why = objection_to_running(voice.command_for(Path("note")), Path.home(), fences_of_all())
+    return why and f"the [voice] command is not run, since {why}"
 
 
 class _Output(asyncio.SubprocessProtocol):
@@ -58,6 +65,8 @@ class Transcriber:
 
     async def transcript_of(self, file: Path) -> str:
         async with self._turns:
+            if why := objection_to(self._settings):
+                raise NoTranscript(f"{why}. Move it out of there")
             status, output = await self._run(self._settings.command_for(file))
         if len(output.text) > _LONGEST_TRANSCRIPT:
             raise NoTranscript(f"the [voice] command printed more than {_LONGEST_TRANSCRIPT // 1024} KB")

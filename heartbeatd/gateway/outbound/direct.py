@@ -8,8 +8,8 @@ from heartbeatd.base.errors import HeartbeatError, SettingsError, describe
 from heartbeatd.base.paths import agent_names
 from heartbeatd.client.agent import Client
 from heartbeatd.config.gateway import GatewaySettings, load_gateway_settings
+from heartbeatd.config.salvage import salvaged_settings
 from heartbeatd.gateway import extra
-from heartbeatd.gateway.access import salvaged_settings
 from heartbeatd.gateway.health import is_running
 from heartbeatd.gateway.outbound import deliveries
 from heartbeatd.gateway.outbound.deliveries import Delivery, file_of

@@ -17,12 +17,12 @@ from heartbeatd.base.events import Event
 from heartbeatd.base.paths import config_home
 from heartbeatd.base.text import clip, decode, mend, one_line
 from heartbeatd.claude.launch import command_environment, stamp
+from heartbeatd.config.reach import fences_of_all, objection_to_running
 from heartbeatd.mail.control import Handler
 from heartbeatd.mail.events import Accepted, Closed
 from heartbeatd.mail.history import TROUBLE
 from heartbeatd.mail.ledger import PEOPLE
 from heartbeatd.plugins.hooks.handlers import EVENT_NAME, HookEvent, listens
-from heartbeatd.store.fence import Fence
 from heartbeatd.store.watch import Bell
 from heartbeatd.supervisor.events import Announced, Blocked
 from heartbeatd.supervisor.plugin import Plugin
@@ -111,14 +111,12 @@ class HooksPlugin(Plugin):
 
     def _is_out_of_reach(self, path: Path) -> bool:
         """The way to a hook passes through the folder that it is run in, so that is judged too."""
-        if fence := self.services.fence:
-            if not Fence(fence.folders, hidden=fence.hidden).is_on_the_way_to(path):
-                return True
-            text = f"Not running the hook {path}: it is in, or reached through, a folder that the agent can write"
+        fences = fences_of_all() | {self.services.paths.name: self.services.fence}
+        if why := objection_to_running([str(path)], self._folder, fences):
             if path not in self._refused:
                 self._refused.add(path)
-                log.warning("%s", text)
-                self.services.notify(f"{text}. Move it out of there.")
+                log.warning("Not running the hook %s: %s", path, why)
+                self.services.notify(f"Not running the hook {path}: {why}. Move it out of there.")
             return False
         if is_inside := path.resolve().is_relative_to(self.services.workspace.resolve()):
             log.warning("Not running the hook %s: it is in the workspace, which the agent can write", path)

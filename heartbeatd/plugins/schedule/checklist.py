@@ -115,4 +115,7 @@ def _read(path: Path, fence: Fence) -> str:
 def add_checklist(paths: AgentPaths, settings: Settings) -> None:
     """A folder of the user's own choosing gets no file that they did not ask for."""
     if settings.workspace_of(paths) == paths.default_workspace and paths.default_workspace.is_dir():
-        settings.fence_of(paths).create(paths.default_workspace / NAME, shipped(f"etc/workspace/{NAME}").read_bytes())
+        text = shipped(f"etc/workspace/{NAME}").read_bytes()
+        if settings.sandbox.enabled:  # The agent reads it too, and our commands do not work in there.
+            text = re.sub(rb" To try it: .*", b"", text)
+        settings.fence_of(paths).create(paths.default_workspace / NAME, text)

@@ -18,6 +18,7 @@ from heartbeatd.claude.configuration import Configuration
 from heartbeatd.claude.home import ClaudeHome
 from heartbeatd.client.agent import Client
 from heartbeatd.config.agent import Claude, Settings, load_settings
+from heartbeatd.config.reach import objection_to_running
 from heartbeatd.plugins.sandbox.home import PrivateHome
 from heartbeatd.setup.doctor.finding import Finding
 from heartbeatd.setup.doctor.sandbox import of_sandbox
@@ -59,7 +60,10 @@ def of_claude(client: Client, settings: Settings) -> Iterator[Finding]:
     except HeartbeatError as error:
         yield Finding("problem", "binary", str(error), "install Claude Code, or set [claude] command")
         return
-    yield _of_binary(program, env)
+    if why := objection_to_running([program], workspace, {client.name: settings.fence_of(client.paths)}):
+        yield Finding("warning", "binary", f"not run outside the sandbox, since {why}", "install Claude Code elsewhere")
+    else:
+        yield _of_binary(program, env)
     if is_confined:
         yield from of_sandbox(client.paths, settings, program, env)
     if not is_confined or _other_credentials(theirs):

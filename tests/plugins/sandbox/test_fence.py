@@ -19,12 +19,19 @@ from heartbeatd.claude.launch import LaunchPlan, prepare
 from heartbeatd.claude.mcp import ToolServer
 from heartbeatd.claude.transcript import progress_in
 from heartbeatd.cli.show import _how_to_open
+from heartbeatd.client.agent import Client
 from heartbeatd.config.agent import Claude, Settings
+from heartbeatd.config.gateway import Voice
 from heartbeatd.config.persona import Persona
 from heartbeatd.config.sandbox import Sandbox
 from heartbeatd.config.tools import Tools
 from heartbeatd.config.values import Size
+from heartbeatd.gateway.agents import AgentHandle
+from heartbeatd.gateway.checks import _of_voice
 from heartbeatd.gateway.files import Workspace
+from heartbeatd.gateway.inbound.voice import NoTranscript, Transcriber
+from heartbeatd.plugins.handover import health
+from heartbeatd.plugins.handover.log import CheckpointLog
 from heartbeatd.plugins.hooks.plugin import HooksPlugin
 from heartbeatd.plugins.memory.files import Folder
 from heartbeatd.plugins.memory.housekeeping import tidy
@@ -32,6 +39,7 @@ from heartbeatd.plugins.memory.recall import Memory
 from heartbeatd.plugins.persona.briefing import Briefing
 from heartbeatd.plugins.schedule import checklist
 from heartbeatd.plugins.send import copies
+from heartbeatd.setup.doctor.claude import of_claude
 from heartbeatd.store import durable
 from heartbeatd.store.fence import Fence
 from heartbeatd.supervisor.services import Services
@@ -50,6 +58,11 @@ def put(path, text=OLD):
 def link(path, target):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.symlink_to(target)
+    return path
+
+
+def script(path, text="#!/bin/sh\necho swordfish\n"):
+    put(path, text).chmod(0o700)
     return path
 
 
@@ -78,6 +91,11 @@ class Place:
     @property
     def folder(self):
         return Folder.of(self.paths, self.settings)
+
+    def save(self, more=""):
+        """Its settings, where other programs find them."""
+        sandbox = f'[sandbox]\nenabled = {json.dumps(self.confined)}\nwrite = ["given"]\n'
+        put(self.paths.settings, f'workspace = "{self.work}"\n{sandbox}{more}')
 
     def brief(self):
         briefing = Briefing(self.paths, self.folder, TODAY)
@@ -233,6 +251,7 @@ def test_a_linked_transcript_is_not_read_or_offered(place, caplog):
         return _how_to_open(place, SimpleNamespace(runs=[SimpleNamespace(id="id", transcript=str(path))]))
 
     assert "--resume" in offer(secret) and "--resume" not in offer(own) and "Do not open" in offer(linked)
+    assert "--resume" not in offer(os.devnull)  # What a run is left with, if it named another's.
 
 
 @pytest.mark.parametrize("name", ["projects", "projects/a", "todos"])
@@ -311,3 +330,73 @@ def test_what_a_session_drops_is_not_followed_or_waited_for(confined, home):
     asyncio.run(listen())
     assert heard == [None, None, Unreadable(f"it has {1 << 36} bytes"), Payload("swordfish")]
     assert secret.read_text() == '{"session_id": "swordfish"}'
+
+
+def test_an_event_hook_is_not_run_by_another_agent_or_with_a_writable_interpreter(place):
+    place.save()
+    hooks = config_home() / "hooks"
+    link(hooks / "linked", script(place.work / "hook"))
+    script(hooks / "interpreted", f"#!{place.given}/bin/python\n")
+    safe = script(hooks / "safe")
+    (other := AgentPaths("other")).state.mkdir(parents=True)
+    services = Services.open(other, Settings, None)
+    assert HooksPlugin(services)._files(hooks) == ([safe] if place.confined else sorted(hooks.iterdir()))
+    assert str(services.queue.ledger.unsent).count("the agent coder can write") == 2 * place.confined
+
+
+@pytest.mark.parametrize("command", [["~/work/say"], ["say"], ["sh", "work/say"], ["sh", "-c", "true; ~/work/say"]])
+def test_a_voice_command_within_its_reach_is_not_run(place, monkeypatch, command):
+    place.save()
+    script(place.work / "say")
+    if command == ["say"]:
+        monkeypatch.setenv("PATH", f"{place.work}:{os.defpath}")
+
+    def said_by(*words):
+        try:
+            return asyncio.run(Transcriber(Voice((*words, "{file}"))).transcript_of(place.paths.attachments / "a.ogg"))
+        except NoTranscript as error:
+            return str(error)
+
+    assert ("work/say is in, or reached through" if place.confined else "swordfish") in said_by(*command)
+    assert (_of_voice(Voice((*command, "{file}"))).level == "problem") == place.confined
+    assert said_by(str(script(place.outside / "say"))) == "swordfish"
+
+
+def test_doctor_does_not_run_a_claude_within_its_reach(place, monkeypatch):
+    monkeypatch.setattr("heartbeatd.setup.doctor.claude.of_sandbox", lambda *_: [])
+    program = script(place.work / "claude", f"#!/bin/sh\ntouch {place.outside}/ran\n")
+    place.save(f'[claude]\ncommand = "{program}"\n')
+    client = Client("coder")
+    assert ("not run outside the sandbox" in str(list(of_claude(client, client.settings)))) == place.confined
+    assert (place.outside / "ran").exists() != place.confined
+
+
+@pytest.mark.parametrize("mistake", ["typo = 1\n", "[claude]\nmodel = unquoted\n"])
+def test_a_mistake_in_the_settings_does_not_lift_the_gateways_fence(place, mistake):
+    place.save(mistake)
+    link(place.work / "MEMORY.md", put(place.outside / "secret"))
+    found = health.examine(place.paths, AgentHandle("coder").client.settings, 0)
+    assert found.memory_bytes == (None if place.confined else len(OLD))
+
+
+def test_a_sandbox_section_that_cannot_be_read_counts_as_on(confined):
+    confined.save("hosts = [unquoted]\n")
+    assert AgentHandle("coder").client.settings.sandbox.enabled
+
+
+def test_a_checkpoint_is_not_written_through_a_link(place):
+    put(place.work / "SOUL.md")
+    link(place.work / "memory", place.outside)
+    where = CheckpointLog(Services.open(place.paths, lambda: place.settings, None))._append("a checkpoint")
+    assert bool(contents(place.outside)) != place.confined
+    assert "a checkpoint" in (place.work / where).read_text()
+
+
+def test_starter_files_name_no_command_that_cannot_work_and_follow_no_link(place):
+    settings, own = msgspec.structs.replace(place.settings, workspace=""), place.paths.default_workspace
+    own.mkdir(parents=True)
+    link(own / "USER.md", place.outside / "new.md")
+    checklist.add_checklist(place.paths, settings)
+    assert Folder.of(place.paths, settings).write_templates() == ["SOUL.md", "MEMORY.md"]
+    assert ("heartbeatctl" in str(contents(own).values())) != place.confined
+    assert not contents(place.outside) and not checklist.read(own)
