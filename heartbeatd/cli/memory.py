@@ -1,4 +1,4 @@
-"""`heartbeatctl memory`: searching, adding to and tidying an agent's memory."""
+"""`heartbeatctl memory`: searching, adding to, removing from and tidying an agent's memory."""
 
 import os
 import sys
@@ -29,12 +29,25 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
     add.add_argument("--corrects", metavar="ID", help="the entry that this one replaces, which recall then hides")
     add.add_argument("--pin", action="store_true", help="a lasting rule: never archived, and slower to fade")
     add.add_argument("--log", action="store_true", help="append it to today's log instead")
+    add.add_argument(
+        "--fact",
+        metavar=("SUBJECT", "RELATION", "OBJECT"),
+        nargs=3,
+        action="append",
+        default=[],
+        help="a fact that the entry states; may be repeated",
+    )
+    about = action("about", "list the facts in force about a person or thing, with their sources")
+    about.add_argument("words", metavar="ENTITY", nargs="+", help="its name; case and accents do not matter")
+    forget = action("forget", "remove an entry for good, from the files and the index")
+    forget.add_argument("id", metavar="ID", help="as `memory search` shows it")
     tidy = action("tidy", "move old entries and old daily logs to memory/archive/")
     tidy.add_argument("--dry-run", action="store_true", help="show what would move, and change nothing")
 
 
 def run(arguments: Namespace) -> None:
-    {"search": _search, "add": _add, "tidy": _tidy}[arguments.action](Client.existing(arguments.name), arguments)
+    actions = {"search": _search, "add": _add, "about": _about, "forget": _forget, "tidy": _tidy}
+    actions[arguments.action](Client.existing(arguments.name), arguments)
 
 
 def _search(client: Client, arguments: Namespace) -> None:
@@ -57,10 +70,30 @@ def _add(client: Client, arguments: Namespace) -> None:
     if arguments.corrects == "":
         raise UsageError("cannot correct: the id is empty")
     text = decode(sys.stdin.buffer.read(1 << 20)) if arguments.words == ["-"] else _text(arguments.words)
-    id = Memory(client.paths, client.settings).add(text, arguments.corrects or "", arguments.pin, arguments.log)
+    facts = [[_text([part]) for part in fact] for fact in arguments.fact]
+    id = Memory(client.paths, client.settings).add(text, arguments.corrects or "", arguments.pin, arguments.log, facts)
     print_result(arguments.json, {"id": id}, id)
     if not Folder(client.settings.workspace_of(client.paths)).is_on(client.settings.persona):
         warn(f"{client.name} has no persona, so its runs do not get this. See `heartbeatctl init --persona`")
+
+
+def _about(client: Client, arguments: Namespace) -> None:
+    facts = Memory(client.paths, client.settings).about(_text(arguments.words))
+    if arguments.json:
+        print_json(facts)
+        return
+    for fact in facts:
+        source = "  ".join(filter(None, (fact.id, fact.date, f"{fact.file}:{fact.line}")))
+        say(f"{fact.subject} | {fact.relation} | {fact.object}\n  {source}")
+    if not facts:
+        say(f"No facts about that. `heartbeatctl memory search {client.name} WORDS` looks in the entries' text.")
+
+
+def _forget(client: Client, arguments: Namespace) -> None:
+    if "HEARTBEAT_AGENT" in os.environ:
+        raise HeartbeatError("only a person may remove a memory. Correct the entry, or ask the operator to run this")
+    entry = Memory(client.paths, client.settings).forget(arguments.id)
+    print_result(arguments.json, {"id": entry.id, "text": entry.text}, f"Forgot {entry.id}: {one_line(entry.text)}")
 
 
 def _tidy(client: Client, arguments: Namespace) -> None:

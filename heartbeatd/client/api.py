@@ -1,7 +1,7 @@
 """The Python API for one agent. It works through the agent's files, as heartbeatctl does."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -17,6 +17,7 @@ from heartbeatd.plugins.schedule.tasks import Task, priority_of
 
 if TYPE_CHECKING:
     from heartbeatd.plugins.memory import recall
+    from heartbeatd.plugins.memory.search import Hit
 
 
 class MessageFailed(HeartbeatError):
@@ -97,11 +98,14 @@ class Memory:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
 
-    def add(self, text: str, corrects: str = "", pinned: bool = False) -> str:
+    def add(self, text: str, corrects: str = "", pinned: bool = False, facts: Sequence[Sequence[str]] = ()) -> str:
         """Append a dated entry to MEMORY.md, and return its id."""
-        return self._files().add(text, corrects, pinned)
+        return self._files().add(text, corrects, pinned, facts=facts)
 
-    def search(self, query: str, limit: int = 10) -> "list[recall.Hit]":
+    def about(self, entity: str) -> "list[recall.KnownFact]":
+        return self._files().about(entity)
+
+    def search(self, query: str, limit: int = 10) -> "list[Hit]":
         return self._files().search(query, limit).hits
 
     def add_task(self, title: str, priority: int | str = 0, after: Iterable[str] = ()) -> str:

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from datetime import date
 from typing import NamedTuple
 
-from heartbeatd.plugins.memory import markdown
+from heartbeatd.plugins.memory import facts, markdown
 from heartbeatd.plugins.memory.dates import heading_date, opening_date
 from heartbeatd.plugins.memory.markdown import Block
 
+FORGOTTEN = "<!-- A forgotten entry"  # Stands in for one that corrected others, which would else count again.
 _PIN = re.compile(
     r"📌|#pin(?:ned)?\b|(?:[\[(*_@]|<!--)\s*(?:pin|pinned|permanent|keep)\s*(?:[\])*_]|-->)|\bpinned\W{0,2}:|(?-i:\bPINNED\b)",
     re.IGNORECASE,
@@ -96,11 +97,13 @@ def stale(lines: Sequence[str], before: date) -> list[Stale]:
 
 
 def pieces(note: Note) -> Iterator[str]:
-    """What recall can return of it: the text without its bullet, in parts if it is long."""
+    """What recall can return of it: the text without its bullet and facts, in parts if it is long."""
     if note.block.kind in ("rule", "comment", "front"):
         return
     text = markdown.without_comments(markdown.without_bullet(note.block.text)).strip()
-    if _LABEL.fullmatch(text):
+    if not _LABEL.fullmatch(bare := facts.without_facts(text)):
+        text = bare
+    elif bare == text:
         return
     at = 0
     while at < len(text):
@@ -120,7 +123,12 @@ def id_of(text: str) -> str:
 
 def corrected_by(note: Note) -> list[str]:
     """The ids that it replaces. A quotation, such as a checkpoint's copy of a message, replaces nothing."""
-    return _CORRECTS.findall(note.block.text) if note.block.kind in ("item", "text") else []
+    can_correct = note.block.kind in ("item", "text") or note.block.text.startswith(FORGOTTEN)
+    return _CORRECTS.findall(note.block.text) if can_correct else []
+
+
+def facts_of(note: Note) -> list[facts.Fact]:
+    return facts.stated_in(markdown.without_comments(note.block.text)) if note.block.kind == "item" else []
 
 
 def _stale(lines: Sequence[str], found: Sequence[Note], before: date) -> list[Stale]:

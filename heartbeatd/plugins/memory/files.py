@@ -155,8 +155,12 @@ def read_bytes(path: Path, fence: Fence, most: int | None = None) -> bytes:
 
 
 def read_lines(path: Path, fence: Fence, most: int = _MOST_READ) -> list[str]:
+    return lines_of(read_bytes(path, fence, most))
+
+
+def lines_of(data: bytes) -> list[str]:
     """Without the colour codes that a command's output brings into a log."""
-    return markdown.split_lines(_COLOUR.sub("", decode(read_bytes(path, fence, most))))
+    return markdown.split_lines(_COLOUR.sub("", decode(data)))
 
 
 def wide_codec(data: bytes) -> str | None:

@@ -15,21 +15,25 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from datetime import date
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from heartbeatd.base.errors import HeartbeatError, the_one
 from heartbeatd.base.text import decode
-from heartbeatd.plugins.memory import apart, entries, files, terms
+from heartbeatd.plugins.memory import apart, entries, facts, files, terms
+from heartbeatd.plugins.memory.facts import Fact
 from heartbeatd.plugins.memory.files import Folder
 from heartbeatd.store import durable
 from heartbeatd.store.fence import Fence
 
 T = TypeVar("T")
 
-_VERSION = 2  # Raise it when the schema changes, or the way that files are split into entries or terms.
+_VERSION = 3  # Raise it when the schema changes, or the way that files are split into entries or terms.
 _MOST_READ = 4 << 20  # A file is parsed in one go, so this bounds the longest step.
 _PART = 200  # Entries that are written together, and only when one of them has changed.
+_MOST_FACTS_OF_A_NAME = 50  # That recall follows: the newest.
+_MOST_FACTS_OF_A_STEP = 10  # A name with more, such as the user's own, is related to everything.
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS files (name BLOB PRIMARY KEY, stamp INTEGER) WITHOUT ROWID;
@@ -40,9 +44,19 @@ CREATE TABLE IF NOT EXISTS entries (
 );
 CREATE INDEX IF NOT EXISTS entries_by_part ON entries (file, part);
 CREATE TABLE IF NOT EXISTS corrections (file BLOB, old TEXT, new TEXT);
+CREATE TABLE IF NOT EXISTS facts (
+    number INTEGER, name TEXT, other TEXT, subject TEXT, relation TEXT, object TEXT
+);
+CREATE INDEX IF NOT EXISTS facts_by_name ON facts (name);
+CREATE INDEX IF NOT EXISTS facts_by_entry ON facts (number);
 CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(terms, tokenize='porter ascii', detail=none, columnsize=0);
 PRAGMA user_version = {_VERSION};
 COMMIT;
+"""
+# A fact has a row for its subject and one for its object.
+_IN_FORCE = """
+FROM facts JOIN entries USING (number) WHERE name = ? AND id NOT IN (SELECT old FROM corrections)
+ORDER BY day DESC, facts.rowid DESC
 """
 _UNWRITABLE = sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN
 
@@ -61,8 +75,12 @@ class IndexedEntry(NamedTuple):
     heading: str
     text: str
 
+    @property
+    def iso_day(self) -> str | None:
+        return self.day.isoformat() if self.day else None
 
-_Row = tuple[int, int | None, bool, str, str]  # Line, day, pinned, heading and text.
+
+_Row = tuple[int, int | None, bool, str, str, list[Fact]]  # Line, day, pinned, heading, text and facts.
 
 
 class _Parsed(NamedTuple):
@@ -114,8 +132,33 @@ class Index:
         return by_id.get(the_one(prefix, by_id) or "")
 
     def corrections(self) -> dict[str, str]:
-        """For each entry that was corrected, the one that replaces it."""
+        """For each entry that was corrected, the one that replaces it, or "" if that was forgotten."""
         return dict(self._db.execute("SELECT old, new FROM corrections"))
+
+    def files_with(self, id: str) -> list[Path]:
+        names = self._db.execute("SELECT DISTINCT file FROM entries WHERE id = ?", [id])
+        return [self._folder.root / name.decode(errors="surrogateescape") for (name,) in names]
+
+    def facts_about(self, name: str) -> list[tuple[int, Fact]]:
+        """Those in force, oldest first, each with its entry's number."""
+        rows = self._db.execute(f"SELECT number, subject, relation, object {_IN_FORCE}", [facts.key_of(name)])
+        return [(number, Fact(*parts)) for number, *parts in reversed(rows.fetchall())]
+
+    def related(self, message: str) -> dict[int, int]:
+        """The entries with a fact about something that it names (0), or about something one step from that (1)."""
+        if not self._db.execute("SELECT 1 FROM facts").fetchone():
+            return {}
+        known = "SELECT DISTINCT name FROM facts WHERE name IN (SELECT value FROM json_each(?))"
+        named = [name for (name,) in self._db.execute(known, [json.dumps(facts.keys_named_in(message))])]
+        direct = [link for name in named for link in self._links(name, _MOST_FACTS_OF_A_NAME)]
+        steps: dict[int, int] = {}
+        for other in {other for _, other in direct}.difference(named):
+            if len(links := self._links(other, _MOST_FACTS_OF_A_STEP + 1)) <= _MOST_FACTS_OF_A_STEP:
+                steps |= {number: 1 for number, _ in links}
+        return steps | {number: 0 for number, _ in direct}
+
+    def _links(self, name: str, most: int) -> list[tuple[int, str]]:
+        return self._db.execute(f"SELECT number, other {_IN_FORCE} LIMIT ?", (name, most)).fetchall()
 
     def _select(self, condition: str, value: str) -> dict[int, IndexedEntry]:
         rows = self._db.execute(f"SELECT * FROM entries WHERE {condition}", [value])
@@ -193,15 +236,20 @@ class Index:
     def _forget(self, name: bytes, part: int) -> None:
         which, key = "WHERE file = ? AND part = ?", (name, part)
         self._db.execute(f"DELETE FROM words WHERE rowid IN (SELECT number FROM entries {which})", key)
+        self._db.execute(f"DELETE FROM facts WHERE number IN (SELECT number FROM entries {which})", key)
         self._allowance -= self._db.execute(f"DELETE FROM entries {which}", key).rowcount
         self._db.execute(f"DELETE FROM parts {which}", key)
 
     def _write(self, name: bytes, part: int, parsed: _Parsed) -> None:
-        for line, day, pinned, heading, text in parsed.parts[part]:
+        for line, day, pinned, heading, text, stated in parsed.parts[part]:
             row = entries.id_of(text), name, part, line, day, pinned, heading, text
             number = self._db.execute("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
-            words = terms.indexed(f"{heading} {text}")
+            words = terms.indexed(" ".join((heading, text, *chain.from_iterable(stated))))
             self._db.execute("INSERT INTO words (rowid, terms) VALUES (?, ?)", (number, words))
+            for fact in stated:
+                ends = facts.key_of(fact.subject), facts.key_of(fact.object)
+                for pair in dict.fromkeys((ends, ends[::-1])):
+                    self._db.execute("INSERT INTO facts VALUES (?, ?, ?, ?, ?, ?)", (number, *pair, *fact))
         self._db.execute("INSERT INTO parts VALUES (?, ?, ?)", (name, part, parsed.digests[part]))
         self._allowance -= len(parsed.parts[part])
 
@@ -218,9 +266,10 @@ def _read_parts(path: Path, fence: Fence) -> _Parsed:
     log = files.log_named(path.name)
     for note in entries.leaves(entries.notes(files.read_lines(path, fence, _MOST_READ))):
         day, replaced = log.day if log else note.day, entries.corrected_by(note)
-        for text in entries.pieces(note):
-            rows.append((note.block.start + 1, day.toordinal() if day else None, note.pinned, note.heading[:200], text))
-            corrections += [(old, entries.id_of(text)) for old in replaced]
+        place = note.block.start + 1, day.toordinal() if day else None, note.pinned, note.heading[:200]
+        pieces = list(entries.pieces(note))
+        rows += ((*place, text, [] if at else entries.facts_of(note)) for at, text in enumerate(pieces))
+        corrections += [(old, entries.id_of(pieces[-1]) if pieces else "") for old in replaced]
     parts = {at // _PART: rows[at : at + _PART] for at in range(0, len(rows), _PART)}
     return _Parsed(parts, {part: zlib.crc32(json.dumps(each).encode()) for part, each in parts.items()}, corrections)
 
@@ -244,13 +293,19 @@ def using(cache: Path, folder: Folder, work: Callable[[Index], T], patience: flo
         return work(Index(_in_memory[cache], folder))
 
 
+def erase(cache: Path) -> None:
+    """Deleted rows would leave their words in the file."""
+    _in_memory.pop(cache, None)
+    cache.unlink(missing_ok=True)
+    cache.with_name(f"{cache.name}-journal").unlink(missing_ok=True)
+
+
 def _prepare(cache: Path, afresh: bool) -> bool:
     """Says whether the file is there. SQLite would create one that others can read."""
     try:
         durable.make_folder(cache.parent)
         if afresh:
-            cache.unlink(missing_ok=True)
-            cache.with_name(f"{cache.name}-journal").unlink(missing_ok=True)
+            erase(cache)
         with suppress(FileExistsError):
             cache.touch(0o600, exist_ok=False)
     except OSError:

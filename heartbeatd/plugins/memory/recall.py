@@ -4,13 +4,12 @@ Invariant: an entry is one append to a Markdown file, and a correction names wha
 files hold everything, and the cache nothing of its own.
 """
 
-import math
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from datetime import date
-from itertools import accumulate
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -18,30 +17,20 @@ from heartbeatd.base.errors import HeartbeatError, UsageError, describe
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.base.text import mend, printable
 from heartbeatd.config.agent import Settings
-from heartbeatd.plugins.memory import entries, files, index, markdown, ranking, state, terms, unfinished
+from heartbeatd.plugins.memory import entries, files, index, markdown, state, unfinished
+from heartbeatd.plugins.memory import facts as fact_lines
 from heartbeatd.plugins.memory.dates import opening_date
 from heartbeatd.plugins.memory.files import Folder
 from heartbeatd.plugins.memory.index import Index, IndexedEntry
+from heartbeatd.plugins.memory.search import Hit, rank
 from heartbeatd.store.fence import Fence
 from heartbeatd.supervisor.state_file import peek
 
+T = TypeVar("T")
+
 MAX_TEXT = 1400
+_SHORTEST_ID_TO_FORGET = 4
 _PROBE = "a plain entry"
-_MOST_TERMS = 64
-_MOST_UNASKED = 2500  # Matches that are looked at for a message, rarest terms first. This bounds its delay.
-
-
-class Hit(msgspec.Struct, frozen=True):
-    """An entry that a search found."""
-
-    id: str
-    text: str
-    file: str
-    line: int
-    date: str | None
-    heading: str
-    pinned: bool
-    score: float
 
 
 class Results(msgspec.Struct, frozen=True):
@@ -49,6 +38,18 @@ class Results(msgspec.Struct, frozen=True):
 
     hits: list[Hit]
     unreadable: list[str]
+
+
+class KnownFact(msgspec.Struct, frozen=True):
+    """A fact in force, and the entry that states it."""
+
+    subject: str
+    relation: str
+    object: str
+    id: str
+    file: str
+    line: int
+    date: str | None
 
 
 class Memory:
@@ -68,9 +69,16 @@ class Memory:
             found.update()
             return Results(rank(found, query, self._today, uses, limit), list(map(describe, found.errors)))
 
-        return index.using(state.cache_file(self._paths), Folder.of(self._paths, self._settings), look)
+        return self._using_index(look)
 
-    def add(self, text: str, corrects: str = "", pinned: bool = False, to_log: bool = False) -> str:
+    def add(
+        self,
+        text: str,
+        corrects: str = "",
+        pinned: bool = False,
+        to_log: bool = False,
+        facts: Sequence[Sequence[str]] = (),
+    ) -> str:
         """Append a dated entry to MEMORY.md, or to today's log, and return its id."""
         lines = markdown.split_lines(printable(mend(text).replace("\r\n", "\n").replace("\r", "\n")).strip())
         if not (text := "\n  ".join(filter(str.strip, lines))):
@@ -80,6 +88,8 @@ class Memory:
                 f"cannot add to memory: the text has {len(text):,} characters, and an entry may have {MAX_TEXT:,}. "
                 "Split it, or put it in a file and add the file's path"
             )
+        stated = fact_lines.checked([*fact_lines.stated_in(text), *facts])
+        text = fact_lines.without_facts(text)
         if corrects:
             replaced = self._to_correct(corrects.strip().lower())
             text, pinned = f"{text} (corrects {replaced.id})", pinned or replaced.pinned
@@ -89,10 +99,59 @@ class Memory:
         entry = _unlike(entry, self._corrected())
         try:
             folder = Folder.of(self._paths, self._settings)
-            _append(folder.log_for(self._today) if to_log else folder.file(files.MEMORY), folder.fence, entry, to_log)
+            path = folder.log_for(self._today) if to_log else folder.file(files.MEMORY)
+            _append(path, folder.fence, entry, stated, to_log)
         except OSError as error:
             raise HeartbeatError(f"cannot add to memory: {describe(error)}. Nothing was added") from None
         return _id_of(entry)
+
+    def about(self, name: str) -> list[KnownFact]:
+        """The facts whose subject or object has this name, oldest first."""
+        if not name.strip():
+            raise UsageError("cannot look up facts: the name is empty")
+
+        def look(found: Index) -> list[KnownFact]:
+            _update_wholly(found, "look up facts")
+            stated = found.facts_about(name)
+            sources = found.fetch(number for number, _ in stated)
+            once = {(fact, sources[number].id): sources[number] for number, fact in stated}
+            return [KnownFact(*fact, id, each.file, each.line, each.iso_day) for (fact, id), each in once.items()]
+
+        return self._using_index(look)
+
+    def forget(self, id: str) -> IndexedEntry:
+        """Remove an entry from every file that has it, and from the cache."""
+        from heartbeatd.plugins.memory import forgetting
+
+        if len(id := id.strip().lower()) < _SHORTEST_ID_TO_FORGET:
+            raise UsageError(f"cannot forget: give at least {_SHORTEST_ID_TO_FORGET} characters of the entry's id")
+
+        def look(found: Index) -> tuple[IndexedEntry | None, list[Path]]:
+            _update_wholly(found, f"forget {printable(id)}")
+            entry = found.find(id)
+            return entry, found.files_with(entry.id) if entry else []
+
+        entry, paths = self._using_index(look)
+        if not entry:
+            raise HeartbeatError(f"cannot forget {printable(id)}: {self._no_such_entry}")
+        try:
+            for path in paths:
+                forgetting.remove(entry.id, path, Folder.of(self._paths, self._settings))
+            index.erase(state.cache_file(self._paths))
+        except OSError as error:
+            raise HeartbeatError(f"cannot forget {entry.id}: {describe(error)}. Try again") from None
+        if self._using_index(look)[0]:
+            raise HeartbeatError(f"cannot forget {entry.id}: its file was changed meanwhile. Try again")
+        return entry
+
+    def _using_index(self, work: Callable[[Index], T]) -> T:
+        return index.using(state.cache_file(self._paths), Folder.of(self._paths, self._settings), work)
+
+    @property
+    def _no_such_entry(self) -> str:
+        command = f"`heartbeatctl memory search {self._paths.name} WORDS`"
+        how = "a search of the memory" if self._settings.sandbox.enabled else command
+        return f"no entry has that id. Find it with {how}"
 
     @property
     def _today(self) -> date:
@@ -108,7 +167,7 @@ class Memory:
                 found.update()
             return found.corrections()
 
-        return index.using(state.cache_file(self._paths), Folder.of(self._paths, self._settings), look)
+        return self._using_index(look)
 
     def _to_correct(self, id: str) -> IndexedEntry:
         def look(found: Index) -> tuple[IndexedEntry | None, str | None]:
@@ -116,69 +175,18 @@ class Memory:
             entry = found.find(id)
             return entry, found.corrections().get(entry.id if entry else id)
 
-        entry, newer = index.using(state.cache_file(self._paths), Folder.of(self._paths, self._settings), look)
+        entry, newer = self._using_index(look)
         if newer:
             raise HeartbeatError(f"cannot correct {id}: {newer} has replaced it already. Correct that one")
         if not entry:
-            command = f"`heartbeatctl memory search {self._paths.name} WORDS`"
-            how = "a search of the memory" if self._settings.sandbox.enabled else command
-            raise HeartbeatError(f"cannot correct {printable(id)}: no entry has that id. Find it with {how}")
+            raise HeartbeatError(f"cannot correct {printable(id)}: {self._no_such_entry}")
         return entry
 
 
-def rank(
-    found: Index, query: str, today: date, uses: Mapping[str, int], limit: int, unasked: bool = False, shown: str = ""
-) -> list[Hit]:
-    """Age decides among entries that match about equally well, so an old answer still beats a fresh near miss.
-
-    An entry that is in the `shown` text takes no place, and sets no standard for the others.
-    """
-    relevance = _relevance(found, query, unasked)
-    hidden = found.corrections()
-    candidates = {
-        number: entry
-        for number, entry in found.fetch(relevance).items()
-        if entry.id not in hidden and not (unasked and _quotes_a_message(entry))
-    }
-    best_first = sorted(candidates, key=relevance.__getitem__, reverse=True)
-    close = ranking.CLOSE * next((relevance[each] for each in best_first if candidates[each].text not in shown), 0)
-    competing = [number for number in candidates if not unasked or relevance[number] >= close]
-
-    def score(number: int) -> float:
-        entry = candidates[number]
-        faded = ranking.half_lives(entry.day, today, entry.pinned, uses.get(entry.id, 0))
-        return math.log2(relevance[number]) - faded
-
-    def order(number: int) -> tuple[bool, float, str, int, int]:
-        return relevance[number] >= close, score(number), candidates[number].file, candidates[number].line, number
-
-    hits: dict[str, Hit] = {}
-    for number in sorted(competing, key=order, reverse=True):
-        if len(hits) >= limit:
-            break
-        id, file, line, day, pinned, heading, text = candidates[number]
-        if text not in shown and id not in hits:
-            rounded = float(f"{2 ** score(number):.4g}")
-            hits[id] = Hit(id, text, file, line, day.isoformat() if day else None, heading, pinned, rounded)
-    return list(hits.values())
-
-
-def _quotes_a_message(entry: IndexedEntry) -> bool:
-    """A checkpoint's copy of an earlier request would match a similar one better than any fact does."""
-    return entry.heading.startswith("Checkpoint [") and entry.text.startswith(">")
-
-
-def _relevance(found: Index, query: str, unasked: bool) -> dict[int, float]:
-    # A long message usually has its point at one end.
-    sought = terms.sought(query if len(query) <= 4000 else f"{query[:2000]} {query[-2000:]}", telling_only=unasked)
-    if len(sought) > _MOST_TERMS:
-        sought = sought[: _MOST_TERMS // 2] + sought[-_MOST_TERMS // 2 :]
-    if not unasked:
-        return ranking.relevance({term: found.holding(term) for term in sought}, found.size())
-    rarest_first = sorted((found.count(term, _MOST_UNASKED + 1), term) for term in sought)
-    so_far = accumulate(count for count, _ in rarest_first)
-    affordable = (term for (_, term), count in zip(rarest_first, so_far, strict=True) if count <= _MOST_UNASKED)
-    return ranking.fitting({term: found.holding(term) for term in affordable}, found.size())
+def _update_wholly(found: Index, doing: str) -> None:
+    found.update()
+    if found.errors:
+        raise HeartbeatError(f"cannot {doing}: {'; '.join(map(describe, found.errors[:5]))}")
 
 
 def _id_of(entry: str) -> str:
@@ -192,7 +200,7 @@ def _unlike(entry: str, corrected: Collection[str]) -> str:
     return entry
 
 
-def _append(path: Path, fence: Fence, entry: str, is_log: bool) -> None:
+def _append(path: Path, fence: Fence, entry: str, stated: Sequence[fact_lines.Fact], is_log: bool) -> None:
     """Under a heading of its own, where the last one would lend the entry a date, a pin or the state of a task."""
 
     def is_neutral(heading: str) -> bool:
@@ -202,6 +210,7 @@ def _append(path: Path, fence: Fence, entry: str, is_log: bool) -> None:
 
     lines = files.read_lines(path, fence)
     # The same again, as from a run that is retried, adds nothing.
-    if all(block.text != f"- {entry}" for block in markdown.blocks(lines)):
+    same = [block.text for block in markdown.blocks(lines) if fact_lines.without_facts(block.text) == f"- {entry}"]
+    if not same or not set(stated).issubset(fact_lines.stated_in("\n".join(same))):
         heading = next(filter(is_neutral, ("", "## Notes")), "# Notes")
-        files.append(path, fence, f"{heading}\n\n- {entry}".lstrip())
+        files.append(path, fence, f"{heading}\n\n- {entry}{fact_lines.as_lines(stated)}".lstrip())

@@ -50,6 +50,11 @@ def sought(text: str, telling_only: bool) -> list[str]:
     return list(dict.fromkeys(telling or found))
 
 
+def plain(text: str) -> list[str]:
+    """Its words in order. In unspaced scripts each character is one."""
+    return [each for unspaced, word in _runs(text) for each in (unspaced or [word])]
+
+
 def _runs(text: str) -> list[tuple[str, str]]:
     if text.isascii():
         return _RUN.findall(text.lower())

@@ -11,11 +11,11 @@ from heartbeatd.base.errors import HeartbeatError, describe
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.base.text import head, one_line, quoted
 from heartbeatd.config.agent import Settings
-from heartbeatd.plugins.memory import apart, files, index, recall, state
+from heartbeatd.plugins.memory import apart, files, index, search, state
 from heartbeatd.plugins.memory.faults import carrying_on_without
 from heartbeatd.plugins.memory.files import Folder
 from heartbeatd.plugins.memory.index import Index
-from heartbeatd.plugins.memory.recall import Hit
+from heartbeatd.plugins.memory.search import Hit
 from heartbeatd.plugins.persona import advisor, excerpt
 from heartbeatd.plugins.persona.chat_days import Step
 from heartbeatd.plugins.persona.excerpt import Excerpt
@@ -110,7 +110,7 @@ class Briefing:
             self._hidden = frozenset(found.corrections())
             if query and limit:
                 shown = "\n".join(each.text for each in self._shown().values() if isinstance(each, Excerpt))
-                self.recalled = recall.rank(found, query, self.today, uses, limit, unasked=True, shown=shown)
+                self.recalled = search.rank(found, query, self.today, uses, limit, unasked=True, shown=shown)
             for error in found.errors[:3]:
                 self._unreadable(error)
 

@@ -24,6 +24,9 @@ class _Remember(Arguments, frozen=True):
     text: str
     corrects: Annotated[str, Meta(description="The id of the entry that this replaces")] = ""
     pin: Annotated[bool, Meta(description="Keep it for good")] = False
+    facts: Annotated[
+        list[list[str]], Meta(description='What it says of named things, as [["subject", "relation", "object"]]')
+    ] = []
 
 
 class _Recall(Arguments, frozen=True):
@@ -44,7 +47,8 @@ class MemoryTools:
         ]
 
     async def _remember(self, run: Run, arguments: _Remember) -> str:
-        id = await self._worker.do(partial(self._memory().add, arguments.text, arguments.corrects, arguments.pin))
+        add = partial(self._memory().add, arguments.text, arguments.corrects, arguments.pin, facts=arguments.facts)
+        id = await self._worker.do(add)
         return f"Remembered, with the id {id}."
 
     async def _recall(self, run: Run, arguments: _Recall) -> str:

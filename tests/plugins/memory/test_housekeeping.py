@@ -134,7 +134,7 @@ def test_a_second_plan_finds_nothing(lines):
 
 def test_a_crash_does_not_archive_an_entry_twice(tmp_path):
     (tmp_path / "MEMORY.md").write_text(OLD)
-    with patch.object(housekeeping, "_swap", side_effect=Crash), pytest.raises(Crash):
+    with patch.object(housekeeping.rewriting, "swap", side_effect=Crash), pytest.raises(Crash):
         tidy(tmp_path)
     tidy(tmp_path)
     assert (tmp_path / "memory/archive/MEMORY-2026-01.md").read_text().count(OLD) == 1
