@@ -99,6 +99,7 @@ class AgentPaths:
         self.delegations = self.state / "delegations.json"
         self.report = self.state / "report.md"
         self.private_home = self.state / "home"
+        self.guard = self.state / "guard"  # How its folders were, until what it left there has been inspected.
         self.damaged = self.state / "damaged"
 
     @property

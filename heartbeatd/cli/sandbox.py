@@ -7,6 +7,7 @@ from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.claude import launch
 from heartbeatd.cli.common import add_name, print_fields, warn
 from heartbeatd.client.agent import Client
+from heartbeatd.plugins.sandbox.guard.visits import inspect_after_killed_visits
 from heartbeatd.plugins.sandbox.network import Refusal
 from heartbeatd.plugins.sandbox.visit import visit
 from heartbeatd.supervisor.remedies import describe_block
@@ -36,7 +37,9 @@ def run(arguments: Namespace) -> int:
 async def _enter(client: Client, command: list[str]) -> int:
     paths, settings = client.paths, client.settings
     workspace, env = settings.workspace_of(paths), launch.environment(settings.claude, env_file=paths.environment)
-    async with visit(paths, settings, _tell) as (enclosure, children):
+    await inspect_after_killed_visits(paths, warn)
+    async with visit(paths, settings, _tell, warn) as (enclosure, children):
+        await enclosure.look_around(workspace)
         inside = enclosure.around_claude(workspace, launch.find_program(settings.claude, env), env)
         if not command:
             mounts = sorted(inside.walls.mounts, key=lambda mount: mount.path)
@@ -44,11 +47,12 @@ async def _enter(client: Client, command: list[str]) -> int:
             print_fields(*fields, ("Hosts", ", ".join(("the model's endpoint", *settings.sandbox.hosts))))
             return 0
         argv = [inside.program if command[0] == "claude" else command[0], *command[1:]]
-        child = children.start(inside.walls.around(argv, workspace), inside.env, workspace)
-        try:
-            return await asyncio.shield(child.exited)
-        finally:
-            await children.end(child)
+        async with enclosure.watching(workspace, inside.walls):
+            child = children.start(inside.walls.around(argv, workspace), inside.env, workspace)
+            try:
+                return await asyncio.shield(child.exited)
+            finally:
+                await children.end(child)
 
 
 def _tell(refusal: Refusal) -> None:

@@ -24,8 +24,8 @@ def built_in(services: Services) -> list[Plugin]:
         persona,
         handover,
         SchedulePlugin(services, maintain_memory=persona.housekeeper.maintain, run_gate=sandbox.run_command),
-        WorktreesPlugin(services),
-        sandbox,
+        sandbox,  # It inspects what a run has left before that is committed.
+        WorktreesPlugin(services, sandbox),
         ThreadsPlugin(services),
         DelegatePlugin(services),
         OwnReplyPlugin(services),

@@ -1,5 +1,6 @@
 """The repository that `[worktree]` needs: checking it, making it, and leaving it."""
 
+import asyncio
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from heartbeatd.base.paths import AgentPaths, default_files
 from heartbeatd.claude.launch import command_environment
 from heartbeatd.config.agent import Settings
 from heartbeatd.config.files import load_layers
+from heartbeatd.plugins.sandbox.guard.visits import inspect_what_is_left
 from heartbeatd.plugins.worktrees.closing_down import close_down
 from heartbeatd.plugins.worktrees.repository import Repository
 from heartbeatd.plugins.worktrees.state import WorksFile
@@ -31,6 +33,9 @@ def settings_even_if_removed(paths: AgentPaths) -> Settings:
 
 def leave_repository(paths: AgentPaths) -> Iterator[str]:
     """Before a purge. Yields what is kept."""
+    findings: list[str] = []
+    asyncio.run(inspect_what_is_left(paths, findings.append))
+    yield from findings
     if not WorksFile(paths).path.exists():
         return
     try:

@@ -128,6 +128,10 @@ class Run:
             self.record = await part.finish(self.record)
         return ending
 
+    async def wait_until_gone(self) -> None:
+        """A session that has replied may still be on its way out."""
+        await self._session.wait_until_gone()
+
     def revised(self, reply: str) -> str:
         for part in self._plugins:
             reply = part.revise(reply)

@@ -59,6 +59,7 @@ class Git:
     folder: Path
     env: Mapping[str, str]
     run: Runner = run_directly
+    is_wary: bool = False  # A confined agent writes here, so a repository in a subfolder may have any config.
 
     def at(self, folder: Path) -> Self:
         return replace(self, folder=folder)
@@ -104,7 +105,8 @@ class Git:
 
     def status(self) -> dict[str, str]:
         """Those paths, each with the two letters of `git status --short`."""
-        options = ("--porcelain", "-z", "--untracked-files=all", "--ignore-submodules=none", "--no-renames")
+        ignored = "dirty" if self.is_wary else "none"  # To see edits in a submodule, git runs that one's filters.
+        options = ("--porcelain", "-z", "--untracked-files=all", f"--ignore-submodules={ignored}", "--no-renames")
         return {entry[3:]: entry[:2] for entry in split(self("status", *options))}
 
     def gitlinks(self) -> dict[str, str]:

@@ -1,8 +1,10 @@
 """Puts an agent's view, private home and proxy together, around a session or a command."""
 
+import asyncio
 import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
 from heartbeatd.base.paths import AgentPaths
@@ -10,6 +12,7 @@ from heartbeatd.base.text import decode, one_line
 from heartbeatd.claude.launch import CannotLaunch, Confined, environment
 from heartbeatd.config.agent import Settings
 from heartbeatd.plugins.memory.files import MEMORY, SOUL, USER
+from heartbeatd.plugins.sandbox.guard.watch import Area, Guard
 from heartbeatd.plugins.sandbox.home import PrivateHome
 from heartbeatd.plugins.sandbox.network import Connected, Network, Refusal, seen_inside
 from heartbeatd.plugins.sandbox.view import View
@@ -36,11 +39,13 @@ class Enclosure:
         current_settings: Callable[[], Settings],
         children: Children,
         on_refusal: Callable[[Refusal], None],
+        guard: Guard,
         proxy_folder: Path | None = None,
     ) -> None:
         self._paths = paths
         self._current_settings = current_settings
         self._children = children
+        self._guard = guard
         self._home = PrivateHome(paths.private_home)
         self._network = Network(proxy_folder or paths.runtime, children, on_refusal)
         self._bwrap = ""
@@ -73,12 +78,28 @@ class Enclosure:
         of_a_session = environment(settings.claude, env_file=self._paths.environment)
         connected = self._network.connect(of_a_session, settings.sandbox.hosts)
         inside = self._home.environment(seen_inside(env, of_a_session))
-        command = self._walls(cwd, connected, ()).around(argv, cwd)
-        done = await self._children.run(command, inside, cwd, timeout, stdin, kept)
+        await self.look_around(cwd)
+        walls = self._walls(cwd, connected, ())
+        async with self.watching(cwd, walls):
+            done = await self._children.run(walls.around(argv, cwd), inside, cwd, timeout, stdin, kept)
         if done.status == 1 and done.errors.startswith(b"bwrap: "):  # To a gate, that status is an honest "no".
             self.doubt()
             raise CannotLaunch("sandbox", one_line(decode(done.errors)))
         return done
+
+    def area(self, cwd: Path) -> Area:
+        settings = self._current_settings()
+        folder, *listed = View(self._paths, settings, cwd).writable
+        workspace = settings.workspace_of(self._paths)
+        return Area(folder, Path(os.path.realpath(cwd)), Path(os.path.realpath(workspace)), tuple(listed))
+
+    def watching(self, cwd: Path, walls: Walls) -> AbstractAsyncContextManager[None]:
+        """What a program leaves meanwhile is inspected at the end."""
+        return self._guard.watching(self.area(cwd), walls.mounts)
+
+    async def look_around(self, cwd: Path) -> None:
+        """So that the next walls pin the repositories in subfolders too."""
+        await asyncio.to_thread(self._guard.look_around, self.area(cwd))
 
     def doubt(self) -> None:
         """Have bubblewrap tried again before its next use."""
@@ -100,8 +121,10 @@ class Enclosure:
         more += [mount for path in (*to_read, *certificates) for mount in view.shown(path.absolute(), "read")]
         if (workspace := settings.workspace_of(self._paths)) != view.folder:
             more += _own_files(Path(os.path.realpath(workspace)))
-        # GUARD: add the mounts that guard git's and Claude Code's files in `view.writable` and `cwd` here.
-        return Walls(self._bwrap, view.mounts(more), connected.starter)
+        area = self.area(cwd)
+        self._home.introduce_to_git(self._paths.name)
+        mounts = view.mounts([*more, *area.linked_mounts()], self._guard.pins(area))
+        return Walls(self._bwrap, mounts, connected.starter)
 
 
 def has_sign_in(paths: AgentPaths, variables: Sequence[str]) -> bool:

@@ -8,8 +8,10 @@ from pathlib import Path
 
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.claude.home import ClaudeHome, private
+from heartbeatd.plugins.sandbox.guard import git_config
 from heartbeatd.store import durable
 from heartbeatd.system.bubblewrap import Mount
+from heartbeatd.system.git import identity
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +35,16 @@ class PrivateHome:
         self._claude.fence.create(settings, b"{}\n")
         self._claude.fence.make_folder(self._claude.statuses)
         return [Mount("write", self.folder), Mount("read", settings), Mount("scratch", self._claude.statuses)]
+
+    def introduce_to_git(self, agent: str) -> None:
+        """Once. Commits bear the user's name, as they do without a sandbox, and else the agent's."""
+        if os.path.lexists(config := self.folder / ".gitconfig"):
+            return
+        entries = (entry for file in git_config.owners_files() for _, entry in git_config.with_includes(file, False))
+        known = {entry.name: entry.text for entry in entries}
+        name = known.get("user.name", f"name = {agent}")
+        email = known.get("user.email", f"email = {identity(agent)['GIT_AUTHOR_EMAIL']}")
+        durable.create(config, os.fsencode(f"[user]\n\t{name}\n\t{email}\n"))
 
     def environment(self, outside: Mapping[str, str]) -> dict[str, str]:
         """Without what names the user's own folders."""

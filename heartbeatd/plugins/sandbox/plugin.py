@@ -1,16 +1,21 @@
 """Confines sessions and commands, tells the model its bounds, and reports what the proxy refuses."""
 
+import asyncio
+import errno
 import json
 import logging
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from heartbeatd.base.paths import expand
-from heartbeatd.claude.launch import LaunchPlan
+from heartbeatd.claude.launch import CannotLaunch, LaunchPlan
 from heartbeatd.mail.history import RunRecord
 from heartbeatd.mail.ledger import Entry
 from heartbeatd.supervisor.brief import Section
@@ -22,6 +27,7 @@ from heartbeatd.system.processes import Finished
 
 if TYPE_CHECKING:  # An agent without a sandbox loads none of the rest.
     from heartbeatd.plugins.sandbox.enclosure import Enclosure
+    from heartbeatd.plugins.sandbox.guard.watch import Guard
     from heartbeatd.plugins.sandbox.network import Refusal
 
 log = logging.getLogger(__name__)
@@ -38,6 +44,9 @@ class SandboxPlugin(Plugin):
         self._made: Enclosure | None = None
         self._run: _ConfinedRun | None = None
         self._told: set[str] = set()
+        self._has_recovered = False
+        self._recovering = asyncio.Lock()
+        self._in_the_workspace: set[asyncio.Event] = set()  # One for each program, set once it is inspected.
 
     def prepare(self, entry: Entry | None, plan: LaunchPlan) -> LaunchPlan:
         if not self.services.settings.sandbox.enabled:
@@ -45,7 +54,7 @@ class SandboxPlugin(Plugin):
         return replace(plan, confine=self._enclosure.around_session)
 
     def begin(self, run: Run) -> RunPlugin | None:
-        self._run = _ConfinedRun(self) if run.launch.walls else None
+        self._run = _ConfinedRun(self, run) if run.launch.walls else None
         return self._run
 
     async def run_command(
@@ -58,10 +67,66 @@ class SandboxPlugin(Plugin):
         kept: int = 1 << 16,
     ) -> Finished:
         """For a command that may run what the agent has written. It is confined if the agent is."""
-        runner = self._enclosure if self.services.settings.sandbox.enabled else self.services.children
-        return await runner.run(argv, env, cwd, timeout, stdin, kept)
+        if not self.services.settings.sandbox.enabled:
+            return await self.services.children.run(argv, env, cwd, timeout, stdin, kept)
+        async with self._working_in(cwd):
+            return await self._enclosure.run(argv, env, cwd, timeout, stdin, kept)
+
+    async def between_runs(self) -> None:
+        await self._recover()
+        if self.services.settings.sandbox.enabled:
+            with suppress(CannotLaunch):  # The next launch blocks the agent with that.
+                await self._enclosure.look_around(self.services.workspace)
+
+    async def until_inspected(self) -> None:
+        """For one who is about to run git in the workspace."""
+        await self._recover()
+        while self._in_the_workspace:
+            await next(iter(self._in_the_workspace)).wait()
+
+    @asynccontextmanager
+    async def watching(self, run: Run) -> AsyncIterator[None]:
+        assert run.launch.walls
+        async with self._working_in(cwd := run.launch.workspace), self._enclosure.watching(cwd, run.launch.walls):
+            yield
+
+    @asynccontextmanager
+    async def _working_in(self, cwd: Path) -> AsyncIterator[None]:
+        await self._recover()
+        inspected = asyncio.Event()
+        if not cwd.is_relative_to(self.services.paths.worktrees):
+            self._in_the_workspace.add(inspected)
+        try:
+            yield
+        finally:
+            self._in_the_workspace.discard(inspected)
+            inspected.set()
+
+    async def _recover(self) -> None:
+        """Inspect what a killed daemon or `heartbeatctl sandbox` has left, even if the sandbox is now off."""
+        async with self._recovering:
+            if os.path.isdir(self.services.paths.guard):
+                from heartbeatd.plugins.sandbox.guard.visits import inspect_after_killed_visits
+
+                await inspect_after_killed_visits(self.services.paths, self._on_finding)
+                if not self._has_recovered:
+                    await self._guard.inspect()
+            self._has_recovered = True
+
+    @cached_property
+    def _guard(self) -> "Guard":
+        from heartbeatd.plugins.sandbox.guard.visits import FILE
+        from heartbeatd.plugins.sandbox.guard.watch import Guard
+
+        return Guard(self.services.paths, self.services.paths.guard / FILE, self._on_finding)
+
+    def _on_finding(self, text: str) -> None:
+        log.warning("%s", text)
+        self.services.notify(text)
 
     async def close(self) -> None:
+        if self._run:
+            await self._run.watch.aclose()
         if self._made:
             await self._made.close()
 
@@ -86,7 +151,7 @@ class SandboxPlugin(Plugin):
         if not self._made:
             services = self.services
             self._made = made = Enclosure(
-                services.paths, services.current_settings, services.children, self._on_refusal
+                services.paths, services.current_settings, services.children, self._on_refusal, self._guard
             )
             services.events.subscribe(Blocked, lambda _: made.doubt())
         return self._made
@@ -102,19 +167,25 @@ class SandboxPlugin(Plugin):
 class _ConfinedRun(RunPlugin):
     """What a run is refused makes one notice, at its end."""
 
-    def __init__(self, plugin: SandboxPlugin) -> None:
+    def __init__(self, plugin: SandboxPlugin, run: Run) -> None:
         self.has_finished = False
+        self.watch = AsyncExitStack()
+        self._run = run
         self._plugin = plugin
         self._refusals: dict[str, Refusal] = {}
 
     async def sections(self) -> list[Section]:
+        try:  # The session has no prompt yet.
+            await self.watch.enter_async_context(self._plugin.watching(self._run))
+        except CannotLaunch as error:  # A folder has gone since it started. A run that has begun ends on an OSError.
+            raise OSError(errno.ENOENT, str(error), str(self._run.launch.workspace)) from None
         sandbox = self._plugin.services.settings.sandbox
         writable = ", ".join(["your working folder", "your own home", *(str(expand(path)) for path in sandbox.write)])
         readable = ", ".join(["the system's programs", *(str(expand(path)) for path in sandbox.read)])
         network = f"HTTP and HTTPS reach only {', '.join(sandbox.hosts)}" if sandbox.hosts else "There is no network"
         body = (
             f"You can change {writable}, and /tmp, which is emptied after each turn. You can also read {readable}. "
-            f"Git's config and hooks, .claude and CLAUDE.md are read-only. {network}. "
+            f"Git's config and hooks, .claude and CLAUDE.md are read-only, and new ones are set aside. {network}. "
             "If you need more, do not look for a way round: say what the operator should add under [sandbox]."
         )
         return [Section("Your sandbox", body, holds=True)]
@@ -125,6 +196,8 @@ class _ConfinedRun(RunPlugin):
             self._refusals[refusal.target] = refusal
 
     async def finish(self, record: RunRecord) -> RunRecord:
+        await self._run.wait_until_gone()
+        await self.watch.aclose()
         self.has_finished = True
         self._plugin.tell_of(list(self._refusals.values()))
         refused = tuple(f"{refusal.target}: {refusal.why}" for refusal in self._refusals.values())

@@ -31,21 +31,28 @@ class View:
     @property
     def writable(self) -> list[Path]:
         """The real paths of the run's folder and of `write`."""
+        self._check()
         return [self._judged(path) for path in (self.folder, *self._listed)]
 
-    def mounts(self, more: Iterable[Mount] = ()) -> tuple[Mount, ...]:
-        """`more` are given by their real paths."""
+    def _check(self) -> None:
+        for path in (self.folder, *self._listed):
+            self._refuse_if_too_wide(_real(path))
+            self._as_listed(path, "write")
+
+    def mounts(self, more: Iterable[Mount] = (), pins: Iterable[Mount] = ()) -> tuple[Mount, ...]:
+        """Both are given by their real paths. A pin applies only to what is writable, so it shows nothing new."""
+        self._check()
         mounts = system_mounts()
         mounts += self._hidden([Path.home()], mounts)  # It may lie in /opt or /usr.
         for path in map(expand, self._settings.sandbox.read):
             mounts += self.shown(self._as_listed(path, "read"), "read")
         for path in (self.folder, *self._listed):
-            self._refuse_if_too_wide(_real(path))
-            mounts += self.shown(self._as_listed(path, "write"), "write")
+            mounts += self.shown(path, "write")
         listed = {mount.path for mount in mounts}
         mounts += self._hidden((path for path in self._others_folders() if _real(path) not in listed), mounts)
         mounts += self._hidden(self._never_shown(), mounts)
         mounts += more
+        mounts += [pin for pin in pins if access_to(pin.path, mounts) == "write"]
         mounts += [Mount("read", path) for path in self._run_outside() if access_to(path, mounts) == "write"]
         mounts += self._hidden(_listening_sockets(), mounts)
         mounts = [*_pinned_parents(mounts), *_without_needless_links(mounts)]
@@ -59,6 +66,10 @@ class View:
 
     def could_write(self, path: Path) -> bool:
         return any(path.is_relative_to(folder) for folder in self._its_own)
+
+    def hides(self, path: Path) -> bool:
+        """Even in a folder that is shown."""
+        return any(path.is_relative_to(_real(place)) for place in self._never_shown())
 
     def _as_listed(self, path: Path, key: str) -> Path:
         if not os.path.exists(path):

@@ -5,9 +5,10 @@ Neither is a run's work, so what they leave is listed in the worktree's own git 
 
 import glob
 import json
+import logging
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ from heartbeatd.config.worktree import Worktree
 from heartbeatd.plugins.worktrees.repository import Repository, git_folder_of
 from heartbeatd.store import durable
 from heartbeatd.system.git import Command, Git, joined, split
+
+log = logging.getLogger(__name__)
 
 # The project's own instructions and settings apply, also where they are not committed.
 _OF_CLAUDE_CODE = ("CLAUDE.md", "CLAUDE.local.md", ".mcp.json", ".claude/settings.json", ".claude/settings.local.json")
@@ -56,7 +59,7 @@ def edited(git: Git) -> set[str]:
     return set(changed) - Furnishings.of(git.folder).untouched(git.folder, changed)
 
 
-def furnish(repository: Repository, folder: Path, settings: Worktree) -> None:
+def furnish(repository: Repository, folder: Path, settings: Worktree, is_hidden: Callable[[Path], bool]) -> None:
     git, working_folder = repository.git.at(folder), folder / repository.prefix
     working_folder.mkdir(parents=True, exist_ok=True)
     if repository.prefix.parts and git.answer("--no-literal-pathspecs", "check-ignore", f"./{repository.prefix}"):
@@ -66,9 +69,15 @@ def furnish(repository: Repository, folder: Path, settings: Worktree) -> None:
         )
     tracked = set(split(git("ls-files", "-z", "--recurse-submodules")))
     copies = sorted({*_named(repository, settings), *_included(repository)} - tracked)
+    for path in [
+        each for each in copies if not _is_direct(git, repository.top, each) or is_hidden(repository.top / each)
+    ]:
+        log.warning("%s is not copied into the worktree: the sandbox hides it, or a link leads to it", one_line(path))
+        copies.remove(path)
     sources = _sources(repository, settings, copies)
     for path in set(Furnishings.of(folder).copies) - tracked - set(copies):  # The owner has deleted it.
-        (folder / path).unlink(missing_ok=True)
+        if _is_direct(git, folder, path):
+            (folder / path).unlink(missing_ok=True)
     try:
         _copy(repository, folder, copies)
         if settings.setup:
@@ -103,7 +112,12 @@ def _sources(repository: Repository, settings: Worktree, copies: list[str]) -> d
             for line in (listing.name, *os.fsdecode(listing.read_bytes()).splitlines()):
                 matches = glob.glob(line.strip().strip("/"), root_dir=listing.parent, include_hidden=True)
                 paths.update(str(folder / match) for match in matches if match != ".git")
-    return {path: _stamp(repository.top / path) for path in paths}
+    return {path: _stamp(repository.top / path) for path in paths if _is_direct(repository.git, repository.top, path)}
+
+
+def _is_direct(git: Git, top: Path, path: str) -> bool:
+    """Where a confined agent writes, neither a link nor `..` may lead to its folder."""
+    return not git.is_wary or Path(os.path.realpath((top / path).parent)) == (top.resolve() / path).parent
 
 
 def _named(repository: Repository, settings: Worktree) -> Iterator[str]:
@@ -132,11 +146,26 @@ def _included(repository: Repository) -> list[str]:
 def _copy(repository: Repository, folder: Path, paths: list[str]) -> None:
     for path in paths:
         source, target = repository.top / path, folder / path
-        if _stamp(source) != _stamp(target):
+        if not _is_direct(repository.git, folder, path):
+            log.warning("%s is not copied into the worktree: a link is in its way", one_line(path))
+        elif _stamp(source) != _stamp(target):
             target.parent.mkdir(parents=True, exist_ok=True)
             target.unlink(missing_ok=True)
-            # A link to a file is followed, since a relative one would lead nowhere from here.
-            shutil.copy2(source, target, follow_symlinks=source.is_file())
+            if repository.git.is_wary:
+                _copy_as_it_is(source, target)
+            else:  # A link to a file is followed, since a relative one would lead nowhere from here.
+                shutil.copy2(source, target, follow_symlinks=source.is_file())
+
+
+def _copy_as_it_is(source: Path, target: Path) -> None:
+    """A link stays a link. A file is judged once it is open, since the agent may be swapping it for one."""
+    if source.is_symlink():
+        target.symlink_to(source.readlink())
+        return
+    with open(os.open(source, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
+        if (held := Path(f"/proc/self/fd/{file.fileno()}")).readlink() != source:
+            raise HeartbeatError(f"{source} was replaced while it was copied")
+        shutil.copy2(held, target)
 
 
 def _run_setup(git: Git, settings: Worktree) -> None:

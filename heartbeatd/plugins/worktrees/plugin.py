@@ -18,6 +18,7 @@ from heartbeatd.mail.clock import CautiousClock
 from heartbeatd.mail.events import Closed
 from heartbeatd.mail.ledger import PEOPLE, Entry
 from heartbeatd.mail.status import Status
+from heartbeatd.plugins.sandbox.plugin import SandboxPlugin
 from heartbeatd.store.records import Damaged
 from heartbeatd.store.watch import Bell
 from heartbeatd.supervisor.events import PlanChanged, Requeued, SettingsChanged, StatusChanged
@@ -45,8 +46,9 @@ class _Outdated(HeartbeatError):
 class WorktreesPlugin(Plugin):
     """All of git's work is done in threads. The supervisor rests until `is_ready`, so it still hears a stop."""
 
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, sandbox: SandboxPlugin) -> None:
         super().__init__(services)
+        self._sandbox = sandbox
         self._workshop: Workshop | None = None
         self._wanted: Entry | None = None  # The entry that waits for its worktree.
         self._ready = ""  # The id of the one that has it.
@@ -232,6 +234,7 @@ class WorktreesPlugin(Plugin):
     async def _in_thread(self, job: Callable[["Workshop"], T]) -> T:
         from heartbeatd.plugins.worktrees.workshop import Workshop
 
+        await self._sandbox.until_inspected()
         settings = self.services.settings
         if not self._workshop or self._workshop.settings is not settings:
             self._workshop = await asyncio.to_thread(
@@ -242,7 +245,8 @@ class WorktreesPlugin(Plugin):
     def _run_command(self, command: "Command") -> tuple[int | None, bytes, bytes]:
         """Called in a thread. The loop starts the process, since only it learns how a child has ended."""
         is_git, settings = command.argv[0] == "git", self.services.settings.worktree
-        running = self.services.children.run(*command, kept=sys.maxsize if is_git else 1 << 20)
+        run = self.services.children.run if is_git else self._sandbox.run_command
+        running = run(*command, kept=sys.maxsize if is_git else 1 << 20)
         future = asyncio.run_coroutine_threadsafe(running, self._loop)
         if is_git:
             return future.result()

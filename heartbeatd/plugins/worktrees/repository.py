@@ -96,7 +96,8 @@ class Repository:
         """The path and commit of each in a worktree that the owner has checked out, and the owner's copy of it."""
         if (folder / ".gitmodules").exists() and (folder / ".git").exists():
             for path, commit in self.git.at(folder).gitlinks().items():
-                if (self.top / path / ".git").exists():
+                is_elsewhere = self.git.is_wary and (folder / path).resolve() != folder.resolve() / path
+                if (self.top / path / ".git").exists() and not is_elsewhere:
                     yield path, commit, Repository(self.git.at(self.top / path))
 
     def clear_stale_locks(self, folder: Path, branch: str) -> None:

@@ -150,7 +150,7 @@ def _holds_what_is_nowhere_else(git: Git) -> bool:
     """For a submodule that the owner lacks, whose commits would go with the worktree."""
     if not (git.folder / ".git").exists():
         return git.folder.is_dir() and any(git.folder.iterdir())
-    return bool(git.changed() or git("rev-list", "-1", "--all", "--not", "--remotes", "--tags"))
+    return git.is_wary or bool(git.changed() or git("rev-list", "-1", "--all", "--not", "--remotes", "--tags"))
 
 
 def _quit_what_is_half_done(git: Git) -> None:

@@ -19,6 +19,7 @@ from heartbeatd.claude.launch import command_environment, home_of
 from heartbeatd.config.agent import Settings
 from heartbeatd.mail.ledger import PEOPLE, Entry
 from heartbeatd.plugins.memory.files import Folder
+from heartbeatd.plugins.sandbox.view import View
 from heartbeatd.plugins.worktrees import furnishing, saving
 from heartbeatd.plugins.worktrees.own_commits import OwnCommits
 from heartbeatd.plugins.worktrees.repository import Repository
@@ -46,7 +47,7 @@ class Workshop:
         self.paths = paths
         self.settings = settings
         self.file = WorksFile(paths, tell)
-        self.repository = Repository(Git(workspace, command_environment(settings), run))
+        self.repository = Repository(Git(workspace, command_environment(settings), run, settings.sandbox.enabled))
         self.git = self.repository.git
         self.recipe = (str(workspace), settings.worktree.setup, *settings.worktree.copy)
 
@@ -68,7 +69,7 @@ class Workshop:
             works.spare = Spare(str(folder), self.recipe)
         folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.repository.add_worktree(folder, commit := self.base())
-        furnishing.furnish(self.repository, folder, self.settings.worktree)
+        furnishing.furnish(self.repository, folder, self.settings.worktree, self._is_hidden)
         self._trust(folder)
         with self.file.change() as works:
             works.spare = Spare(str(folder), self.recipe, commit)
@@ -124,7 +125,7 @@ class Workshop:
                 self.file.save(works)
                 self.repository.clear_stale_locks(folder, "")
                 self.repository.move_worktree(folder, commit)
-                furnishing.furnish(self.repository, folder, self.settings.worktree)
+                furnishing.furnish(self.repository, folder, self.settings.worktree, self._is_hidden)
         if not tip:
             work.title, work.base = one_line(entry.message.content, 200), commit
         if not tip or self.repository.checked_out_in(work.branch):  # Its owner has taken that one over.
@@ -201,6 +202,10 @@ class Workshop:
         if head and head != work.base and self.git.commit_of(head):
             saving.keep(self.git, head, work.branch or branch_name(work.title))
         self.remove_folder(work.folder)
+
+    def _is_hidden(self, path: Path) -> bool:
+        """From an agent in a sandbox, which could otherwise ask for a copy in `.worktreeinclude`."""
+        return self.git.is_wary and View(self.paths, self.settings, self.repository.workspace).hides(path)
 
     def _trust(self, folder: Path) -> None:
         """As far as the workspace is trusted."""
