@@ -92,6 +92,8 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     gate_errors: str = ""  # What the gate of a beat or job wrote to stderr.
     subject: str = ""  # The name of the job, or the id of the task.
     merged_into: str = ""  # The later message whose record has the runs and the reply.
+    agent: str = ""  # In a pool: the member.
+    host: str = ""  # With NATS: that member's host.
 
     @property
     def usage(self) -> Usage:

@@ -10,6 +10,7 @@ import msgspec
 
 from heartbeatd.base.routes import Route
 from heartbeatd.base.text import clip, mend
+from heartbeatd.mail import pooled
 from heartbeatd.mail.delegation import Delegation, delegation_in
 
 MAX_CONTENT = 8 * 1024 * 1024
@@ -44,9 +45,14 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True, rename={"channel_
     delegation: Delegation | None = None  # On work that another agent handed over, and on its answers.
 
     @property
+    def own_channel(self) -> str:
+        """As its sender gave it, also if it came through a pool."""
+        return pooled.unwrap(self.channel)
+
+    @property
     def address(self) -> str:
         """The `channelId` of a line for its sender."""
-        return self.channel_id or self.channel or "inbox"
+        return self.channel_id or self.own_channel or "inbox"
 
     @property
     def route(self) -> Route:
@@ -60,19 +66,19 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True, rename={"channel_
     @property
     def is_from_a_chat(self) -> bool:
         """Only then is a person known to see what is sent back."""
-        return self.may_be_from_a_chat and self.channel.lower() in _READ_BY_PEOPLE
+        return self.may_be_from_a_chat and self.own_channel.lower() in _READ_BY_PEOPLE
 
     @property
     def may_be_from_a_chat(self) -> bool:
         """Someone's own relay can read the outbox too. An HTTP caller may name any channel, and is still none."""
         is_http = any(id.startswith("http:") for id in (self.id, self.retry_of))
-        is_a_programs = is_http or self.is_for_an_agent or self.channel.partition("-")[0] in _OF_PROGRAMS
+        is_a_programs = is_http or self.is_for_an_agent or self.own_channel.partition("-")[0] in _OF_PROGRAMS
         return bool(self.channel_id) and not is_a_programs
 
     @property
     def is_a_persons(self) -> bool:
         """Not a webhook's or another agent's. In a chat, outside data is what the person quoted or replied to."""
-        is_a_hooks = self.author.startswith("hook:") or self.channel.partition("-")[0] in ("hook", "webhook")
+        is_a_hooks = self.author.startswith("hook:") or self.own_channel.partition("-")[0] in ("hook", "webhook")
         return not self.hops and not self.delegation and not is_a_hooks and (self.is_from_a_chat or not self.outside)
 
     def described(self) -> dict[str, Any]:

@@ -47,6 +47,8 @@ class Line(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, rename
     delegation: str = ""  # The one that this closing line is an answer to.
     more: bool = False  # Another answer to it will follow.
     limited: str = ""  # How a limit on delegating stopped part of its work.
+    agent: str = ""  # In a pool: the member.
+    host: str = ""  # With NATS: that member's host.
 
     @property
     def route(self) -> Route:

@@ -40,6 +40,8 @@ class Step(msgspec.Struct, frozen=True, omit_defaults=True):
     route: str = ""
     messages: tuple[str, ...] = ()  # All that the run answers, if they are several.
     steered: bool = False  # It carries on from a run that a new message ended.
+    agent: str = ""  # In a pool: the member.
+    host: str = ""  # With NATS: that member's host.
 
 
 class ProgressWriter:

@@ -33,6 +33,8 @@ class RunStatus(msgspec.Struct, frozen=True):
     hops: int = 0
     tool: str | None = None
     tool_calls: int = 0
+    agent: str = ""  # In a pool: the member.
+    host: str = ""  # With NATS: that member's host.
 
 
 class Approval(msgspec.Struct, frozen=True):
@@ -44,6 +46,16 @@ class Approval(msgspec.Struct, frozen=True):
     tool: str
     input: str
     until: float
+    agent: str = ""  # In a pool: the member.
+    host: str = ""  # With NATS: that member's host.
+
+
+class Member(msgspec.Struct, frozen=True):
+    """An agent of a pool."""
+
+    name: str
+    state: State
+    host: str = ""
 
 
 class Status(msgspec.Struct, kw_only=True):
@@ -58,6 +70,8 @@ class Status(msgspec.Struct, kw_only=True):
     remedy: str | None = None
     paused: bool = False
     current: RunStatus | None = None
+    running: list[RunStatus] = []  # Of a pool: all its runs, of which `current` is the first.
+    members: list[Member] = []  # Of a pool.
     approvals: list[Approval] = []
     questions: dict[str, str] = {}  # Of the first few blocked tasks, by id.
     today: Usage = Usage()

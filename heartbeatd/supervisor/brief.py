@@ -66,7 +66,7 @@ HOW_TO_ANSWER = Section(
 
 
 def request_of(message: Message) -> Request:
-    labels = {"from": message.author, "channel": message.channel, "channelId": message.channel_id}
+    labels = {"from": message.author, "channel": message.own_channel, "channelId": message.channel_id}
     labels |= {"thread": message.thread, "sent": message.ts}
     sender = "".join(
         f"{name}: {json.dumps(value[:200], ensure_ascii=False)}\n" for name, value in labels.items() if value
