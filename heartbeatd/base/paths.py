@@ -33,9 +33,14 @@ def default_files() -> list[Path]:
     return [Path(folder, "defaults.toml") for folder in (*reversed(site), str(config_home()))]
 
 
+def is_name(text: str) -> bool:
+    """Whether an agent or a pool could have it."""
+    return _NAME.fullmatch(text) is not None
+
+
 def agent_names() -> list[str]:
     found = (path.stem for path in (config_home() / "agents").glob("*.toml"))
-    return sorted(filter(_NAME.fullmatch, found))
+    return sorted(filter(is_name, found))
 
 
 def shipped(name: str) -> Path:

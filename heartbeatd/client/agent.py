@@ -34,7 +34,7 @@ _COUNTED_EXACTLY = 64 * 1024
 
 
 class Client:
-    """Sends an agent messages and commands, and reads its state, whether or not its daemon runs."""
+    """Sends an agent or a pool messages and commands, and reads its state, whether or not its daemon runs."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -45,15 +45,48 @@ class Client:
     def existing(cls, name: str) -> "Client":
         """A misspelt name must not swallow a message."""
         client = cls(name)
-        if not client.paths.settings.exists() and not live_status(client.paths.status):
+        if not client.paths.settings.exists() and not live_status(client.paths.status) and not client.is_pool:
+            from heartbeatd.config.pools import pool_names
+
+            hint = suggest(name, [*agent_names(), *pool_names()])
             raise HeartbeatError(
-                f"cannot find the agent {name}: there is no {client.paths.settings}.{suggest(name, agent_names())} "
+                f"cannot find the agent {name}: there is no {client.paths.settings}.{hint} "
                 f"To make it, run `heartbeatctl init {name}`"
             )
         return client
 
     @cached_property
+    def is_pool(self) -> bool:
+        """A pool has an agent's files, and the gateway for its daemon."""
+        if self.paths.settings.exists():
+            return False
+        from heartbeatd.config.pools import pool_names
+
+        return self.name in pool_names()
+
+    @property
+    def members(self) -> tuple[str, ...]:
+        """A pool's agents on this host. An agent has none."""
+        if not self.is_pool:
+            return ()
+        from heartbeatd.config.pools import pools
+
+        return pools().get(self.name, ())
+
+    @property
+    def unit(self) -> str:
+        """The systemd unit that has to run for messages to be answered."""
+        return "heartbeat-gateway.service" if self.is_pool else self.paths.unit
+
+    @cached_property
     def settings(self) -> "Settings":
+        return self.read_settings()
+
+    def read_settings(self) -> "Settings":
+        if self.is_pool:
+            from heartbeatd.config.pools import pool_settings
+
+            return pool_settings(self.name)
         from heartbeatd.config.agent import load_settings
 
         return load_settings(self.paths)

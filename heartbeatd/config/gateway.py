@@ -10,7 +10,7 @@ from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
 from heartbeatd.base.errors import SettingsError, UsageError
-from heartbeatd.base.paths import AgentPaths, gateway_settings
+from heartbeatd.base.paths import AgentPaths, gateway_settings, is_name
 from heartbeatd.base.routes import Route
 from heartbeatd.base.text import DAY
 from heartbeatd.config.files import Section, about, load_layers
@@ -186,6 +186,12 @@ class Voice(Section, frozen=True):
         return [os.path.expanduser(each).replace("{file}", str(file)) for each in self.command]
 
 
+class Pool(Section, frozen=True):
+    """A `[pools.NAME]` table: agents that share one queue."""
+
+    agents: Annotated[tuple[AgentName, ...], about("This host's members. It may be empty where `[nats]` is set.")] = ()
+
+
 class GatewaySettings(Section, frozen=True):
     """The whole of `gateway.toml`."""
 
@@ -197,6 +203,7 @@ class GatewaySettings(Section, frozen=True):
     apprise: Annotated[dict[str, Secret], about("The routes `apprise:NAME`, each an Apprise URL.")] = {}
     inbound: Annotated[dict[str, Inbound], about("The hooks at `POST /hooks/NAME`.")] = {}
     routes: Annotated[dict[str, tuple[Route, ...]], about("For each agent, more routes that it may write to.")] = {}
+    pools: Annotated[dict[str, Pool], about("Names that stand for several agents.")] = {}
     voice: Annotated[Voice | None, about("Transcribes voice notes.")] = None
     delivery: Annotated[DeliverySettings, about("Retries and files.")] = DeliverySettings()
 
@@ -205,6 +212,23 @@ class GatewaySettings(Section, frozen=True):
             raise ValueError(
                 "[http] has no token. Set one (`heartbeatctl gateway init` makes one), or on loopback no_token = true"
             )
+        for name in self.pools:
+            if why := self._objection_to_pool(name):
+                raise ValueError(f"[pools.{name if is_name(name) else repr(name)}] {why}")
+
+    def _objection_to_pool(self, name: str) -> str:
+        members = self.pools[name].agents
+        if not is_name(name):
+            return "needs another name: 1 to 64 letters, digits, '_' or '-', starting with a letter or digit"
+        if AgentPaths(name).settings.exists():
+            return f"has the name of the agent {name}, and the two would share a state folder. Rename the pool"
+        if inner := [each for each in members if each in self.pools]:
+            return f"lists {inner[0]}, which is a pool. List agents only"
+        if repeated := [each for each in members if members.count(each) > 1]:
+            return f"lists {repeated[0]} twice. Remove one"
+        if not members and not getattr(self, "nats", None):
+            return f'has no members. List them, as in agents = ["{name}-1", "{name}-2"]'
+        return ""
 
     @property
     def chat_sections(self) -> dict[str, Chat]:

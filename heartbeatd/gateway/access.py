@@ -8,9 +8,9 @@ from typing import TypeVar
 
 import msgspec
 
-from heartbeatd.base.paths import agent_names
 from heartbeatd.base.routes import Route
 from heartbeatd.config.gateway import CHANNELS, GatewaySettings
+from heartbeatd.config.pools import the_only_one
 from heartbeatd.gateway.moves import Moves
 from heartbeatd.gateway.paths import GatewayPaths, StateFile
 from heartbeatd.store import records
@@ -73,7 +73,7 @@ def configured_for(settings: GatewaySettings, agent: str) -> Iterator[Route]:
     """The routes that gateway.toml gives an agent."""
 
     def is_chosen(choice: str | None) -> bool:
-        return choice == agent if choice else agent_names() == [agent]
+        return (choice or the_only_one()) == agent
 
     yield from settings.routes.get(agent, ())
     yield from (hook.reply_to for hook in settings.inbound.values() if hook.reply_to and is_chosen(hook.agent))

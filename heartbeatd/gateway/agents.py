@@ -18,7 +18,8 @@ from heartbeatd.base.paths import agent_names
 from heartbeatd.base.routes import Route
 from heartbeatd.base.text import DAY, mend, one_line
 from heartbeatd.client.agent import Client
-from heartbeatd.config.agent import load_settings
+from heartbeatd.config.agent import Settings
+from heartbeatd.config.pools import pool_names, the_only_one
 from heartbeatd.config.salvage import salvaged_settings
 from heartbeatd.config.values import Size
 from heartbeatd.gateway.access import routes_in
@@ -49,7 +50,7 @@ class _Taken(msgspec.Struct):
 
 
 class AgentHandle:
-    """One agent: its settings, its routes and the way into its inbox."""
+    """One agent or pool: its settings, its routes and the way into its inbox."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -66,9 +67,10 @@ class AgentHandle:
 
     def read_settings(self) -> None:
         try:
-            self.client.settings, self._routes_in_settings = load_settings(self.paths), set()
+            self.client.settings, self._routes_in_settings = self.client.read_settings(), set()
         except SettingsError:  # Its daemon says what is wrong. Replies, and the notice that it failed, must still go.
-            self.client.settings = salvaged_settings(self.paths)
+            salvaged = salvaged_settings(self.paths)
+            self.client.settings = Settings(notify=salvaged.notify) if self.client.is_pool else salvaged
         self._routes_in_settings.update(routes_in(self.client.settings))
 
     @property
@@ -141,28 +143,32 @@ class AgentHandle:
 
 
 class Agents:
-    """All of the user's agents."""
+    """All of the user's agents and pools."""
 
     def __init__(self) -> None:
         self.by_name: dict[str, AgentHandle] = {}
         self.changed = Bell()
 
     def refresh(self) -> None:
-        names = agent_names()
-        self.by_name = {name: agent for name, agent in self.by_name.items() if name in names}
+        pools = pool_names()
+        names = [*agent_names(), *pools]
+        self.by_name = {
+            name: agent
+            for name, agent in self.by_name.items()
+            if name in names and agent.client.is_pool == (name in pools)
+        }
         for agent in self.by_name.values():
             agent.read_settings()
         self.by_name |= {name: AgentHandle(name) for name in names if name not in self.by_name}
 
     def get(self, name: str | None) -> AgentHandle:
-        """With no name, the only agent."""
-        if name and name not in self.by_name and name in agent_names():
+        """With no name, the only agent or pool."""
+        name = name or the_only_one()
+        if name and name not in self.by_name and name in (*agent_names(), *pool_names()):
             self.refresh()
             self.changed.ring()
         if name in self.by_name:
             return self.by_name[name]
-        if name is None and len(self.by_name) == 1:
-            return next(iter(self.by_name.values()))
         if name is None:
             raise NoAgent("cannot tell which agent is meant: gateway.toml names none for this. Set `agent` there")
         raise NoAgent(
