@@ -81,6 +81,7 @@ class AgentPaths:
         self.environment = self.settings.with_suffix(".env")
         self.default_workspace = platformdirs.user_data_path("heartbeat") / name
         self.worktrees = platformdirs.user_data_path("heartbeat-worktrees") / name
+        self.evaluations = platformdirs.user_state_path("heartbeat-evaluations") / name
         self.cache = platformdirs.user_cache_path("heartbeat") / name
         self.state = state_home() / name
         self.lock = self.state / "agent.lock"

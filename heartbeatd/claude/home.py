@@ -3,6 +3,7 @@
 import glob
 import json
 import os
+import re
 import stat
 import time
 from collections.abc import Collection, Iterator, Mapping
@@ -105,6 +106,11 @@ class ClaudeHome:
         for root, place in ((self._scratch, "*"), *((self.folder, place) for place in _PER_SESSION)):
             found = glob.glob(f"{place}/*", root_dir=root)
             yield from (root / path for path in found if os.path.basename(path).startswith(session_prefix))
+
+    def folders_for(self, workspace: Path) -> list[Path]:
+        """Those that it names after a working folder. They need not exist."""
+        name = re.sub("[^A-Za-z0-9]", "-", str(workspace))
+        return [self.folder / "projects" / name, self._scratch / name]
 
     def transcript_of(self, session_id: str) -> Path | None:
         return next((path for path in self.traces(session_id) if path.name == f"{session_id}.jsonl"), None)

@@ -39,6 +39,7 @@ VERBS = {
     "deny": ("control", "refuse a waiting permission request"),
     "health": ("health", "show context, memory, advisor and unfinished work"),
     "memory": ("memory", "search, add to or tidy an agent's memory"),
+    "eval": ("eval", "test blindly whether memory, a file or a setting improves the answers"),
     "attach": ("attach", "watch the live Claude Code screen, or answer a dialog"),
     "sandbox": ("sandbox", "list what a confined agent can reach, or run a command in its sandbox"),
     "doctor": ("doctor", "check the set-up, and say how to mend it"),

@@ -65,7 +65,7 @@ def _purge(client: Client) -> None:
         home = home_of(paths, client.settings)
         for trace in home.traces(id_prefix(paths.key)):
             home.remove_trace(trace)
-    folders = paths.default_workspace, paths.cache, paths.state
+    folders = paths.default_workspace, paths.cache, paths.evaluations, paths.state
     for path in (*folders, paths.environment, paths.removed_settings, paths.settings):
         if not os.path.lexists(path):
             continue

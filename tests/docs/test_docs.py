@@ -12,6 +12,7 @@ import pytest
 from heartbeatd.config.agent import Settings
 from heartbeatd.config.files import load_layers
 from heartbeatd.config.gateway import GatewaySettings
+from heartbeatd.evaluation import cases
 from heartbeatd.testing import Call, Say, steps
 from support.agent import Agent
 
@@ -26,6 +27,8 @@ def examples(page, language):
 
 def check_settings(text, tmp_path):
     (path := tmp_path / "example.toml").write_text(text)
+    if "[[cases]]" in text:
+        return cases.from_file(path)
     is_gateway = tomllib.loads(text).keys() & set(GatewaySettings.__struct_fields__)
     return load_layers(GatewaySettings if is_gateway else Settings, [path])
 

@@ -1,0 +1,67 @@
+"""The temporary folder of an evaluation, and what its sessions leave among Claude Code's files.
+
+Invariant: all of it is named after the agent, so the next evaluation finds and removes what a killed one left.
+"""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from heartbeatd.base.errors import HeartbeatError
+from heartbeatd.base.paths import AgentPaths
+from heartbeatd.claude.home import ClaudeHome, private
+from heartbeatd.claude.launch import home_of
+from heartbeatd.config.agent import Settings
+from heartbeatd.evaluation.journal import digest
+from heartbeatd.store.fence import NO_FENCE
+from heartbeatd.store.locks import locked
+
+_KILLED_RUNS_END_WITHIN = 12
+
+
+@contextmanager
+def scratch_folder(live: AgentPaths, settings: Settings) -> Iterator[Path]:
+    """An agent has one evaluation at a time."""
+    prefix = f"heartbeat-eval-{digest(live.key)[:8]}-"
+
+    def sweep() -> None:
+        for folder in Path(tempfile.gettempdir()).glob(f"{prefix}*"):
+            if not folder.is_symlink() and folder.stat().st_uid == os.getuid():
+                for slot in folder.glob("[0-9][0-9]"):
+                    clear(slot, live, settings)
+                NO_FENCE.remove(folder)
+
+    live.evaluations.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with locked(live.evaluations, _KILLED_RUNS_END_WITHIN) as held:
+        if not held:
+            raise HeartbeatError(f"cannot evaluate {live.name}: another evaluation of it is running. Wait for that")
+        sweep()
+        try:
+            yield Path(tempfile.mkdtemp(prefix=prefix)).resolve()
+        finally:
+            sweep()
+
+
+def key_of(slot: Path) -> str:
+    """Marks the processes and sessions of the runs in this folder."""
+    return digest(str(slot))[:12]
+
+
+def clear(slot: Path, live: AgentPaths, settings: Settings) -> None:
+    """Remove a run's folder, and all that Claude Code keeps of it."""
+    outside = home_of(live, Settings(claude=settings.claude))
+    for home in (outside, private(live.private_home)):
+        _remove_traces(home, slot)
+    if slot.exists():
+        NO_FENCE.remove(slot)
+
+
+def _remove_traces(home: ClaudeHome, slot: Path) -> None:
+    workspace = slot / "workspace"
+    for trace in (*home.traces(f"{key_of(slot)[:8]}-"), *home.folders_for(workspace)):
+        home.remove_trace(trace)
+    with suppress(HeartbeatError):  # Its sessions have reported a file that is broken.
+        if str(workspace) in home.state().get("projects", {}):
+            home.forget(workspace)
