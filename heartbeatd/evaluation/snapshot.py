@@ -42,8 +42,8 @@ class Snapshot:
             self._clone()
         for name, real, status in listed:
             self._bring(self._copy / name, real, status)
-        for name in ("settings.json", "settings.local.json"):
-            _remove_hooks(self._copy / ".claude" / name)
+        for settings in ("settings.json", "settings.local.json"):
+            _remove_hooks(self._copy / ".claude" / settings)
 
     def _list(self) -> list[tuple[Path, Path, os.stat_result]]:
         """Before anything is copied, so that a huge workspace is refused at once."""

@@ -58,7 +58,12 @@ def test_history_gives_the_last_different_messages_of_people(tmp_path):
 def test_nothing_in_the_copy_leads_back(workspace, home):
     (home / "notes").mkdir()
     (home / "notes/a.md").write_text("outside")
-    for name, target in {"in": workspace / "SOUL.md", "out": home / "notes", "up": home, "loop": "loop"}.items():
+    for name, target in {
+        "in": workspace / "SOUL.md",
+        "out": home / "notes",
+        "up": home,
+        "lost": workspace / "x",
+    }.items():
         (workspace / name).symlink_to(target)
     git = ["git", "-c", "user.name=A", "-c", "user.email=a@example.com"]
     for command in (["init"], ["add", "SOUL.md"], ["commit", "-m", "First"]):

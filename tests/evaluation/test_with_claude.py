@@ -46,7 +46,7 @@ def with_a_memory(agent, **settings):
     (agent.workspace / "SOUL.md").write_text("You are Marlow.\n")
 
 
-def test_recall_is_tested_blindly_and_the_agent_is_left_as_it_was(sandbox, agent, model, temporary):
+def test_the_judge_is_blind_and_the_agent_is_left_as_it_was(sandbox, agent, model, temporary):
     (sandbox.config / "agents").mkdir()
     (sandbox.config / "agents/coder.env").write_text("HEADERS=x-from: the env file\n")
     with_a_memory(agent, claude={"allow": ["Bash", "Write"], "env": {"ANTHROPIC_CUSTOM_HEADERS": "env:HEADERS"}})
