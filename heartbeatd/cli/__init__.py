@@ -11,10 +11,12 @@ from importlib import import_module
 
 from heartbeatd import __version__
 from heartbeatd.base.errors import UsageError, exit_status_of, suggest
+from heartbeatd.base.paths import is_name
 
 # For each verb: its module, and what it does.
 VERBS = {
     "init": ("init", "create an agent: its settings, workspace and inbox"),
+    "pool": ("pool", "give several agents one name and one queue"),
     "install": ("install", "put the systemd user units in place"),
     "uninstall": ("install", "stop all agents and remove the units; data is kept"),
     "send": ("send", "send a message, and optionally wait for the reply"),
@@ -49,6 +51,7 @@ VERBS = {
     "demo": ("demo", "try it offline, with a scripted model and no account"),
 }
 
+_NOT_FOR_A_POOL = ("report", "beat", "task", "job", "trigger", "health", "memory", "attach", "sandbox")
 _OF_SYSTEMCTL = ("start", "stop", "restart", "reload", "enable", "disable")
 
 _EXAMPLES = """\
@@ -109,8 +112,10 @@ def _run(argv: list[str]) -> int | None:
         argv = [*argv[1:2], "--help"]
     verb = argv[0]
     if verb in _OF_SYSTEMCTL:
-        name = argv[1] if argv[1:] else "NAME"
-        raise UsageError(f"cannot {verb}: that is systemd's work. Run: systemctl --user {verb} heartbeat@{name}")
+        from heartbeatd.client.agent import Client
+
+        unit = Client(argv[1]).unit if argv[1:] and is_name(argv[1]) else "heartbeat@NAME"
+        raise UsageError(f"cannot {verb}: that is systemd's work. Run: systemctl --user {verb} {unit}")
     if verb not in VERBS and not verb.startswith("-"):
         raise UsageError(f"there is no command {verb!r}.{suggest(verb, VERBS)} See `heartbeatctl --help`")
     top = parser(only=verb)
@@ -125,6 +130,10 @@ def _run(argv: list[str]) -> int | None:
         if left[0].startswith("--"):
             hint = suggest(left[0], re.findall(r"--[\w-]+", _usage_of(verb))) or hint
         raise UsageError(f"cannot {verb}: {' '.join(left)} is not expected.{hint} See `heartbeatctl {verb} --help`")
+    if verb in _NOT_FOR_A_POOL:
+        from heartbeatd.client.agent import Client
+
+        Client(arguments.name).need_an_agent(f"`{verb}`")
     status: int | None = import_module(f"{__name__}.{VERBS[verb][0]}").run(arguments)
     sys.stdout.flush()
     return status

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from heartbeatd.base.paths import agent_names
+from heartbeatd.base.paths import agent_names, gateway_settings
 from heartbeatd.base.text import one_line, printable
 from heartbeatd.client.agent import Client
 from heartbeatd.config.values import Duration
@@ -18,6 +18,8 @@ from heartbeatd.config.values import Duration
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.table import Table
+
+    from heartbeatd.mail.status import Status
 
 _COLOURS = {
     **dict.fromkeys(("idle", "reply", "ok", "done"), "green"),
@@ -56,7 +58,23 @@ def duration(text: str) -> float:
 
 
 def clients(name: str | None) -> list[Client]:
-    return [Client.existing(name)] if name else [Client(each) for each in agent_names()]
+    """With no name, all agents and then all pools."""
+    if name:
+        return [Client.existing(name)]
+    names = agent_names()
+    if gateway_settings().exists():
+        from heartbeatd.config.pools import pool_names
+
+        names += pool_names()
+    return [Client(each) for each in names]
+
+
+def member_at(agent: str, host: str) -> str:
+    return f"{agent}@{host}" if host else agent
+
+
+def members_of(pool: "Status") -> str:
+    return ", ".join(f"{member_at(each.name, each.host)} {each.state}" for each in pool.members) or "none"
 
 
 def say(text: str) -> None:

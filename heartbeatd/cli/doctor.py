@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from heartbeatd.cli import common
 from heartbeatd.gateway import checks
 from heartbeatd.setup import doctor
+from heartbeatd.setup.doctor.pools import of_pool
 from heartbeatd.system import units
 
 
@@ -20,6 +21,9 @@ def run(arguments: Namespace) -> int:
         text = f"{', '.join(old)}: written by another version"
         findings["host"].append(doctor.Finding("warning", "units", text, "heartbeatctl install"))
     for client in common.clients(arguments.name):
+        if client.is_pool:
+            findings[f"pool {client.name}"] = list(of_pool(client))
+            continue
         findings[f"agent {client.name}"] = [*doctor.of_agent(client), *checks.of_routes(client)]
     if of_gateway := list(checks.of_gateway()):
         findings["gateway"] = of_gateway

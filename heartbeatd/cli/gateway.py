@@ -1,21 +1,25 @@
 """`heartbeatctl gateway`: setting up and inspecting the gateway."""
 
 import os
+import signal
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 from pathlib import Path
 
 from heartbeatd.base.errors import HeartbeatError, UsageError, the_one
-from heartbeatd.base.paths import agent_names, shipped
+from heartbeatd.base.paths import shipped
 from heartbeatd.base.routes import Route
 from heartbeatd.base.text import one_line
 from heartbeatd.cli import common
 from heartbeatd.cli.common import as_json, say, warn
 from heartbeatd.config.gateway import load_gateway_settings
+from heartbeatd.config.pools import the_only_one
 from heartbeatd.gateway import extra
 from heartbeatd.gateway.health import is_running
 from heartbeatd.gateway.outbound import deliveries
 from heartbeatd.gateway.paths import UNIT, GatewayPaths
 from heartbeatd.gateway.status import report
+from heartbeatd.setup import pools as pools_file
 from heartbeatd.store import durable
 
 _TEST_LINE = "This is a test from `heartbeatctl gateway test`. The route works."
@@ -48,14 +52,18 @@ def run(arguments: Namespace) -> None:
 def _init(arguments: Namespace) -> None:
     paths = GatewayPaths()
     token = paths.settings.with_name("http.token")
-    if paths.settings.exists():
+    so_far = pools_file.read()
+    # A file that `pool create` made has only pools, and gets the rest now.
+    if is_complete := not so_far.startswith(pools_file.OPENING) or "\n[http]" in so_far:
         say(f"{paths.settings} exists already, and was left as it is.")
     else:
         durable.create(token, f"{os.urandom(32).hex()}\n".encode())
-        durable.create(paths.settings, _template(token).encode())
+        pools_file.write(_template(token) + so_far.removeprefix(pools_file.OPENING))
         say("Created the gateway's settings. To add a service, take the # from its lines.")
         common.print_fields(("Settings", paths.settings), ("HTTP token", token))
     load_gateway_settings()
+    if not is_complete:
+        reload_gateway()
     if not arguments.start:
         say("Start it with: heartbeatctl gateway init --start")
         return
@@ -67,12 +75,20 @@ def _init(arguments: Namespace) -> None:
     say("Started. After a change: systemctl --user reload heartbeat-gateway")
 
 
+def reload_gateway() -> None:
+    """If it runs. A signal reaches one in the foreground too."""
+    if (now := report(None)) and now.pid:
+        with suppress(ProcessLookupError):
+            os.kill(now.pid, signal.SIGHUP)
+            say("The gateway reads its settings again.")
+
+
 def _template(token: Path) -> str:
     text = shipped("etc/gateway.toml").read_text()
     if token != Path(_TOKEN_FILE).expanduser():
         text = text.replace(_TOKEN_FILE, str(token).replace("\\", "\\\\").replace('"', '\\"'))
-    if len(names := agent_names()) == 1:  # Written out, so that a second agent changes nothing.
-        text = text.replace('# agent = "coder"', 'agent = "coder"', 1).replace('"coder"', f'"{names[0]}"')
+    if name := the_only_one():  # Written out, so that a second agent changes nothing.
+        text = text.replace('# agent = "coder"', 'agent = "coder"', 1).replace('"coder"', f'"{name}"')
     return text
 
 

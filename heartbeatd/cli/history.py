@@ -27,12 +27,13 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    history = Client.existing(arguments.name).history
-    records = _chosen(history, arguments)
+    client = Client.existing(arguments.name)
+    records = _chosen(client.history, arguments)
     if arguments.json:
         common.print_json_list(records)
-    elif rows := [_row(record) for record in records]:
-        common.print_table(("ID", "ENDED", "OUTCOME", "TOOK", "TOKENS", "WORK"), rows)
+    elif rows := [_row(record, client.is_pool) for record in records]:
+        member = ["AGENT"] if client.is_pool else []
+        common.print_table(("ID", "ENDED", *member, "OUTCOME", "TOOK", "TOKENS", "WORK"), rows)
     else:
         common.say("Nothing to show.")
 
@@ -56,11 +57,12 @@ def _matches(record: Record, arguments: Namespace) -> bool:
     )
 
 
-def _row(record: Record) -> tuple[object, ...]:
+def _row(record: Record, is_of_a_pool: bool) -> tuple[object, ...]:
     took, tokens = span(sum(run.seconds for run in record.runs)), common.compact(record.usage.tokens)
     work = ("(tool denied) " if record.denied else "") + clip(record.message.content, _WORK_KEPT)
     if record.merged_into:  # Its time and tokens are in the row of that message.
         took, tokens, work = "-", "-", f"(with {clip(record.merged_into, 24)}) {work}"
     elif record.message.new:
         work = f"(new conversation) {work}"
-    return clip(record.id, 24), common.when(record.closed), record.outcome, took, tokens, work
+    member = [common.member_at(record.agent, record.host) or "-"] if is_of_a_pool else []
+    return clip(record.id, 24), common.when(record.closed), *member, record.outcome, took, tokens, work

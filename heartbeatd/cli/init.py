@@ -19,6 +19,10 @@ from heartbeatd.system import units
 def add_arguments(parser: ArgumentParser, verb: str) -> None:
     parser.epilog = "Nothing that exists is overwritten. The workspace is marked trusted in Claude Code's state file."
     add_name(parser)
+    add_options(parser)
+
+
+def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("--workspace", metavar="DIR", type=Path, help="the folder to work in; default: a new one")
     parser.add_argument("--model", metavar="M", default="", help="the model; default: sonnet")
     parser.add_argument(
@@ -33,17 +37,24 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
     parser.add_argument("--start", action="store_true", help="also install, enable and start the unit")
 
 
-def run(arguments: Namespace) -> None:
-    paths = AgentPaths(arguments.name)
+def choices_in(arguments: Namespace) -> workspace.Choices:
     folder = arguments.workspace and arguments.workspace.expanduser().resolve()
     if folder and folder.exists() and not folder.is_dir():
         raise HeartbeatError(f"cannot use {folder} as a workspace: it is not a folder")
     allow = list(dict.fromkeys((*workspace.rules_of(arguments.preset, arguments.sandbox), *arguments.allow)))
     tools = workspace.tools_of(arguments.preset, allow) if arguments.preset else []
-    is_new_folder = folder and not folder.exists()
-    _check_repository(paths, folder, arguments.worktree)
     features = arguments.persona, arguments.worktree, arguments.sandbox
-    if workspace.initialise(paths, folder, arguments.model, allow, tools, *features):
+    return workspace.Choices(folder, arguments.model, tuple(allow), tuple(tools), *features)
+
+
+def run(arguments: Namespace) -> None:
+    paths = AgentPaths(arguments.name)
+    workspace.refuse_name_of_a_pool(paths)
+    choices = choices_in(arguments)
+    folder, allow, tools = choices.workspace, choices.allow, choices.tools
+    is_new_folder = folder and not folder.exists()
+    check_repository(paths, folder, arguments.worktree)
+    if workspace.initialise(paths, *choices):
         say(f"Created {paths.name}" + (f", and the empty folder {folder}." if is_new_folder else "."))
     else:
         say(f"{paths.name} exists already, and its settings were left as they are.")
@@ -58,9 +69,9 @@ def run(arguments: Namespace) -> None:
     if settings.worktree.enabled:
         say(f"Each task gets a branch. Review them with: heartbeatctl work list {paths.name}")
     if settings.sandbox.enabled:
-        _explain_sandbox(paths, settings, arguments.preset)
+        explain_sandbox(paths, settings, arguments.preset)
     if arguments.persona:
-        _write_persona(paths, settings)
+        write_persona(paths, settings)
     say(f"Marked the workspace trusted in {workspace.trust(paths, settings)}.")
     if arguments.start:
         start(paths.unit)
@@ -69,7 +80,7 @@ def run(arguments: Namespace) -> None:
         say(f"Start it with: heartbeatctl init {paths.name} --start")
 
 
-def _check_repository(paths: AgentPaths, folder: Path | None, wants_worktrees: bool) -> None:
+def check_repository(paths: AgentPaths, folder: Path | None, wants_worktrees: bool) -> None:
     """Before anything is written. An agent that exists keeps its settings, whatever the options say."""
     from heartbeatd.setup.worktrees import need_repository, settings_even_if_removed
 
@@ -79,7 +90,7 @@ def _check_repository(paths: AgentPaths, folder: Path | None, wants_worktrees: b
         need_repository(paths, settings, folder if is_new and folder else settings.workspace_of(paths))
 
 
-def _explain_sandbox(paths: AgentPaths, settings: Settings, preset: str | None) -> None:
+def explain_sandbox(paths: AgentPaths, settings: Settings, preset: str | None) -> None:
     from heartbeatd.plugins.sandbox.enclosure import has_sign_in
 
     say(f"It works in a sandbox. See what it reaches with: heartbeatctl sandbox {paths.name}")
@@ -90,7 +101,7 @@ def _explain_sandbox(paths: AgentPaths, settings: Settings, preset: str | None) 
         warn(f"{block.reason}. {block.remedy}")
 
 
-def _write_persona(paths: AgentPaths, settings: Settings) -> None:
+def write_persona(paths: AgentPaths, settings: Settings) -> None:
     from heartbeatd.plugins.memory.files import Folder
 
     written = Folder.of(paths, settings).write_templates()
@@ -100,12 +111,12 @@ def _write_persona(paths: AgentPaths, settings: Settings) -> None:
         warn("They are not used while [persona] enabled is false.")
 
 
-def start(unit: str) -> None:
+def start(*names: str) -> None:
     # Current units stay as they are: this shell's PATH may be poorer than the one that they record.
     for step in units.install(units.outdated() or units.missing()):
         say(step)
     units.activate()
-    units.systemctl("enable", "--now", unit)
+    units.systemctl("enable", "--now", *names)
     if not units.lingers() and _agrees("Keep it running after you log out (loginctl enable-linger)?"):
         try:
             units.enable_lingering()

@@ -1,4 +1,4 @@
-"""`heartbeatctl remove`: stopping an agent for good."""
+"""`heartbeatctl remove`: stopping an agent or a pool for good."""
 
 import os
 import signal
@@ -9,9 +9,13 @@ from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.text import count
 from heartbeatd.claude.launch import home_of
 from heartbeatd.claude.session import id_prefix
-from heartbeatd.cli.common import add_name, say
+from heartbeatd.cli.common import add_name, say, warn
+from heartbeatd.cli.gateway import reload_gateway
 from heartbeatd.client.agent import Client
+from heartbeatd.config.gateway import load_gateway_settings
+from heartbeatd.config.pools import pools, pools_of
 from heartbeatd.mail.status import live_status
+from heartbeatd.setup import pools as pools_file
 from heartbeatd.setup.worktrees import leave_repository
 from heartbeatd.store import durable
 from heartbeatd.store.fence import NO_FENCE
@@ -32,6 +36,9 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
 def run(arguments: Namespace) -> None:
     client = Client(arguments.name)
     paths = client.paths
+    if client.is_pool:
+        _remove_pool(client, arguments.purge)
+        return
     if not paths.removed_settings.exists():
         Client.existing(client.name)
     with suppress(HeartbeatError):  # There may be no manager, or no unit.
@@ -45,6 +52,44 @@ def run(arguments: Namespace) -> None:
             _purge(client)
         else:
             _retire(client)
+    _leave_pools(client.name)
+
+
+def _leave_pools(name: str) -> None:
+    for pool in pools_of(name):
+        others = [each for each in pools()[pool] if each != name]
+        try:
+            settings = load_gateway_settings()
+            if not others and not getattr(settings, "nats", None):
+                warn(f"The pool {pool} has no member left, so its messages wait. To end it: heartbeatctl remove {pool}")
+                continue
+            pools_file.write(pools_file.with_members(pools_file.read(), pool, others))
+        except HeartbeatError as error:
+            warn(f"The pool {pool} still lists {name}: {error}")
+            continue
+        say(f"Took {name} out of the pool {pool}. Its threads move to other members.")
+        reload_gateway()
+
+
+def _remove_pool(client: Client, purge: bool) -> None:
+    name, paths, members = client.name, client.paths, client.members
+    if keys := [key for key, choice in load_gateway_settings().agents() if choice == name]:
+        raise HeartbeatError(f"cannot remove the pool {name}: gateway.toml names it in {keys[0]}. Change that first")
+    status = client.status()
+    pools_file.write(pools_file.without(pools_file.read(), name))
+    reload_gateway()
+    say(f"Removed the pool {name}.")
+    if purge:
+        with locked(paths.lock, _TIME_TO_STOP) as held:
+            if not held:
+                raise HeartbeatError(f"cannot delete {paths.state}: the gateway still uses it. Restart the gateway")
+            NO_FENCE.remove(paths.state)
+        say(f"Deleted {paths.state}")
+    else:
+        waiting = status.queued + len(status.running)
+        say(f"Kept {paths.state}" + (f", with {count(waiting, 'unanswered message')}." if waiting else "."))
+    if members:
+        say(f"Its members stay as agents: {', '.join(members)}. `heartbeatctl remove MEMBER` stops one.")
 
 
 def _retire(client: Client) -> None:

@@ -52,7 +52,7 @@ def run(arguments: Namespace) -> None:
         last_sent.note(client.paths, last_sent.Sent(id, mend(thread), mend(model)))
     if not waits:
         print_result(arguments.json, {"id": id}, id)
-        if obstacle := steps.obstacle(client.name, live_status(client.paths.status)):
+        if obstacle := steps.obstacle(client, live_status(client.paths.status)):
             warn(obstacle)
         return
     with _Progress(client, id) as progress:
@@ -85,6 +85,9 @@ def _handed_over(client: Client, waits: bool) -> dict[str, object]:
         return {}
     if waits and sender == client.name:
         raise HeartbeatError(f"cannot wait for {sender} from inside its own run: it runs one message at a time")
+    if waits and sender in client.members:
+        why = "all of its members could end up waiting. Leave out --wait, or use the tool `delegate`"
+        raise HeartbeatError(f"cannot wait for the pool {client.name} from inside a member's run: {why}")
     hops = 1 + (status.current.hops if status.current else 0)
     with suppress(SettingsError):  # The daemon holds the limit too.
         if hops > (limit := client.settings.limits.hops):
@@ -123,14 +126,14 @@ class _Progress(ExitStack):
     def update(self) -> None:
         status = live_status(self._client.paths.status)
         self.show_steps()
-        obstacle = steps.obstacle(self._client.name, status) or self._requests(status)
+        obstacle = steps.obstacle(self._client, status) or self._requests(status)
         if obstacle and obstacle != self._obstacle:
             warn(obstacle)
         self._obstacle = obstacle
         if self._spinner:
             from rich.text import Text
 
-            activity = steps.activity(status, bool(status and status.current and status.current.id in self._runs))
+            activity = steps.activity(status, lambda id: id in self._runs)
             self._spinner.update(Text(f"{activity} ({time.monotonic() - self._began:.0f}s)"))
 
     def show_steps(self) -> None:
@@ -148,4 +151,5 @@ class _Progress(ExitStack):
         return "\n".join(
             f"{name} asks to use {each.tool}: {each.input}\nAllow it: heartbeatctl approve {name} {each.id}"
             for each in (status.approvals if status else ())
+            if not self._client.is_pool or each.message in self._runs  # The others do not hold it up.
         )

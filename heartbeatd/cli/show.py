@@ -6,11 +6,14 @@ import time
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from heartbeatd.base.errors import HeartbeatError, describe, the_one
+from heartbeatd.base.paths import is_name
 from heartbeatd.base.text import count, span
 from heartbeatd.claude.home import private_holding
 from heartbeatd.cli import common
-from heartbeatd.client.agent import Client
+from heartbeatd.client.agent import Client, runs_in
 from heartbeatd.mail.commands import closed_records
 from heartbeatd.mail.history import FAILURES, Record, RunRecord
 from heartbeatd.mail.ledger import PEOPLE, Entry
@@ -35,6 +38,7 @@ def run(arguments: Namespace) -> None:
         ("Id", record.id),
         ("Outcome", record.outcome),
         ("From", " ".join(filter(None, sender)) if record.source == PEOPLE else f"the agent's own {record.source}"),
+        ("Agent", common.member_at(record.agent, record.host)),
         ("Retry of", message.retry_of),
         ("Received", _moment(message.received)),
         ("Ended", _moment(record.closed)),
@@ -46,7 +50,7 @@ def run(arguments: Namespace) -> None:
         ("Failure" if record.outcome in FAILURES else "Reply", record.reply),
     )
     if record.runs and record.runs[-1].transcript:
-        common.say(f"\n{_how_to_open(client, record)}")
+        common.say(f"\n{_how_to_open(Client(record.agent) if is_name(record.agent) else client, record)}")
     if record.outcome in FAILURES and record.source == PEOPLE:
         common.say(f"To send it again: heartbeatctl retry {client.name} {shlex.quote(record.id)}")
 
@@ -54,6 +58,9 @@ def run(arguments: Namespace) -> None:
 def _find(client: Client, prefix: str) -> Record:
     # Open ones first: one that closes in between is then found twice, rather than not at all.
     known = {each.id: _so_far(each) for each in client.waiting() if each.id.startswith(prefix)}
+    for run in runs_in(client.status()) if known and client.is_pool else ():
+        if run.id in known:
+            known[run.id] = replace(known[run.id], outcome="running", agent=run.agent, host=run.host)
     known |= closed_records(client.history, prefix)
     if not (id := the_one(prefix, known)):
         raise HeartbeatError(f"cannot show {prefix}: no message has that id. See `heartbeatctl history {client.name}`")
@@ -94,6 +101,8 @@ def _how_to_open(client: Client, record: Record) -> str:
         return "There is no transcript: the session did not name one of its own."
     if not Path(run.transcript).exists():
         if not (fork := _last_fork(client, record)):
+            if record.host:
+                return f"The transcript was written on {record.host}, at {run.transcript}"
             return f"The transcript is no longer at {run.transcript}"
         run, note = fork, "The conversation went on, and this turn is part of a later turn's transcript.\n"
     if home := private_holding(Path(run.transcript), client.paths.private_home):

@@ -52,7 +52,12 @@ def _print(arguments: Namespace, statuses: list[Status]) -> None:
 
 
 def _for_programs(status: Status) -> object:
-    return as_json(status) | {"needs_restart": _is_outdated(status), "gateway": _gateway(status.agent)}
+    more = {"needs_restart": _is_outdated(status), "gateway": _gateway(status.agent), "pool": _is_pool(status)}
+    return as_json(status) | more
+
+
+def _is_pool(status: Status) -> bool:
+    return Client(status.agent).is_pool
 
 
 def _watch(arguments: Namespace) -> None:
@@ -81,18 +86,25 @@ def _text(arguments: Namespace, statuses: list[Status]) -> str:
         return _NO_AGENTS
     from heartbeatd.system import units
 
+    pool = statuses[0] if arguments.name and _is_pool(statuses[0]) else None
+    if pool:  # Their troubles are its troubles.
+        statuses = [pool, *(each.status() for each in Client(pool.agent).workers())]
     notes = [note for status in statuses for note in _needs(status)]
+    if pool:
+        notes += [note for status in statuses[1:] if status.state == "stopped" for note in _how_to_start(status)]
     if gateway := _gateway(arguments.name):
         notes += gateway.notes
     if units.find(units.AGENT_UNIT) and not units.lingers():
         notes.append(units.lingering_warning())
-    details = _details(statuses[0]) if arguments.name else ""
+    details = (_details_of_pool(pool) if pool else _details(statuses[0])) if arguments.name else ""
     if details and notes:
         return "\n".join([details, "", *notes])
     return "\n".join([details, *notes])
 
 
 def _row(status: Status) -> tuple[object, ...]:
+    if _is_pool(status):  # Its beats and tokens are in its members' rows.
+        return status.agent, status.state, status.queued, "-", "-", "-", f"pool: {common.members_of(status)}"
     today = f"{compact(status.today.tokens)} ${status.today.cost:.2f}" if status.today.runs else "-"
     work = _work(status) or (status.cause or "").replace("_", " ") or _why_busy(status)
     return status.agent, status.state, status.queued, when(status.last_beat), when(status.next_beat), today, work
@@ -131,14 +143,40 @@ def _details(status: Status) -> str:
     )
 
 
+def _details_of_pool(status: Status) -> str:
+    runs = {(run.agent, run.host): run for run in status.running}
+    members = []
+    for member in status.members:
+        line = f"{common.member_at(member.name, member.host)} {member.state}"
+        if run := runs.get((member.name, member.host)):
+            line += f", {span(round(time.time() - run.started))} on {one_line(run.id, 24)}: {one_line(run.text, 40)}"
+        members.append(line)
+    will_pause = status.paused and status.state != "paused"
+    return common.format_fields(
+        ("Pool", status.agent),
+        ("State", f"{status.state}, then paused" if will_pause else status.state),
+        ("Members", "\n".join(members) or "none"),
+        ("Queue", f"{status.queued:,} waiting, {status.failed:,} failed"),
+        ("Inbox", f"{status.io_dir}/inbox.jsonl" if status.io_dir else ""),
+    )
+
+
+def _how_to_start(member: Status) -> list[str]:
+    """Unless `_needs` has said so."""
+    told = member.queued or member.reason
+    return [] if told else [f"{member.agent}: stopped", f"  systemctl --user start heartbeat@{member.agent}"]
+
+
 def _needs(status: Status) -> Iterator[str]:
-    name = status.agent
+    name, client = status.agent, Client(status.agent)
     if status.state == "blocked":
         yield f"{name}: {status.reason}.\n  {status.remedy}."
     elif status.state == "stopped" and (status.queued or status.reason):
         yield f"{name}: stopped; {status.reason or count(status.queued, 'message') + ' waiting'}"
-        yield f"  systemctl --user start heartbeat@{name}"
+        yield f"  systemctl --user start {client.unit}"
     for request in status.approvals:
+        if request.agent in client.members and request.id in _requests_of(request.agent):
+            continue  # It is told under the member's name.
         yield f"{name}: asks to use {request.tool}: {one_line(request.input)}"
         yield f"  heartbeatctl approve {name} {request.id}"
     for id, question in status.questions.items():
@@ -149,12 +187,16 @@ def _needs(status: Status) -> Iterator[str]:
         yield f"  heartbeatctl history {name} --failed; then retry or cancel"
     if status.settings_error:
         yield f"{name}: still on its last good settings: {status.settings_error}"
-    if Client(name).needs_reload(status):
+    if client.needs_reload(status):
         yield f"{name}: its settings have changed since it read them"
-        yield f"  systemctl --user reload heartbeat@{name}"
+        yield f"  systemctl --user reload {client.unit}"
     if _is_outdated(status):
         yield f"{name}: runs {status.version}, but {__version__} is installed"
-        yield f"  systemctl --user restart heartbeat@{name}"
+        yield f"  systemctl --user restart {client.unit}"
+
+
+def _requests_of(agent: str) -> list[str]:
+    return [request.id for request in Client(agent).status().approvals]
 
 
 def _is_outdated(status: Status) -> bool:

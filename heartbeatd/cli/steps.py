@@ -1,6 +1,9 @@
 """A run's steps, and what holds a message up, in words for a person."""
 
+from collections.abc import Callable
+
 from heartbeatd.base.text import one_line
+from heartbeatd.client.agent import Client, runs_in
 from heartbeatd.mail.progress import Step
 from heartbeatd.mail.status import Status
 
@@ -42,22 +45,26 @@ class Narrator:
         return [line for line in lines if line]
 
 
-def obstacle(name: str, status: Status | None) -> str:
-    """Why the agent takes up no message, or ""."""
+def obstacle(client: Client, status: Status | None) -> str:
+    """Why the agent or pool takes up no message, or ""."""
+    name = client.name
     if not status:
-        return f"{name} is stopped, so the message waits. Start it:\n  systemctl --user start heartbeat@{name}"
+        what = f"The gateway, which runs the pool {name}," if client.is_pool else name
+        return f"{what} is stopped, so the message waits. Start it:\n  systemctl --user start {client.unit}"
     if status.state == "blocked":
         return f"{name} is blocked, so the message waits. {status.reason}.\n{status.remedy}."
     if status.state == "paused":
         return f"{name} is paused, so the message waits. Resume it: heartbeatctl resume {name}"
+    if status.members and all(each.state in ("stopped", "paused", "blocked") for each in status.members):
+        return f"No member of {name} can take it, so the message waits. See: heartbeatctl status {name}"
     return ""
 
 
-def activity(status: Status | None, is_ours: bool) -> str:
-    """For beside a spinner. `is_ours` says whether the current run is the one that is waited for."""
-    if not status or not (work := status.current):
+def activity(status: Status | None, is_ours: Callable[[str], bool]) -> str:
+    """For beside a spinner. `is_ours` says whether the run with an id is the one that is waited for."""
+    if not status or not status.current:
         return "waiting"
-    if not is_ours:
+    if not (work := next((run for run in runs_in(status) if is_ours(run.id)), None)):
         return f"waiting: {status.queued:,} queued"
-    text = one_line(f"working: {work.tool or 'thinking'}")
+    text = one_line(f"{work.agent} working: {work.tool or 'thinking'}".strip())
     return f"{text}, attempt {work.attempt}" if work.attempt > 1 else text

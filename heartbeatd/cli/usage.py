@@ -11,7 +11,8 @@ from heartbeatd.mail.history import Usage
 def add_arguments(parser: ArgumentParser, verb: str) -> None:
     parser.epilog = (
         "CACHED is the share of cache reads in all that was sent to the model; JSON has `cache_share`, from 0 to 1. "
-        "Cost is Claude Code's own estimate at API prices. A subscription is not billed that way."
+        "Cost is Claude Code's own estimate at API prices. A subscription is not billed that way. "
+        "For a pool it shows the members on this host."
     )
     common.add_name(parser, optional=True)
     parser.add_argument("--days", metavar="N", type=int, default=7, help="how many days; 92 are kept (default: 7)")
@@ -20,7 +21,10 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
 
 def run(arguments: Namespace) -> None:
     rows = []
-    for client in common.clients(arguments.name):
+    found = common.clients(arguments.name)
+    if arguments.name and found[0].is_pool:
+        found = found[0].workers()
+    for client in (each for each in found if not each.is_pool):  # A pool's runs are its members'.
         today = date.fromisoformat(client.status().day or time.strftime("%Y-%m-%d"))
         first = (today - timedelta(min(max(arguments.days, 0), 10_000) - 1)).isoformat()
         rows += [(day, client.name, usage) for day, usage in client.ledger().usage.items() if day >= first]

@@ -43,7 +43,7 @@ def _follow(client: Client, follower: ProgressFollower, wants_json: bool) -> Non
     told, looked = "", 0.0
     while True:
         if time.monotonic() - looked > _LOOKS_AT_STATUS_EVERY:
-            state, looked = _state(client.name, live_status(client.paths.status)), time.monotonic()
+            state, looked = _state(client, live_status(client.paths.status)), time.monotonic()
             is_news = told or not (wants_json and state == _watching(client.name))
             if state != told and is_news:
                 common.warn(told := state)
@@ -51,6 +51,8 @@ def _follow(client: Client, follower: ProgressFollower, wants_json: bool) -> Non
             if wants_json:
                 print(json.dumps(msgspec.to_builtins(step)), flush=True)
             elif text := _describe(client.name, step):
+                if member := one_line(common.member_at(step.agent, step.host)):  # A pool's runs are interleaved.
+                    text = textwrap.indent(text, f"{member} | ", lambda _: True)
                 common.say(f"{_time_of(step)} {textwrap.indent(text, ' ' * 9)[9:]}")
         if hang_up.poll(_POLL_MILLISECONDS):
             return
@@ -60,9 +62,10 @@ def _watching(name: str) -> str:
     return f"Watching {name}. Ctrl-C ends this."
 
 
-def _state(name: str, status: Status | None) -> str:
+def _state(client: Client, status: Status | None) -> str:
+    name = client.name
     if not status:
-        return f"{name} is stopped. This goes on when it starts: systemctl --user start heartbeat@{name}"
+        return f"{name} is stopped. This goes on when it starts: systemctl --user start {client.unit}"
     if status.state in ("blocked", "paused"):
         return f"{name} is {status.state}. See `heartbeatctl status {name}`"
     return _watching(name)

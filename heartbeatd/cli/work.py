@@ -11,8 +11,8 @@ from heartbeatd.base.paths import AgentPaths
 from heartbeatd.cli import common
 from heartbeatd.client.agent import Client
 from heartbeatd.plugins.worktrees import patch
-from heartbeatd.plugins.worktrees.review import Review, Summary, how_to_restore
-from heartbeatd.plugins.worktrees.state import WorksFile
+from heartbeatd.plugins.worktrees.review import Found, Review, Summary, find_among, how_to_restore
+from heartbeatd.plugins.worktrees.state import Work, WorksFile
 from heartbeatd.plugins.worktrees.workshop import Workshop
 from heartbeatd.setup.worktrees import settings_even_if_removed
 
@@ -20,7 +20,9 @@ _BOLD, _CYAN, _GREEN, _RED = 1, 36, 32, 31
 
 
 def add_arguments(parser: ArgumentParser, verb: str) -> None:
-    parser.epilog = "For an agent with [worktree] enabled. All of these also work while it is stopped."
+    parser.epilog = (
+        "For an agent with [worktree] enabled, or a pool of such. All of these also work while it is stopped."
+    )
     actions = common.add_actions(
         parser,
         list="show each branch, its state and its changes",
@@ -36,33 +38,32 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    paths = AgentPaths(arguments.name)
-    if not paths.removed_settings.exists():
-        Client.existing(paths.name)
-    settings = settings_even_if_removed(paths)
-    if arguments.action == "list" and not WorksFile(paths).read().all:
-        hint = "" if settings.worktree.enabled else f" [worktree] is not enabled in {paths.settings}."
-        common.print_result(arguments.json, [], f"There is no work to review.{hint}")
+    client = Client(arguments.name)
+    if not client.paths.removed_settings.exists():
+        Client.existing(client.name)
+    agents = [AgentPaths(name) for name in client.members] if client.is_pool else [client.paths]
+    reviews = [Review(Workshop(each, settings_even_if_removed(each))) for each in agents if WorksFile(each).read().all]
+    known = [Found(review, work) for review in reviews for work in review.works()]
+    if arguments.action == "list":
+        _list([review.summary(work) for review, work in known], client, arguments.json)
         return
-    review = Review(workshop := Workshop(paths, settings))
+    review, work = find_among(arguments.id, known, client.name)
     match arguments.action:
-        case "list":
-            _list([review.summary(work) for work in review.works()], arguments.json)
         case "diff":
-            _diff(workshop, review, arguments.id, arguments.json)
+            _diff(review, work, arguments.json)
         case "merge":
-            merged = review.merge(arguments.id)
+            merged = review.merge(work.branch)
             common.print_result(arguments.json, merged, merged.text)
         case "discard":
-            work = review.discard(arguments.id)
-            text = f"Discarded {work.branch}. It is kept for 30 days.\n{how_to_restore(paths.name, work.branch)}"
-            common.print_result(arguments.json, work, text)
+            summary = review.discard(work.branch)
+            text = f"Discarded {work.branch}. It is kept for 30 days.\n{how_to_restore(client.name, work.branch)}"
+            common.print_result(arguments.json, summary, text)
         case "restore":
-            work = review.restore(arguments.id)
-            common.print_result(arguments.json, work, f"Restored {work.branch}: {work.changes}.")
+            summary = review.restore(arguments.id)
+            common.print_result(arguments.json, summary, f"Restored {summary.branch}: {summary.changes}.")
 
 
-def _list(works: list[Summary], as_json: bool) -> None:
+def _list(works: list[Summary], client: Client, as_json: bool) -> None:
     """Not a table, since branches and folders are long, and must be whole to be copied."""
     blocks = [
         common.format_fields(
@@ -71,6 +72,7 @@ def _list(works: list[Summary], as_json: bool) -> None:
                 "State",
                 work.state + (f", kept until {common.when(work.restorable_until)}" if work.restorable_until else ""),
             ),
+            ("Agent", work.agent if client.is_pool else ""),
             ("Asked", work.title),
             ("Id", work.ids[-1] if work.ids else ""),
             ("Thread", work.thread),
@@ -79,12 +81,15 @@ def _list(works: list[Summary], as_json: bool) -> None:
         )
         for work in works
     ]
-    common.print_result(as_json, works, "\n\n".join(blocks) or "There is no work to review.")
+    nothing = "There is no work to review."
+    if not client.is_pool and not settings_even_if_removed(client.paths).worktree.enabled:
+        nothing += f" [worktree] is not enabled in {client.paths.settings}."
+    common.print_result(as_json, works, "\n\n".join(blocks) or nothing)
 
 
-def _diff(workshop: Workshop, review: Review, id: str, as_json: bool) -> None:
-    summary = review.summary(work := review.find(id, review.works()))
-    between = workshop.git, summary.base, summary.tip
+def _diff(review: Review, work: Work, as_json: bool) -> None:
+    summary = review.summary(work)
+    between = review.git, summary.base, summary.tip
     if as_json:
         common.print_json(common.as_json(summary) | {"diff": patch.to_apply(*between).decode(errors="replace")})
     elif sys.stdout.isatty():

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from heartbeatd.base.errors import HeartbeatError, describe, suggest
+from heartbeatd.base.errors import HeartbeatError, UsageError, describe, suggest
 from heartbeatd.base.paths import AgentPaths, agent_names
 from heartbeatd.base.text import mend
 from heartbeatd.config.values import day_in
@@ -21,7 +21,7 @@ from heartbeatd.mail.ledger import Entry, Ledger
 from heartbeatd.mail.message import TOO_LARGE, new_id, objection, parse, time_stamp
 from heartbeatd.mail.outbox import Line
 from heartbeatd.mail.spool import Spool
-from heartbeatd.mail.status import Status, live_status
+from heartbeatd.mail.status import RunStatus, Status, live_status
 from heartbeatd.store import durable, follow, records
 from heartbeatd.store.files import open_to_read
 
@@ -73,10 +73,21 @@ class Client:
 
         return pools().get(self.name, ())
 
+    def workers(self) -> "list[Client]":
+        """The agents on this host that run its messages: a pool's members, or the agent itself."""
+        found = map(Client, self.members if self.is_pool else [self.name])
+        return [each for each in found if each.paths.settings.exists()]
+
+    def need_an_agent(self, verb: str) -> None:
+        """For what a pool does not have, such as a heartbeat or a memory."""
+        if self.is_pool:
+            members = f"one of its members: {', '.join(self.members)}" if self.members else "an agent"
+            raise UsageError(f"cannot use {verb} with {self.name}: it is a pool. Name {members}")
+
     @property
     def unit(self) -> str:
         """The systemd unit that has to run for messages to be answered."""
-        return "heartbeat-gateway.service" if self.is_pool else self.paths.unit
+        return "heartbeat-gateway" if self.is_pool else f"heartbeat@{self.name}"
 
     @cached_property
     def settings(self) -> "Settings":
@@ -195,6 +206,10 @@ class Client:
         from heartbeatd.plugins.schedule.state import load_tasks, load_timetable
 
         status = Status(agent=self.name, state="stopped", failed=failed.count(self.paths.failed))
+        if self.is_pool:
+            from heartbeatd.client.pool import add_members
+
+            add_members(status, self.members)
         try:
             ledger = self.ledger()
             load_timetable(self.paths).describe(status)
@@ -212,6 +227,11 @@ class Client:
         except OSError as error:
             status.reason = describe(error)
         return status
+
+
+def runs_in(status: Status | None) -> list[RunStatus]:
+    """An agent has one run at most, and a pool one for each member."""
+    return (status.running or [status.current]) if status and status.current else []
 
 
 def _unread_from(fd: int, cursor: Cursor) -> int:

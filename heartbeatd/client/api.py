@@ -98,6 +98,11 @@ class Memory:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
 
+    @property
+    def _client(self) -> Client:
+        (client := self._agent.client).need_an_agent("memory and tasks")
+        return client
+
     def add(self, text: str, corrects: str = "", pinned: bool = False, facts: Sequence[Sequence[str]] = ()) -> str:
         """Append a dated entry to MEMORY.md, and return its id."""
         return self._files().add(text, corrects, pinned, facts=facts)
@@ -112,7 +117,7 @@ class Memory:
         """Returns the task's id. A higher priority goes first; `after` names tasks that must be done before it."""
         given = {"priority": str(priority_of(priority)), "after": after if isinstance(after, str) else " ".join(after)}
         running = self._this_run()
-        if running and (route := load_tasks(self._agent.client.paths).route_for(running)):
+        if running and (route := load_tasks(self._client.paths).route_for(running)):
             given["route"] = route
         is_another_agent = os.environ.get("HEARTBEAT_AGENT", "") not in ("", self._agent.name)
         if is_another_agent or (running and (running.is_second_hand or not running.message.is_a_persons)):
@@ -123,25 +128,25 @@ class Memory:
         return self._change("completed", "finish a task", id=id)
 
     def answer_task(self, id: str, text: str) -> str:
-        return self._agent.client.command("answer a task", id=id, text=text)
+        return self._client.command("answer a task", id=id, text=text)
 
     def tasks(self) -> list[Task]:
-        return load_tasks(self._agent.client.paths).tasks
+        return load_tasks(self._client.paths).tasks
 
     def _this_run(self) -> Entry | None:
         """Only for the agent itself: a person at a terminal has nothing to do with the chat that it is answering."""
         if os.environ.get("HEARTBEAT_AGENT") != self._agent.name:
             return None
-        return next((entry for entry in self._agent.client.ledger().entries if entry.running), None)
+        return next((entry for entry in self._client.ledger().entries if entry.running), None)
 
     def _files(self) -> "recall.Memory":
         from heartbeatd.plugins.memory import recall
 
-        client = self._agent.client
+        client = self._client
         return recall.Memory(client.paths, client.settings)
 
     def _change(self, action: str, command: str, **arguments: str) -> str:
-        client = self._agent.client
+        client = self._client
         id = client.command(command, **arguments)
         self._agent.announce("task", action, load_tasks(client.paths).find(id).described())
         return id

@@ -58,10 +58,6 @@ class Conversation:
         return self._is_in_thread.get(id, False)
 
     @property
-    def is_running(self) -> bool:
-        return bool(self.status and self.status.current and self.has(self.status.current.id))
-
-    @property
     def approvals(self) -> list[Approval]:
         return [each for each in self.status.approvals if self.has(each.message)] if self.status else []
 

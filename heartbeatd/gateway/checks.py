@@ -11,6 +11,7 @@ from heartbeatd.base.paths import agent_names
 from heartbeatd.base.routes import Route
 from heartbeatd.client.agent import Client
 from heartbeatd.config.gateway import GatewaySettings, Voice, load_gateway_settings
+from heartbeatd.config.pools import the_only_one
 from heartbeatd.config.values import Secret
 from heartbeatd.gateway import extra
 from heartbeatd.gateway.access import routes_in, values_in
@@ -53,7 +54,8 @@ def of_gateway() -> Iterator[Finding]:
         with extra.libraries(), as_the_unit_sees_it(paths.environment, forgiving=True):
             if settings.voice:
                 yield _of_voice(settings.voice)
-            yield from asyncio.run(_of_services(settings, now.running))
+            if settings.channels or settings.http or settings.inbound:
+                yield from asyncio.run(_of_services(settings, now.running))
     except SettingsError as error:
         yield Finding("problem", "libraries", str(error), "install the gateway extra")
     if now.running:
@@ -80,12 +82,12 @@ def _of_voice(voice: Voice) -> Finding:
 
 
 def _of_choices(settings: GatewaySettings) -> Iterator[Finding]:
-    names = agent_names()
+    names = [*agent_names(), *settings.pools]
     for key, name in dict.fromkeys(settings.agents()):
         if name and name not in names:
             text = f"{key} names {name}, which does not exist.{suggest(name, names)}"
             yield Finding("problem", "agent", text, f"correct it, or run: heartbeatctl init {name}")
-        elif not name and len(names) != 1:
+        elif not name and not the_only_one():
             yield Finding("problem", "agent", f"{key} is not set, and there is no single agent", "set it")
     for channel, section in settings.chat_sections.items():
         if not section.allow:

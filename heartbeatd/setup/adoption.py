@@ -55,6 +55,7 @@ class Adoption:
         return HeartbeatError(f"cannot adopt {self._folder}: {why}")
 
     def _check(self) -> None:
+        workspace.refuse_name_of_a_pool(self._paths)
         if not self._io.is_dir():
             raise self._refusal("it has no io/ folder, so it is not a claude-heartbeat folder")
         if self._paths.settings.exists() or self._paths.history.exists() or self._paths.spool.exists():

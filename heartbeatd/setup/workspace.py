@@ -4,13 +4,15 @@ import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from heartbeatd.base.paths import AgentPaths, default_files, shipped
+from heartbeatd.base.errors import SettingsError
+from heartbeatd.base.paths import AgentPaths, default_files, expand, gateway_settings, shipped
 from heartbeatd.claude import built_in
 from heartbeatd.claude.launch import home_of
 from heartbeatd.config.agent import Settings, load_settings
 from heartbeatd.config.files import keys_set_in
+from heartbeatd.config.pools import names_a_pool
 from heartbeatd.plugins.schedule.checklist import add_checklist
 from heartbeatd.store import durable
 
@@ -56,6 +58,32 @@ PRESET_HOSTS = {
 }
 
 
+class Choices(NamedTuple):
+    """What `init` is asked for, in the order in which `initialise` takes it."""
+
+    workspace: Path | None = None
+    model: str = ""
+    allow: Sequence[str] = ()
+    tools: Sequence[str] = ()
+    has_persona: bool = False
+    has_worktrees: bool = False
+    has_sandbox: bool = False
+
+
+def choices_like(settings: Settings) -> Choices:
+    claude, folder = settings.claude, expand(settings.workspace) if settings.workspace else None
+    features = not claude.auto_memory, settings.worktree.enabled, settings.sandbox.enabled
+    return Choices(folder, claude.model, claude.allow, claude.tools or (), *features)
+
+
+def refuse_name_of_a_pool(paths: AgentPaths) -> None:
+    if not paths.settings.exists() and names_a_pool(paths.name):
+        raise SettingsError(
+            f"cannot make an agent named {paths.name}: that is a pool in {gateway_settings()}, and the two would "
+            "share a state folder. Choose another name. A pool is run by the gateway"
+        )
+
+
 def rules_of(preset: str | None, is_confined: bool) -> list[str]:
     rules = PRESETS.get(preset or "", ())
     if is_confined:
@@ -74,6 +102,7 @@ def write_settings(
     claude: dict[str, Any],
     is_adopted: bool = False,
     turned_on: Sequence[str] = (),
+    beats_left_to: str = "",
 ) -> bool:
     """Write the commented template with these choices in it, unless the agent has settings."""
     template = shipped("etc/agent.toml").read_text()
@@ -83,6 +112,9 @@ def write_settings(
             template = re.sub(rf"(?m)^({key} = .*?)(?:  (?= +#)|$)", r"# \1", template)
     for section in turned_on:
         template = re.sub(rf"(?m)^# (\[{section}\])(.*\n)# ", r"\1  \2", template)
+    if beats_left_to:
+        line = 'every = "off"'.ljust(34) + f"# {beats_left_to} goes through the HEARTBEAT.md that they share"
+        template = template.replace('# every = "30m"', line, 1)
     opening, _, rest = template.partition("\n\n")
     text = f"{opening}\n\n{_as_toml(top)}{rest}".replace("\n[claude]\n", f"\n[claude]\n{_as_toml(claude)}")
     return durable.create(paths.settings, text.encode())
@@ -120,8 +152,11 @@ def initialise(
     has_persona: bool = False,
     has_worktrees: bool = False,
     has_sandbox: bool = False,
+    *,
+    beats_left_to: str = "",
 ) -> bool:
     """Says whether the agent is new."""
+    refuse_name_of_a_pool(paths)
     if paths.removed_settings.exists() and not paths.settings.exists():
         durable.rename(paths.removed_settings, paths.settings)
     shared = load_settings(paths)  # Bad shared settings should stop this before anything is written.
@@ -133,7 +168,8 @@ def initialise(
     ):
         claude["auto_memory"] = False
     turned_on = [section for section, is_on in (("worktree", has_worktrees), ("sandbox", has_sandbox)) if is_on]
-    is_new = write_settings(paths, {"workspace": workspace and str(workspace)}, claude, turned_on=turned_on)
+    top = {"workspace": workspace and str(workspace)}
+    is_new = write_settings(paths, top, claude, turned_on=turned_on, beats_left_to=beats_left_to)
     prepare(paths, load_settings(paths))
     return is_new
 

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 from heartbeatd.base.errors import HeartbeatError, describe, suggest
 from heartbeatd.base.text import count
 from heartbeatd.cli import steps
-from heartbeatd.cli.common import format_fields
-from heartbeatd.client.agent import Client
+from heartbeatd.cli.common import format_fields, members_of
+from heartbeatd.client.agent import Client, runs_in
 from heartbeatd.client.conversation import Conversation
 from heartbeatd.mail.outbox import Line
 from heartbeatd.mail.status import Approval
@@ -67,13 +67,13 @@ class Dialogue:
         return []
 
     def news(self) -> list[Shown]:
-        shown = []
-        for each in self.conversation.read():
+        shown, conversation = [], self.conversation
+        for each in conversation.read():
             if isinstance(each, Line):
                 shown += self._of_line(each)
             else:
                 shown += [Shown("step", line) for line in self._narrator.lines_for(each)]
-        obstacle = steps.obstacle(self.name, self.conversation.status) if self.conversation.open else ""
+        obstacle = steps.obstacle(conversation.client, conversation.status) if conversation.open else ""
         if obstacle and obstacle != self._obstacle:
             shown.append(Shown("notice", obstacle))
         self._obstacle = obstacle
@@ -151,8 +151,9 @@ class Dialogue:
         status = self.conversation.client.status()
         return format_fields(
             ("Agent", f"{self.name}, {status.state}"),
+            ("Members", members_of(status) if status.members else ""),
             ("Reason", status.reason),
-            ("Work", status.current and status.current.text),
+            ("Work", "\n".join(run.text for run in runs_in(status))),
             ("Thread", self.conversation.thread),
             ("Model", self.model or status.model),
             ("Queue", f"{status.queued:,} waiting"),

@@ -101,7 +101,7 @@ class Screen:
         if not self._conversation.open:
             return [("bold", "> ")]
         seconds = time.monotonic() - self._busy_since
-        activity = steps.activity(self._conversation.status, self._conversation.is_running)
+        activity = steps.activity(self._conversation.status, self._conversation.has)
         frame = _SPINNER[int(seconds * 8) % len(_SPINNER)]
         return [("ansicyan", f"{frame} {activity} ({span(int(seconds))})\n"), ("bold", "> ")]
 

@@ -9,9 +9,10 @@ from typing import NamedTuple
 from heartbeatd.base.errors import HeartbeatError, describe
 from heartbeatd.base.routes import Route
 from heartbeatd.base.text import count, one_line, span
-from heartbeatd.client.agent import Client
+from heartbeatd.client.agent import Client, runs_in
 from heartbeatd.gateway.inbound.questions import Questions, task_asking_in
 from heartbeatd.mail.message import new_id
+from heartbeatd.mail.pooled import Via, wrap
 from heartbeatd.mail.status import Approval, live_status
 from heartbeatd.plugins.handover import health
 from heartbeatd.plugins.memory.files import Folder
@@ -98,27 +99,37 @@ class Chat(NamedTuple):
         return _HELP.format(agent=self.client.name, route=self.route, sign=sign_for(self.route))
 
     def running_message(self) -> str:
-        status = live_status(self.client.paths.status)
-        return status.current.id if status and status.current and self.holds(status.current.route) else ""
+        own = [run for run in runs_in(live_status(self.client.paths.status)) if self.holds(run.route)]
+        # A pool may be at work in several threads of one chat.
+        return min(own, key=lambda run: run.route != self.route).id if own else ""
 
     def _questions(self) -> Questions:
         return Questions(self.client, self.everyone, self.holds)
 
     def _jobs(self) -> str:
         names = [chat_of(name) for name in (self.route, self.answered_in, *self.other_names)]
-        paths = self.client.paths
-        return listing(load_added(paths).owned_by(names), load_timetable(paths), self.client.settings)
+        owners = [each for each in self.client.workers() if load_added(each.paths).owned_by(names)] or [self.client]
+        return "\n".join(
+            listing(load_added(each.paths).owned_by(names), load_timetable(each.paths), each.settings)
+            for each in owners
+        )
 
     def _review(self, command: Command) -> str:
         from heartbeatd.gateway.inbound.work import review_in_chat
 
         names = [self.route, self.answered_in, *self.other_names]
-        return review_in_chat(self.client.paths, names, command.verb, command.id, sign_for(self.route))
+        return review_in_chat(self.client, names, command.verb, command.id, sign_for(self.route))
 
     def _add_task(self, title: str) -> str:
-        id = self.client.command("add a task", id=new_id()[:8], title=title, route=str(self.answered_in))
-        if not self.client.settings.heartbeat.every:
-            name = self.client.name
+        client, route = self.client, str(self.answered_in)
+        if client.is_pool:
+            if not (members := client.workers()):
+                return f"{client.name} has no member on this host that could keep a task. Send it as a message."
+            route = wrap(Via(client.name), route)
+            client = next((each for each in members if each.settings.heartbeat.every), members[0])
+        id = client.command("add a task", id=new_id()[:8], title=title, route=route)
+        if not client.settings.heartbeat.every:
+            name = client.name
             return f"Added task {id}. The heartbeat of {name} is off, so it waits for `heartbeatctl beat {name}`."
         return f"Added task {id}. It runs with a heartbeat, and reports here."
 
@@ -127,10 +138,13 @@ class Chat(NamedTuple):
         lines = [f"{status.agent} is {status.state}" + (f": {status.reason}" if status.reason else "")]
         if status.remedy:
             lines.append(status.remedy)
-        if work := status.current:
+        if status.members:
+            lines.append(f"Members: {', '.join(f'{each.name} {each.state}' for each in status.members)}")
+        for work in runs_in(status):
             # What was asked in another chat is not this one's business.
             about = one_line(work.text, 80) if self.holds(work.route) else f"a {work.source} from elsewhere"
-            lines.append(f"Working for {span(round(time.time() - work.started))} on {about} ({work.id})")
+            who = f"{work.agent} is working" if work.agent else "Working"
+            lines.append(f"{who} for {span(round(time.time() - work.started))} on {about} ({work.id})")
         for request in status.approvals:
             given = f": {one_line(request.input)}" if self.holds(request.route) else ""
             lines.append(f"Request {request.id} asks to use {request.tool}{given}")
@@ -140,7 +154,7 @@ class Chat(NamedTuple):
     def _card(self) -> list[str]:
         """The daemon answers "status" with it, but from a chat that word never reaches the daemon."""
         client, settings = self.client, self.client.settings
-        if not Folder(settings.workspace_of(client.paths)).is_on(settings.persona):
+        if client.is_pool or not Folder(settings.workspace_of(client.paths)).is_on(settings.persona):
             return []
         live = live_status(client.paths.status)
         context = live.context if live else None

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.text import one_line
 from heartbeatd.client.agent import Client
+from heartbeatd.mail.pooled import unwrap
 from heartbeatd.plugins.schedule.state import load_tasks
 from heartbeatd.plugins.schedule.tasks import Task
 
@@ -31,8 +32,9 @@ class Questions:
 
     def __init__(self, own: Client, everyone: Iterable[Client], is_here: Callable[[str], bool]) -> None:
         self._found: list[_Found] = []
+        members = own.members
         for client in everyone:
-            if client is own:
+            if client is own or client.name in members:
                 self._add(client, is_here, is_own=True)
             else:
                 with suppress(HeartbeatError, OSError):  # Another agent's broken file is not this chat's trouble.
@@ -65,7 +67,7 @@ class Questions:
     def _add(self, client: Client, is_here: Callable[[str], bool], is_own: bool) -> None:
         tasks = load_tasks(client.paths).tasks
         notify = client.settings.notify or ""
-        here = {route for route in {task.route or notify for task in tasks} if route and is_here(route)}
+        here = {route for route in {task.route or notify for task in tasks} if route and is_here(unwrap(route))}
         found = (_Found(client, task, (task.route or notify) in here) for task in tasks)
         self._found += [each for each in found if is_own or each.reports_here]
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from heartbeatd.base.errors import HeartbeatError, describe
+from heartbeatd.base.paths import config_home
 from heartbeatd.mail import outbox
 from heartbeatd.mail.outbox import Line
 from heartbeatd.plugins.delegate.book import Book
@@ -71,7 +72,7 @@ class Follower:
 
     def _watch(self, peer: Peer, watcher: Watcher) -> bool:
         try:
-            for folder in (peer.paths.settings.parent, peer.paths.state, peer.outbox.parent):
+            for folder in (config_home(), peer.paths.settings.parent, peer.paths.state, peer.outbox.parent):
                 watcher.watch(folder, self._on_event)
             watcher.watch_path(peer.outbox, self.bell.ring)
         except (OSError, HeartbeatError):

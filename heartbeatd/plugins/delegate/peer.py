@@ -1,4 +1,4 @@
-"""Another agent, as the one that delegates to it sees it: an inbox, an outbox and a status."""
+"""Another agent or a pool, as the one that delegates to it sees it: an inbox, an outbox and a status."""
 
 from contextlib import suppress
 from functools import cached_property
@@ -6,7 +6,8 @@ from pathlib import Path
 
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.paths import AgentPaths
-from heartbeatd.config.agent import load_settings
+from heartbeatd.config.agent import Settings, load_settings
+from heartbeatd.config.pools import names_a_pool, pool_settings
 from heartbeatd.mail.outbox import Reader
 from heartbeatd.mail.status import live_status
 from heartbeatd.store import durable, records
@@ -25,7 +26,7 @@ class Peer:
 
     @property
     def has_settings(self) -> bool:
-        return self.paths.settings.exists()
+        return self.paths.settings.exists() or self._is_pool
 
     @property
     def exists(self) -> bool:
@@ -39,7 +40,7 @@ class Peer:
     def hops(self) -> int | None:
         """Its `[limits] hops`, if that can be read. Its daemon holds the limit too."""
         with suppress(HeartbeatError):
-            return load_settings(self.paths).limits.hops
+            return self._settings().limits.hops
         return None
 
     @property
@@ -64,8 +65,15 @@ class Peer:
                 records.save(path, Reader(position=position))
 
     @cached_property
+    def _is_pool(self) -> bool:
+        return not self.paths.settings.exists() and names_a_pool(self.name)
+
+    def _settings(self) -> Settings:
+        return pool_settings(self.name) if self._is_pool else load_settings(self.paths)
+
+    @cached_property
     def _io_dir(self) -> Path:
         """A running daemon knows best: it keeps its last good settings."""
         if self._status and self._status.io_dir:
             return Path(self._status.io_dir)
-        return load_settings(self.paths).io_dir_of(self.paths)
+        return self._settings().io_dir_of(self.paths)

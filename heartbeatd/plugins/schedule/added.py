@@ -10,6 +10,7 @@ from heartbeatd.base.routes import Route
 from heartbeatd.base.text import DAY, one_line, span
 from heartbeatd.config.agent import Settings
 from heartbeatd.mail.message import Message
+from heartbeatd.mail.pooled import unwrap
 from heartbeatd.plugins.schedule.schedule import next_slot
 from heartbeatd.plugins.schedule.when import When, in_words
 from heartbeatd.store.records import Versioned
@@ -129,6 +130,7 @@ def no_such_job(verb: str, name: str, names: Collection[str]) -> str:
 
 def chat_of(route: str) -> str:
     """In Slack each new message opens a thread, so the threads of a channel are one chat."""
+    route = unwrap(route)
     return route.partition("/")[0] if route.startswith("slack:") else str(route)
 
 

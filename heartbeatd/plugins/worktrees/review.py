@@ -2,14 +2,16 @@
 
 import shlex
 import time
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
 from heartbeatd.base.errors import HeartbeatError, describe, the_one
 from heartbeatd.base.text import one_line
 from heartbeatd.mail.ledger import Ledger
+from heartbeatd.mail.pooled import original_id
 from heartbeatd.plugins.worktrees.clean_up import RESTORABLE_FOR, give_up_folder, is_merged
 from heartbeatd.plugins.worktrees.furnishing import Furnishings, edited
 from heartbeatd.plugins.worktrees.merging import Checkout, Refusal
@@ -34,6 +36,7 @@ class Summary(msgspec.Struct, kw_only=True):
     added: int
     removed: int
     restorable_until: float | None
+    agent: str
 
     @property
     def changes(self) -> Changes:
@@ -49,46 +52,44 @@ class Merged(msgspec.Struct):
     text: str
 
 
+class Found(NamedTuple):
+    """A piece of work, with the review of the agent that has it."""
+
+    review: "Review"
+    work: Work
+
+
 class Review:
     """One agent's work. An `id` is a branch, a thread, or the id of a message or task, or the start of that."""
 
     def __init__(self, workshop: Workshop) -> None:
         self._workshop = workshop
-        self._git = workshop.git
+        self.git = workshop.git
         self._name = workshop.paths.name
 
     def works(self) -> list[Work]:
         return self._with_commits(self._workshop.file.read())
 
     def find(self, id: str, works: list[Work]) -> Work:
-        """Of several that a thread has had, the one that goes on, else the last."""
-        found = [work for work in works if id and id in (work.branch, work.thread, short_name(work))]
-        if not found and (whole := the_one(id, {each for work in works for each in work.ids})):
-            found = [work for work in works if whole in work.ids]
-        if not found:
-            raise HeartbeatError(
-                f"cannot find work for {one_line(id, 80)}: it is not known, changed nothing, or is merged. "
-                f"See `heartbeatctl work list {self._name}`"
-            )
-        return max(found, key=lambda work: (not work.discarded, not work.merged, work.discarded, work.used))
+        return find_among(id, [Found(self, work) for work in works], self._name).work
 
     def summary(self, work: Work) -> Summary:
-        tip, head = self._tip(work) or work.tip, self._git.commit_of("HEAD")
+        tip, head = self._tip(work) or work.tip, self.git.commit_of("HEAD")
         state: Literal["running", "unmerged", "merged", "discarded"] = "unmerged"
         if work.discarded:
             state = "discarded"
         elif self._is_running(work):
             state = "running"
-        elif (head and self._git.is_ancestor(tip, head)) or is_merged(self._workshop, tip):
+        elif (head and self.git.is_ancestor(tip, head)) or is_merged(self._workshop, tip):
             state = "merged"
         base = self._start_of(work, tip, head)
-        changes = Changes.between(self._git, base, tip)
+        changes = Changes.between(self.git, base, tip)
         return Summary(
             branch=work.branch,
             state=state,
             title=work.title,
             thread=work.thread,
-            ids=work.ids,
+            ids=list(dict.fromkeys(map(original_id, work.ids))),
             folder=work.folder if is_there(work.folder) else "",
             base=base,
             tip=tip,
@@ -96,6 +97,7 @@ class Review:
             added=changes.added,
             removed=changes.removed,
             restorable_until=work.discarded + RESTORABLE_FOR if work.discarded else None,
+            agent=self._name,
         )
 
     def note_on_uncommitted(self, work: Work) -> str:
@@ -103,7 +105,7 @@ class Review:
         if not is_there(work.folder):
             return ""
         folder = Path(work.folder)
-        left = sorted(edited(self._git.at(folder)) - set(Furnishings.of(folder).copies))
+        left = sorted(edited(self.git.at(folder)) - set(Furnishings.of(folder).copies))
         return f"Not committed yet, so not shown, though a merge takes it: {one_line(', '.join(left))}" if left else ""
 
     def merge(self, id: str) -> Merged:
@@ -111,7 +113,7 @@ class Review:
         with self._workshop.file.change() as works:
             work = self._at_rest("merge", id, works)
             try:
-                checkout = Checkout(self._git)
+                checkout = Checkout(self.git)
                 if checkout.branch == work.branch:
                     raise Refusal("you have that very branch checked out. Switch to the one that it should go into")
                 notes = self._save(works, work)
@@ -136,7 +138,7 @@ class Review:
             except HeartbeatError as error:
                 raise HeartbeatError(f"cannot discard {work.branch}: {error}") from None
             work.tip = self._tip(work) or work.tip
-            self._git("update-ref", work.discarded_ref, work.tip)
+            self.git("update-ref", work.discarded_ref, work.tip)
             work.discarded = time.time()
             self._workshop.file.save(works)
             self._workshop.delete_branch(work)
@@ -152,28 +154,28 @@ class Review:
                 raise HeartbeatError(f"cannot restore {id}: it is not discarded")
             work = self.find(id, [each for each in known if each.discarded])
             tip = self._tip(work) or work.tip
-            if (taken := self._git.commit_of(f"refs/heads/{work.branch}")) and taken != tip:
+            if (taken := self.git.commit_of(f"refs/heads/{work.branch}")) and taken != tip:
                 raise HeartbeatError(f"cannot restore {work.branch}: another branch has that name. Rename that one")
-            self._git("update-ref", f"refs/heads/{work.branch}", tip)
+            self.git("update-ref", f"refs/heads/{work.branch}", tip)
             work.discarded, work.used, work.tip = 0, time.time(), tip
             self._workshop.file.save(works)
-            self._git("update-ref", "-d", work.discarded_ref)
+            self.git("update-ref", "-d", work.discarded_ref)
         return self.summary(work)
 
     def _with_commits(self, works: Works) -> list[Work]:
         """Without those that changed nothing, or whose branch the owner has deleted."""
-        refs = set(self._git("for-each-ref", "--format=%(refname)", "refs/heads", "refs/heartbeat-discarded").split())
+        refs = set(self.git("for-each-ref", "--format=%(refname)", "refs/heads", "refs/heartbeat-discarded").split())
         return [work for work in works.all if work.branch and _ref_of(work) in refs]
 
     def _tip(self, work: Work) -> str | None:
-        return self._git.commit_of(_ref_of(work))
+        return self.git.commit_of(_ref_of(work))
 
     def _start_of(self, work: Work, tip: str, head: str | None) -> str:
         """What came in by merging the owner's branch, or by rebasing on it, is not the work's."""
-        shared = head and self._git.answer("merge-base", head, tip)
+        shared = head and self.git.answer("merge-base", head, tip)
         if not shared or shared == tip:
             return work.base
-        is_later = self._git.is_ancestor(work.base, shared) or not self._git.is_ancestor(work.base, tip)
+        is_later = self.git.is_ancestor(work.base, shared) or not self.git.is_ancestor(work.base, tip)
         return shared if is_later else work.base
 
     def _is_running(self, work: Work) -> bool:
@@ -224,6 +226,26 @@ class Review:
             return [f"The branch stays{f', with {work.folder}' if work.folder else ''}: {why}."]
         works.all.remove(work)
         return []
+
+
+def find_among(id: str, known: Sequence[Found], name: str) -> Found:
+    """Of several that a thread has had, the one that goes on, else the last. `name` is the agent's or its pool's."""
+
+    def ids_of(each: Found) -> set[str]:
+        return set(map(original_id, each.work.ids))
+
+    def rank(each: Found) -> tuple[float, ...]:
+        return not each.work.discarded, not each.work.merged, each.work.discarded, each.work.used
+
+    found = [each for each in known if id and id in (each.work.branch, each.work.thread, short_name(each.work))]
+    if not found and (whole := the_one(original_id(id), {one for each in known for one in ids_of(each)})):
+        found = [each for each in known if whole in ids_of(each)]
+    if not found:
+        raise HeartbeatError(
+            f"cannot find work for {one_line(id, 80)}: it is not known, changed nothing, or is merged. "
+            f"See `heartbeatctl work list {name}`"
+        )
+    return max(found, key=rank)
 
 
 def short_name(work: Work) -> str:

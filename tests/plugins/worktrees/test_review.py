@@ -10,6 +10,7 @@ from heartbeatd import cli
 from heartbeatd.base.errors import HeartbeatError, SettingsError
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.base.routes import Route
+from heartbeatd.client.agent import Client
 from heartbeatd.config.agent import load_settings
 from heartbeatd.daemon.settings import LiveSettings
 from heartbeatd.gateway.inbound.work import review_in_chat
@@ -168,7 +169,7 @@ def test_discarded_work_comes_back_and_a_purge_keeps_it(desk, owner, capsys):
 
 def test_a_chat_reaches_only_its_own_work_and_keeps_the_owners_file_modes(desk, owner):
     def say(route, verb, id=""):
-        return review_in_chat(desk.paths, [Route(route)], verb, id, "!")
+        return review_in_chat(Client(desk.paths.name), [Route(route)], verb, id, "!")
 
     work = desk.work("one", {"c": "line\n" * 5000}, thread="slack:C1/1.1", channel="slack", channel_id="C1/1.1")
     for route, id, why in (("C2", "", "no work"), ("C2", work.branch, "no work"), ("C1/2.2", "", "Name the one")):
