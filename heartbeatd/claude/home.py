@@ -107,10 +107,9 @@ class ClaudeHome:
             found = glob.glob(f"{place}/*", root_dir=root)
             yield from (root / path for path in found if os.path.basename(path).startswith(session_prefix))
 
-    def folders_for(self, workspace: Path) -> list[Path]:
-        """Those that it names after a working folder. They need not exist."""
-        name = re.sub("[^A-Za-z0-9]", "-", str(workspace))
-        return [self.folder / "projects" / name, self._scratch / name]
+    def project_folder(self, workspace: Path) -> Path:
+        """Where it keeps the transcripts and auto-memory of a working folder."""
+        return self.folder / "projects" / re.sub("[^A-Za-z0-9]", "-", str(workspace))
 
     def transcript_of(self, session_id: str) -> Path | None:
         return next((path for path in self.traces(session_id) if path.name == f"{session_id}.jsonl"), None)

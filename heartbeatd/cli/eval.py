@@ -79,7 +79,7 @@ def run(arguments: Namespace) -> int:
             return 1
         try:
             with _progress_bar(evaluation) as on_progress:
-                evaluation.run(folder, min(arguments.parallel, _MOST_AT_ONCE), on_progress)
+                evaluation.run(folder, min(arguments.parallel, _MOST_AT_ONCE), on_progress, warn)
         except KeyboardInterrupt:
             warn(f"Stopped with {count(evaluation.runs_left, 'run')} left. {_GOES_ON}.")
             raise
@@ -92,7 +92,7 @@ def run(arguments: Namespace) -> int:
 
 def _page(given: Path) -> Path:
     """Checked before anything is paid for."""
-    if given.is_dir() or not os.access(given.parent, os.W_OK):
+    if (given.exists() and not given.is_file()) or not os.access(given.parent, os.W_OK):
         raise HeartbeatError(f"cannot write the page to {given}. Give --html a file in a folder that you can write")
     return given.absolute()
 

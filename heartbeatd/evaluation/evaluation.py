@@ -29,8 +29,11 @@ class Evaluation:
     def runs_left(self) -> int:
         return sum(trial.runs_left(self.journal.results) for trial in self.trials)
 
-    def run(self, folder: Path, at_once: int, on_progress: Callable[[], None]) -> None:
-        Runner(self._live, self.comparison, self.judge, self.journal).run(self.trials, folder, at_once, on_progress)
+    def run(self, folder: Path, at_once: int, on_progress: Callable[[], None], warn: Callable[[str], None]) -> None:
+        runner = Runner(self._live, self.comparison, self.judge, self.journal, folder)
+        for warning in runner.prepare():
+            warn(warning)
+        runner.run(self.trials, at_once, on_progress)
 
     def finish(self, page: Path) -> Report:
         """Write the page. The journal goes, so that the same command is then a new measurement."""

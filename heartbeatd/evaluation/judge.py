@@ -43,6 +43,7 @@ def ask(question: str, model: str, settings: Settings, live: AgentPaths, slot: P
     """It needs a process of its own. Raises HeartbeatError if no question could be answered now."""
     (folder := slot / "workspace").mkdir(parents=True)
     env = launch.environment(settings.claude, env_file=live.environment) | _VARIABLES
+    env["CLAUDE_CODE_TMPDIR"] = str(slot)
     argv = [launch.find_program(settings.claude, env), "-p", *_BLIND, "--output-format", "json"]
     argv += [f"--model={model}", "--permission-mode", "dontAsk", "--name", "judge", "--system-prompt", verdicts.ROLE]
 

@@ -37,7 +37,7 @@ article p { margin: .4rem 0 }
 .win b { color: var(--win) } .loss b { color: var(--loss) } .unjudged b { color: var(--unjudged) }
 body:has(#win:not(:checked)) .win, body:has(#loss:not(:checked)) .loss, body:has(#tie:not(:checked)) .tie,
 body:has(#unjudged:not(:checked)) .unjudged { display: none }
-@media (max-width: 40rem) { .pair { grid-template-columns: 1fr } }
+@media (max-width: 40rem) { .pair { grid-template-columns: 1fr } table { font-size: .78rem } }
 </style>"""
 
 

@@ -6,6 +6,7 @@ from statistics import fmean
 
 import msgspec
 
+from heartbeatd.base.text import count
 from heartbeatd.evaluation import statistics
 from heartbeatd.evaluation.trial import CONTROL, JUDGE, TREATMENT, Judged
 from heartbeatd.evaluation.verdicts import CRITERIA
@@ -78,13 +79,14 @@ def summary(report: Report) -> list[tuple[str, str]]:
     low, high = report.interval
     decided = report.wins + report.losses
     share = f"{report.wins / decided:.0%} of those decided" if decided else "no case was decided"
-    extra = (report.tokens[TREATMENT] - report.tokens[CONTROL]) / len(report.cases)
+    extra = report.usage[TREATMENT] - report.usage[CONTROL]
+    losses = "1 loss" if report.losses == 1 else f"{report.losses:,} losses"
     return [
         ("Treatment", f"with {report.subject}"),
-        ("Result", f"{report.wins} wins, {report.losses} losses, {report.ties} ties, {report.unjudged} unjudged"),
+        ("Result", f"{count(report.wins, 'win')}, {losses}, {count(report.ties, 'tie')}, {report.unjudged} unjudged"),
         ("Sign test", f"{statistics.spell_p(report.p_value)}, exact and two-sided"),
         ("Win rate", f"{share}; 95% interval {low:.0%} to {high:.0%}"),
-        ("Its cost", f"{extra:+,.0f} tokens a case"),
+        ("Its cost", f"{(extra.tokens + extra.cache_read) / len(report.cases):+,.0f} tokens a case, with cache reads"),
     ]
 
 

@@ -39,15 +39,20 @@ class _Running(NamedTuple):
 class Runner:
     """Runs take turns in a few folders, since a path that stays the same lets the prompt cache work."""
 
-    def __init__(self, live: AgentPaths, comparison: Comparison, judge_model: str, journal: Journal) -> None:
-        self._live, self._judge_model, self._journal = live, judge_model, journal
+    def __init__(self, live: AgentPaths, comparison: Comparison, judge: str, journal: Journal, folder: Path) -> None:
+        self._live, self._judge_model, self._journal, self._folder = live, judge, journal, folder
         self._sides = {TREATMENT: comparison.treatment, CONTROL: comparison.control}
         self._running: dict[int, _Running] = {}
         self._errors = _FORK.SimpleQueue()
 
-    def run(self, trials: Sequence[Trial], folder: Path, at_once: int, on_progress: Callable[[], None]) -> None:
+    def prepare(self) -> list[str]:
+        """Call it first. Returns warnings."""
+        found = {who: throwaway.prepare(side, self._live, self._folder / who) for who, side in self._sides.items()}
+        return [f"For the {who}, {warning}." for who, warning in found.items() if warning]
+
+    def run(self, trials: Sequence[Trial], at_once: int, on_progress: Callable[[], None]) -> None:
         """Raises HeartbeatError when the agent or the judge is blocked."""
-        waiting, slots = deque(trials), [folder / f"{number:02}" for number in range(at_once)]
+        waiting, slots = deque(trials), [self._folder / f"{number:02}" for number in range(at_once)]
         try:
             while waiting or self._running:
                 if not (waiting and slots):
@@ -107,7 +112,7 @@ class Runner:
     def _perform(self, step: Step, slot: Path) -> Result:
         if step.who == JUDGE:
             return judge.ask(step.text, self._judge_model, self._sides[CONTROL].settings, self._live, slot)
-        return throwaway.answer(step.text, self._sides[step.who], self._live, slot)
+        return throwaway.answer(step.text, self._sides[step.who], self._live, self._folder / step.who, slot)
 
 
 def _join(processes: Sequence[BaseProcess], seconds: float) -> None:

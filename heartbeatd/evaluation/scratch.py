@@ -60,7 +60,7 @@ def clear(slot: Path, live: AgentPaths, settings: Settings) -> None:
 
 def _remove_traces(home: ClaudeHome, slot: Path) -> None:
     workspace = slot / "workspace"
-    for trace in (*home.traces(f"{key_of(slot)[:8]}-"), *home.folders_for(workspace)):
+    for trace in (*home.traces(f"{key_of(slot)[:8]}-"), home.project_folder(workspace)):
         home.remove_trace(trace)
     with suppress(HeartbeatError):  # Its sessions have reported a file that is broken.
         if str(workspace) in home.state().get("projects", {}):

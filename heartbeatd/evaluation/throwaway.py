@@ -24,6 +24,7 @@ from heartbeatd.config.agent import Settings
 from heartbeatd.daemon.loops import Daemon
 from heartbeatd.daemon.settings import LiveSettings
 from heartbeatd.evaluation.journal import Result
+from heartbeatd.evaluation.restraint import moved
 from heartbeatd.evaluation.scratch import key_of
 from heartbeatd.evaluation.sides import Side
 from heartbeatd.mail.events import Closed
@@ -67,22 +68,40 @@ class ThrowawayPaths(AgentPaths):
         return self.slot / "run" / self.name
 
 
-def answer(prompt: str, side: Side, live: AgentPaths, slot: Path) -> Result:
+def prepare(side: Side, live: AgentPaths, template: Path) -> str:
+    """Make the state and cache that a side's runs start from, so that they recall what a long-running agent would.
+
+    Returns what the user should know of its recall, or "".
+    """
+    template.mkdir()
+    if not side.settings.persona.enabled:
+        return ""
+    paths = ThrowawayPaths(live, template)
+    with suppress(HeartbeatError):
+        if uses := records.load(persona_file(live), RecallState):
+            records.save(persona_file(paths), uses)
+    with suppress(OSError):  # A cache that is missing or torn is built again.
+        shutil.copytree(live.cache, paths.cache)
+    # A search catches up with every file, where a brief takes in only so many.
+    Memory(paths, structs.replace(side.settings, workspace=str(side.workspace))).search("any")
+    return ""
+
+
+def answer(prompt: str, side: Side, live: AgentPaths, template: Path, slot: Path) -> Result:
     """It needs a process of its own. Raises HeartbeatError if the agent is blocked."""
-    paths = ThrowawayPaths(live, slot)
+    paths = ThrowawayPaths(live, shutil.copytree(template, slot))
     workspace = shutil.copytree(side.workspace, slot / "workspace", symlinks=True)
-    settings = structs.replace(side.settings, workspace=str(workspace))
+    settings = moved(side.settings, live, slot)
     # For `heartbeatctl`, if the session may run it.
     durable.replace(slot / f"config/heartbeat/agents/{live.name}.toml", f"workspace = {_toml(workspace)}\n".encode())
-    if settings.persona.enabled:
-        _bring_memory(live, paths, settings, prompt)
     durable.append(paths.state / "inbox.jsonl", records.encode_lines([{"content": prompt}]))
     watcher = asyncio.run(_serve(paths, settings, side))
     if record := watcher.record:
+        usage = structs.replace(record.usage, runs=len(record.runs))
         if record.outcome == "reply":
-            return Result(record.reply, usage=record.usage)
+            return Result(record.reply, usage=usage)
         why = (record.runs[-1].detail or record.runs[-1].result) if record.runs else record.reply
-        return Result(failure=why or record.outcome, usage=record.usage)
+        return Result(failure=why or record.outcome, usage=usage)
     if block := watcher.block:
         raise HeartbeatError(f"{live.name} is blocked. {block.reason}. {block.remedy}")
     raise KeyboardInterrupt
@@ -90,17 +109,6 @@ def answer(prompt: str, side: Side, live: AgentPaths, slot: Path) -> Result:
 
 def _toml(path: Path) -> str:
     return json.dumps(str(path), ensure_ascii=False)
-
-
-def _bring_memory(live: AgentPaths, paths: AgentPaths, settings: Settings, prompt: str) -> None:
-    """So that it recalls what an agent that has long been running would."""
-    with suppress(HeartbeatError):
-        if state := records.load(persona_file(live), RecallState):
-            records.save(persona_file(paths), state)
-    with suppress(OSError):  # A cache that is missing or torn is built again.
-        shutil.copytree(live.cache, paths.cache)
-    with suppress(HeartbeatError):  # A search catches up with every file, where a brief takes in only so many.
-        Memory(paths, settings).search(prompt)
 
 
 async def _serve(paths: ThrowawayPaths, settings: Settings, side: Side) -> "_OneMessage":

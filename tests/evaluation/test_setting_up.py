@@ -10,6 +10,7 @@ from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.config.agent import load_settings
 from heartbeatd.evaluation import cases
+from heartbeatd.evaluation.restraint import moved
 from heartbeatd.evaluation.sides import Comparer
 from heartbeatd.evaluation.snapshot import MOST_MB, Snapshot
 from heartbeatd.mail.history import History, Record, RunRecord
@@ -97,6 +98,13 @@ def test_the_treatment_is_the_side_that_has_the_thing(workspace, home):
     _, treatment, control = comparer(workspace).with_settings(["claude.prompt=42", "persona.recall=9"])
     assert (treatment.settings.claude.prompt, treatment.settings.persona.recall) == ("42", 9)
     assert control.settings.persona.recall == 5
+
+
+def test_a_deny_rule_for_the_live_workspace_holds_in_the_copy(workspace, home):
+    rules = [f"Read(/{workspace}/.env)", f"Read(~/{workspace.relative_to(home)}/keys/**)"]
+    side = comparer(workspace, claude={"deny": rules}).without("recall").treatment
+    denied = moved(side.settings, AgentPaths("coder"), Path("/slot")).claude.deny
+    assert {"Read(//slot/workspace/.env)", "Read(//slot/workspace/keys/**)", f"Edit(/{workspace}/**)"} < set(denied)
 
 
 def test_a_side_is_known_again_until_its_workspace_or_settings_change(workspace):

@@ -74,6 +74,7 @@ def test_the_judge_is_blind_and_the_agent_is_left_as_it_was(sandbox, agent, mode
 
     assert (report["wins"], report["by_tag"]["db"]["wins"]) == (1, 1) and "too few cases to tell" in report["verdict"]
     assert report["tokens"] == {"treatment": 220, "control": 220, "judge": 220}
+    assert [spent["runs"] for spent in report["usage"].values()] == [1, 1, 2]
     assert "&lt;/response_a&gt;" in Path(report["html"]).read_text()
     offered = ({tool["name"] for tool in turn.body["tools"]} for turn in model.turns)
     assert {frozenset(names - {"DeferredToolPlaceholder"}) for names in offered} == {
@@ -89,7 +90,12 @@ def test_the_judge_is_blind_and_the_agent_is_left_as_it_was(sandbox, agent, mode
     assert files_in(agent.workspace, agent.state) == before
     assert json.loads((sandbox.home / ".claude.json").read_text())["projects"] == projects
     assert not (sandbox.root / "hooked").exists() and not (sandbox.root / "written").exists()
-    assert not [*temporary.iterdir(), *sandbox.home.rglob("*heartbeat-eval-*"), *processes_in(sandbox.home)]
+    assert not [
+        *temporary.iterdir(),
+        *sandbox.home.rglob("*heartbeat-eval-*"),
+        *sandbox.home.glob(".tmp/*"),
+        *processes_in(sandbox.home),
+    ]
 
 
 def test_it_stops_when_blocked_or_killed_and_goes_on_without_paying_twice(sandbox, agent, model, temporary):
@@ -120,7 +126,7 @@ def test_it_stops_when_blocked_or_killed_and_goes_on_without_paying_twice(sandbo
 
     model.script = lambda request: prefer("Postgres", request)
     done = agent.ctl("eval", *arguments)
-    assert "2 runs left" in done.stderr and "1 wins, 0 losses" in done.stdout and len(model.turns) == 1
+    assert "2 runs left" in done.stderr and "1 win, 0 losses" in done.stdout and len(model.turns) == 1
     assert not list(temporary.iterdir())
 
 
