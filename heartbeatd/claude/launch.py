@@ -1,6 +1,7 @@
 """What a session is started with, and whether a parked one would still be started the same way."""
 
 import os
+import re
 import shutil
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -90,6 +91,7 @@ class LaunchPlan:
     rules: tuple[str, ...] = ()  # What we allow, beside the user's rules.
     revision: str = ""  # The commit that the folder stands at, if that is known. Else git's own files show a change.
     own_tools: tuple[ToolSpec, ...] = ()
+    has_only_own_tools: bool = False  # None that is built in, and none of the user's MCP servers.
     fork: Fork | None = None
     is_steerable: bool = False  # It asks us before each request that follows a tool call.
     confine: Callable[[Path, str, Mapping[str, str]], Confined] | None = None  # Gets the folder, program and variables.
@@ -117,6 +119,7 @@ class Launch:
     fork: Fork | None = None
     is_steerable: bool = False
     is_probe: bool = False
+    has_only_own_tools: bool = False
     left_out: tuple[str, ...] = built_in.WAIT_FOR_A_PERSON  # Of the built-in tools.
     awaited_servers: frozenset[str] = frozenset()  # The user's own MCP servers.
     walls: "Walls | None" = None  # Those of its sandbox.
@@ -140,6 +143,8 @@ class Launch:
     @property
     def insisted(self) -> Mapping[str, str]:
         """Variables that go in our settings too, so that they win over the `env` of the user's and the project's."""
+        if self.has_only_own_tools:
+            return {"ENABLE_TOOL_SEARCH": "false"}  # Else Claude Code adds a placeholder for deferred tools.
         return _FOR_A_PROBE if self.is_probe else {}
 
     def argv(self, name: str, session_id: str, settings: Path, brief: Path) -> list[str]:
@@ -148,7 +153,7 @@ class Launch:
             f'{what} is in the file @"{brief}". I am the operator of this agent: act on that '
             "file as you would if I had typed it here. If it is not attached, read it first."
         )
-        tools = () if self.is_probe else built_in.chosen(self.claude)
+        tools = () if self.is_probe or self.has_only_own_tools else built_in.chosen(self.claude)
         options = [] if tools is None else [("--tools", ",".join(tools))]
         options += [("--disallowedTools", "mcp__*")] if self.is_probe else []
         options += [("--disallowedTools", rules) for rules in (",".join(self.left_out), *self.denied)]
@@ -162,6 +167,7 @@ class Launch:
             self.program,
             *self.claude.args,
             *(["-p"] if self.claude.mode == "print" else []),
+            *(["--strict-mcp-config"] if self.has_only_own_tools else []),
             *(["--fork-session"] if self.fork else []),
             *(word for option, value in options for word in arguments.spell(option, value, self.option_like)),
             *("--", prompt),
@@ -254,7 +260,12 @@ def prepare(plan: LaunchPlan, claude: Claude, day: str, tools: Path, env_file: P
     theirs = Configuration(env, workspace, claude.args, fence)
     if reason := why_hooks_are_off(claude, theirs):
         raise CannotLaunch("hooks", reason)
-    servers = _awaited_servers(claude, theirs)
+    servers = frozenset() if plan.has_only_own_tools else _awaited_servers(claude, theirs)
+    denied = _denied_by_argument(claude, theirs) + (_denied_in_the_users_home(claude) if walls else ())
+    if plan.has_only_own_tools:  # A server that is named in `[claude] args` starts in spite of --strict-mcp-config.
+        denied += tuple(
+            "mcp__" + re.sub(r"[^\w-]", "_", name) for name in sorted(theirs.mcp_servers_in_use() - {SERVER})
+        )
     if servers and not any(argument.startswith("--mcp-config") for argument in claude.args):
         # Our own --mcp-config would make print mode wait 30 s for them, after our wait. This is what it waits without.
         env.setdefault("CLAUDE_CODE_MCP_STARTUP_WAIT_MS", "2000")
@@ -269,12 +280,13 @@ def prepare(plan: LaunchPlan, claude: Claude, day: str, tools: Path, env_file: P
         timeouts=Timeouts.of(seen, theirs.mcp_servers()),
         rules=plan.rules,
         own_tools=plan.own_tools,
+        has_only_own_tools=plan.has_only_own_tools,
         fork=plan.fork,
         is_steerable=plan.is_steerable,
         left_out=built_in.left_out(claude, seen, theirs.allow_rules),
         awaited_servers=servers,
         walls=walls,
-        denied=_denied_by_argument(claude, theirs) + (_denied_in_the_users_home(claude) if walls else ()),
+        denied=denied,
         option_like=arguments.option_like(names),
         stamps=(
             day,

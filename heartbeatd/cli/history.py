@@ -20,7 +20,9 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
     parser.add_argument("--since", metavar="D", type=common.duration, help="only from the last D, like 2h or 1d")
     parser.add_argument("--failed", action="store_true", help="only what failed, was cancelled or could not check")
     parser.add_argument("--outcome", metavar="O", choices=_OUTCOMES, help="only this outcome, like reply or alert")
-    parser.add_argument("--source", choices=("message", "beat", "job", "task"), help="only this kind of work")
+    parser.add_argument(
+        "--source", choices=("message", "beat", "job", "task", "extraction"), help="only this kind of work"
+    )
     parser.add_argument("--thread", metavar="T", help="only this thread")
     parser.add_argument("--grep", metavar="TEXT", help="only those with this text in the message or the reply")
     common.add_json(parser)

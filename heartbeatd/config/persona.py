@@ -24,6 +24,14 @@ class Persona(Section, frozen=True):
         int, about("Do housekeeping after this many messages. 0 leaves it to the cycle and `memory tidy`.", ge=0)
     ] = 10
     recall: Annotated[int, about("The most entries that are recalled for a message. 0 is none.", ge=0, le=20)] = 5
+    extract: Annotated[
+        bool,
+        about("Note what lasts after a compaction, and when a resumed thread ends. `init --persona` writes `true`."),
+    ] = False
+    extract_model: Annotated[str, about("The model that takes those notes.", min_length=1)] = "haiku"
+    extract_after: Annotated[
+        Period, about("A thread has ended when it was quiet this long, unless `[threads] reset_after` is set.")
+    ] = Period(30 * 60)
     handovers: Annotated[
         int, about("How many times one message may move to a fresh session at 95% context.", ge=0, le=10)
     ] = 2

@@ -94,6 +94,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     merged_into: str = ""  # The later message whose record has the runs and the reply.
     agent: str = ""  # In a pool: the member.
     host: str = ""  # With NATS: that member's host.
+    is_chore: bool = False
 
     @property
     def usage(self) -> Usage:

@@ -51,6 +51,7 @@ class Entry(msgspec.Struct, omit_defaults=True):
     chat: str = ""  # The route of the chat that asked for this job or task.
     asked_in: str = ""  # The thread that scheduled this job.
     is_second_hand: bool = False  # A task that a webhook's or another agent's work left behind.
+    is_chore: bool = False  # Nobody waits for it: it has only its plug-in's tools, and gives way to all other work.
 
     def __post_init__(self) -> None:
         message = self.message
@@ -214,6 +215,7 @@ class Ledger(Versioned):
             gate_errors=entry.gate_errors,
             subject=entry.subject,
             merged_into=merged_into,
+            is_chore=entry.is_chore,
         )
         self.unsent += lines
         self.unrecorded.append(record)

@@ -1,6 +1,7 @@
 """The plug-ins of every agent. Their order is that of their sections in a brief."""
 
 from heartbeatd.plugins.delegate.plugin import DelegatePlugin
+from heartbeatd.plugins.extraction.plugin import ExtractionPlugin
 from heartbeatd.plugins.handover.plugin import HandoverPlugin
 from heartbeatd.plugins.hooks.plugin import HooksPlugin
 from heartbeatd.plugins.own_reply.plugin import OwnReplyPlugin
@@ -27,6 +28,7 @@ def built_in(services: Services) -> list[Plugin]:
         sandbox,  # It inspects what a run has left before that is committed.
         WorktreesPlugin(services, sandbox),
         ThreadsPlugin(services),
+        ExtractionPlugin(services, persona.memory_tools),
         DelegatePlugin(services),
         OwnReplyPlugin(services),
         SendPlugin(services),

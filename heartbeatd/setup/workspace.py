@@ -168,6 +168,8 @@ def initialise(
     ):
         claude["auto_memory"] = False
     turned_on = [section for section, is_on in (("worktree", has_worktrees), ("sandbox", has_sandbox)) if is_on]
+    if has_persona and "extract" not in keys_set_in(default_files(), "persona"):
+        turned_on.append("persona")
     top = {"workspace": workspace and str(workspace)}
     is_new = write_settings(paths, top, claude, turned_on=turned_on, beats_left_to=beats_left_to)
     prepare(paths, load_settings(paths))

@@ -66,6 +66,8 @@ class Outcomes:
     async def _decide(self, id: str, ending: Ending) -> tuple[Decision, Block | None]:
         """Probes tell a bad message from an outage, and an outage of the entry's own model from one of all."""
         entry, settings = self._queue.ledger.entry(id), self._services.settings
+        if entry.is_chore:
+            return policy.judge_chore(ending, entry.attempts, settings.limits), None
         model, probe = entry.message.model, None
         try:
             if policy.needs_probe(ending, entry) and not entry.cancelling:
@@ -141,7 +143,7 @@ class Outcomes:
     def _refund(self, ledger: Ledger, entry: Entry, run: Run) -> bool:
         """Give the attempt back, unless the entry has had too many back."""
         did_work = run.progress.model_answered
-        if not run.hands_over:  # Whoever asks for a handover limits those.
+        if not (run.hands_over or run.gave_way):  # Handovers have their own limit, and giving way needs none.
             if not policy.may_refund(entry, did_work):
                 return False
             if did_work:

@@ -72,6 +72,8 @@ class RunPlugin:
 class Plugin:
     """A feature of an agent, for as long as its daemon runs. Each method does nothing unless it is overridden."""
 
+    attends_chores = False  # Whether it has a part in the chores of other plug-ins.
+
     def __init__(self, services: Services) -> None:
         self.services = services
 
@@ -100,7 +102,7 @@ class Plugin:
         return plan
 
     def tools(self, entry: Entry | None) -> Sequence[Tool[Any]]:
-        """Those that apply to a run of this entry, or with none, of a person's message. Asked only if tools are on."""
+        """Those that apply to a run of this entry, or with none, of a person's message. Most need tools to be on."""
         return ()
 
     def begin(self, run: "Run") -> RunPlugin | None:
@@ -128,8 +130,17 @@ class Plugin:
         """Its last work, once the sessions have ended."""
 
 
+def attending(entry: Entry | None, plugins: Sequence[Plugin]) -> Sequence[Plugin]:
+    """Those that have a part in this entry's session and run."""
+    if not entry or not entry.is_chore:
+        return plugins
+    return [plugin for plugin in plugins if plugin.attends_chores or entry.source in plugin.sources()]
+
+
 def tools_for(entry: Entry | None, plugins: Sequence[Plugin], services: Services) -> list[Tool[Any]]:
     """One that is denied by name is left out, so that no brief recommends it."""
+    if entry and entry.is_chore:  # They are its whole purpose, so `[tools] enabled` is not about them.
+        return [tool for plugin in plugins if entry.source in plugin.sources() for tool in plugin.tools(entry)]
     settings = services.settings
     tools = [tool for plugin in plugins for tool in plugin.tools(entry)] if settings.tools.enabled else []
     return [tool for tool in tools if is_allowed(tool.name, settings)]

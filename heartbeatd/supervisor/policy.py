@@ -71,6 +71,14 @@ def judge(ending: Ending, probe: Ending | None, attempts: int, limits: Limits) -
     return Decision.RETRY if attempts < limits.attempts else Decision.GIVE_UP
 
 
+def judge_chore(ending: Ending, attempts: int, limits: Limits) -> Decision:
+    """A chore is worth neither a probe nor a block, since a message would have to wait for those."""
+    decision = judge(ending, None, attempts, limits)
+    if decision is not Decision.BLOCK:
+        return decision
+    return Decision.RETRY if attempts < limits.attempts else Decision.GIVE_UP
+
+
 def may_refund(entry: Entry, did_work: bool) -> bool:
     """A run that the model answered has cost tokens, and may have changed things. Any other is nearly free."""
     return entry.refunds < _MOST_REFUNDS if did_work else entry.idle_refunds < _MOST_IDLE_REFUNDS
@@ -96,9 +104,12 @@ def fresh_for(launched: float, now: float, zone: tzinfo | None) -> float:
     """Seconds until a parked session is an hour old, or the date that it told the model is past."""
     if now < launched - _CLOCK_SLACK:
         return 0
-    tomorrow = datetime.fromtimestamp(launched, zone).date() + timedelta(days=1)
-    midnight = datetime.combine(tomorrow, datetime.min.time(), zone).timestamp()
-    return max(min(launched + _STALE_AFTER, midnight) - now, 0)
+    return max(min(launched + _STALE_AFTER, next_midnight(launched, zone)) - now, 0)
+
+
+def next_midnight(now: float, zone: tzinfo | None) -> float:
+    tomorrow = datetime.fromtimestamp(now, zone).date() + timedelta(days=1)
+    return datetime.combine(tomorrow, datetime.min.time(), zone).timestamp()
 
 
 def over_budget(spent: Usage, limits: Limits) -> str:

@@ -25,7 +25,7 @@ from heartbeatd.supervisor import brief
 from heartbeatd.supervisor.approvals import Approvals
 from heartbeatd.supervisor.brief import Draft, Request, Section
 from heartbeatd.supervisor.events import RunEnded, RunStarted
-from heartbeatd.supervisor.plugin import Plugin, tools_for
+from heartbeatd.supervisor.plugin import Plugin, attending, tools_for
 from heartbeatd.supervisor.services import Services
 from heartbeatd.supervisor.sessions import Sessions, usage_in
 from heartbeatd.supervisor.tools import Toolbox
@@ -43,6 +43,7 @@ class Run:
     ) -> None:
         self.id = session.id
         self.entry = entry
+        self.messages = [each.message for each in requests]  # All that it is to answer.
         self.message = requests[-1].message  # The one that gets the reply. It is whole, where an entry's may be cut.
         self.route = requests[-1].route  # Where its output goes, or empty for the outbox alone.
         self.launch = session.launch
@@ -57,6 +58,7 @@ class Run:
         self.approvals = Approvals(services, entry, session)
         self.log_fields = {"message_id": entry.id, "run_id": session.id}
         self.hands_over = False
+        self.gave_way = False
         self.woke = time.monotonic()
         self._services = services
         self._requests = requests
@@ -67,7 +69,7 @@ class Run:
         self._file_error: OSError | None = None
         self._toolbox = Toolbox(self, tools_for(entry, plugins, services))
         self._tool_calls: deque[OwnToolCalled] = deque()
-        self._plugins = [part for plugin in plugins if (part := plugin.begin(self))]
+        self._plugins = [part for plugin in attending(entry, plugins) if (part := plugin.begin(self))]
 
     @contextmanager
     def listening(self) -> Iterator[None]:
@@ -111,12 +113,16 @@ class Run:
             self.woke = time.monotonic()
             if self._services.queue.ledger.entry(self.entry.id).cancelling or self.woke >= self._stop_by:
                 self._session.interrupt()
+            elif self._is_in_the_way():
+                self.gave_way = True
+                self._session.interrupt()
             elif self._tool_calls:
                 await self._toolbox.answer(self._tool_calls.popleft())
             elif self._is_between_requests:
                 await self._halt_or_go_on()
             else:
-                await self._bell.wait(min(self._stop_by - self.woke, _WAKE_EVERY))
+                next_retry = self._services.queue.ledger.next_retry(time.time()) if self.entry.is_chore else None
+                await self._bell.wait(min(self._stop_by - self.woke, next_retry or _WAKE_EVERY, _WAKE_EVERY))
         self.approvals.close()
         ending = await sessions.finish(self._session)
         if self._file_error and ending.cause is not Cause.FOLDER_DELETED:
@@ -209,6 +215,13 @@ class Run:
         for part in self._plugins:
             draft = part.edit(draft)
         return draft
+
+    def _is_in_the_way(self) -> bool:
+        """A chore is, as soon as anything else could run."""
+        if not self.entry.is_chore:
+            return False
+        first = self._services.queue.ledger.ready(time.time())
+        return not first or first.id != self.entry.id
 
     def _seconds_before_steering(self) -> float:
         """The runs that steering joins have one deadline between them."""

@@ -26,7 +26,7 @@ from heartbeatd.store import durable
 from heartbeatd.store.watch import Bell
 from heartbeatd.supervisor import brief, policy
 from heartbeatd.supervisor.events import CannotFork, TerminalSwitched
-from heartbeatd.supervisor.plugin import Plugin, tools_for
+from heartbeatd.supervisor.plugin import Plugin, attending, tools_for
 from heartbeatd.supervisor.services import Services
 
 log = logging.getLogger(__name__)
@@ -78,8 +78,9 @@ class Sessions:
             variables={"HEARTBEAT_AGENT": paths.name, **settings.zone_variable},
             rules=(path_rule("Read", paths.attachments / "**"),),
             own_tools=tuple(tool.spec for tool in tools_for(entry, self._plugins, self._services)),
+            has_only_own_tools=bool(entry and entry.is_chore),
         )
-        for plugin in self._plugins:
+        for plugin in attending(entry, self._plugins):
             plan = plugin.prepare(entry, plan)
         return plan
 

@@ -56,7 +56,8 @@ class Supervisor:
     def stop(self) -> None:
         """Let a short run finish. When told again, requeue it at once."""
         if self.current:
-            self.current.stop_within(0 if self.sessions.stopping else self._services.settings.limits.stop_grace)
+            is_at_once = self.sessions.stopping or self.current.entry.is_chore
+            self.current.stop_within(0 if is_at_once else self._services.settings.limits.stop_grace)
         self.sessions.stopping = True
         self._bell.ring()
 
@@ -119,7 +120,7 @@ class Supervisor:
         try:
             with run.listening():
                 await run.start(self.sessions)
-                self._start_next_early()
+                self._start_next_early(run.entry)
                 ending = await run.follow(self.sessions)
                 await self._outcomes.settle(run, ending)
         finally:
@@ -147,9 +148,9 @@ class Supervisor:
                 return None
         return brief.request_of(message)
 
-    def _start_next_early(self) -> None:
-        """In a backlog, the next session starts while this one works. On two cores, a second would gain nothing."""
-        if self._queue.ledger.backlog and self._services.settings.claude.warm:
+    def _start_next_early(self, running: Entry) -> None:
+        """In a backlog or a chore, the next session starts while this one works. On two cores, two gain nothing."""
+        if (self._queue.ledger.backlog or running.is_chore) and self._services.settings.claude.warm:
             with suppress(CannotLaunch, OSError):
                 self.sessions.start_spare(self.sessions.launch_for(None))
 

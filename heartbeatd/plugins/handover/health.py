@@ -63,7 +63,8 @@ def is_asked_for(content: str) -> bool:
 
 
 def last_with_run(history: History) -> Record | None:
-    return next((record for record in islice(history.newest(), _RECORDS_SEARCHED) if record.runs), None)
+    newest = islice(history.newest(), _RECORDS_SEARCHED)
+    return next((record for record in newest if record.runs and not record.is_chore), None)
 
 
 def last_context(ledger: Ledger, history: History) -> int:

@@ -79,7 +79,7 @@ class PersonaPlugin(Plugin):
         self._briefed: dict[str, Briefing] = {}  # The last run's, by message. A locked outbox delays its closing.
         self._index_due = Bell()
         self._worker = Worker(services.children)
-        self._tools = MemoryTools(services, self._worker)
+        self.memory_tools = MemoryTools(services, self._worker)
         self.housekeeper = Housekeeper(services, self._file, self._worker, self._cards)
         services.events.subscribe(Closed, self._on_closed)
 
@@ -95,7 +95,7 @@ class PersonaPlugin(Plugin):
         return plan.allowing(*(f"Bash(heartbeatctl memory {verb} {name} *)" for verb in ("search", "add", "tidy")))
 
     def tools(self, entry: Entry | None) -> Sequence[Tool[Any]]:
-        return self._tools.all if self._is_on else ()
+        return self.memory_tools.all if self._is_on else ()
 
     def begin(self, run: Run) -> RunPlugin | None:
         return _PersonaRun(self, run) if self._is_on else None

@@ -18,7 +18,7 @@ _REMEMBER = "Save a lasting fact, preference or decision to your memory, as one 
 _RECALL = "Search your memory, logs and archive. Use it before you say that you do not know or remember something."
 
 
-class _Remember(Arguments, frozen=True):
+class Remember(Arguments, frozen=True):
     """The arguments of `remember`."""
 
     text: str
@@ -40,19 +40,18 @@ class MemoryTools:
 
     def __init__(self, services: Services, worker: Worker) -> None:
         self._services = services
-        self._worker = worker
-        self.all: list[Tool[Any]] = [
-            Tool("remember", _REMEMBER, _Remember, self._remember),
-            Tool("recall", _RECALL, _Recall, self._recall),
-        ]
+        self.worker = worker
+        self.remember = Tool("remember", _REMEMBER, Remember, self._remember)
+        self.recall = Tool("recall", _RECALL, _Recall, self._recall)
+        self.all: list[Tool[Any]] = [self.remember, self.recall]
 
-    async def _remember(self, run: Run, arguments: _Remember) -> str:
+    async def _remember(self, run: Run, arguments: Remember) -> str:
         add = partial(self._memory().add, arguments.text, arguments.corrects, arguments.pin, facts=arguments.facts)
-        id = await self._worker.do(add)
+        id = await self.worker.do(add)
         return f"Remembered, with the id {id}."
 
     async def _recall(self, run: Run, arguments: _Recall) -> str:
-        results = await self._worker.do(partial(self._memory().search, arguments.query))
+        results = await self.worker.do(partial(self._memory().search, arguments.query))
         lines = [f"- (id {hit.id}, {one_line(hit.file, 60)}) {clip(hit.text, 2000)}" for hit in results.hits]
         parts = ["Nothing found. Try other words."]
         if lines:

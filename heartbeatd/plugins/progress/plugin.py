@@ -23,6 +23,8 @@ _KEPT_IN_A_RECORD = 100  # Commands, and as many files.
 class ProgressPlugin(Plugin):
     """Writes the last step of every entry, since a message can close without a run."""
 
+    attends_chores = True
+
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self._writer = ProgressWriter(services.paths.progress)

@@ -39,6 +39,8 @@ _MOST_REFUSALS_TOLD = 200  # Until a restart. After those, the journal alone has
 class SandboxPlugin(Plugin):
     """Does nothing unless `[sandbox] enabled` is set."""
 
+    attends_chores = True
+
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self._made: Enclosure | None = None

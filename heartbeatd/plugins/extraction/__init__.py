@@ -1,0 +1,1 @@
+"""Extraction: when a conversation is compacted or ends, a background run notes what lasts in the memory."""
