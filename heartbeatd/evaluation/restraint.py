@@ -65,7 +65,7 @@ def denying(claude: Claude, own_tool: str) -> Claude:
 
 
 def _without_upkeep(persona: Persona) -> Persona:
-    return replace(persona, enabled=True, tidy_every=0)
+    return replace(persona, enabled=True, tidy_every=0, extract=False)
 
 
 def _reading_only(claude: Claude) -> Claude:
