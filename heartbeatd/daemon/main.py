@@ -25,9 +25,9 @@ log = logging.getLogger(__name__)
 
 def run(name: str, overrides: Mapping[str, Any], plugins: MakePlugins = built_in) -> None:
     paths = AgentPaths(name)
+    workspace.refuse_name_of_a_pool(paths)
     journal.start_logging("heartbeatd", name)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Until the loop can handle a reload.
-    workspace.refuse_name_of_a_pool(paths)
     with closing(Lock(paths.lock)) as lock:
         # With no daemon, heartbeatctl takes the lock for a moment.
         if not lock.take(patience=0 if live_status(paths.status) else 5):

@@ -1,11 +1,11 @@
 """The ways in which a service fails. The kind decides whether the gateway tries again."""
 
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from email.utils import parsedate_to_datetime
 
-import aiohttp
 from msgspec.structs import replace
 
 from heartbeatd.base.errors import HeartbeatError
@@ -75,5 +75,8 @@ def as_failures() -> Iterator[None]:
         yield
     except TimeoutError:
         raise TryAgain("no answer came in time") from None
-    except (aiohttp.ClientError, OSError) as error:
-        raise TryAgain(explain(error)) from None
+    except Exception as error:
+        aiohttp = sys.modules.get("aiohttp")  # A gateway that has only pools runs without it.
+        if isinstance(error, OSError) or (aiohttp and isinstance(error, aiohttp.ClientError)):
+            raise TryAgain(explain(error)) from None
+        raise
