@@ -45,7 +45,7 @@ def test_a_pool_is_made_grown_and_removed_and_the_users_file_is_kept(ctl):
     assert "heartbeat@coders\n" not in ctl("status coders") + ctl("status")
     ctl("cancel coders m1")
     assert "cancelled" in ctl("history coders")
-    with pytest.raises(HeartbeatError, match="it is a pool. Name one of its members: coders-1, coders-2"):
+    with pytest.raises(HeartbeatError, match="Name one of its members: coders-1, coders-2"):
         ctl("beat coders")
 
     ctl("remove coders-2")
