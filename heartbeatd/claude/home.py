@@ -16,6 +16,7 @@ from heartbeatd.base.text import decode
 from heartbeatd.store.fence import NO_FENCE, Fence
 
 _PER_SESSION = ("projects/*", "session-env", "file-history", "debug", "todos", "tasks")
+_TRUSTED = "hasTrustDialogAccepted"
 _LOCK_IS_STALE = 10
 _WATCH_TEST_IS_STALE = 60  # A live one lasts about 0.4 s.
 _WRITE_LANDS_WITHIN = 0.5  # A starting session takes up to about 0.1 s from its read to its write.
@@ -42,6 +43,8 @@ class ClaudeHome:
         except (ValueError, RecursionError):
             state = None
         if not isinstance(state, dict) or not isinstance(state.get("projects", {}), dict):
+            if self.fence:  # A confined agent can spoil its own, and each launch puts back all that is needed.
+                return {}
             raise HeartbeatError(
                 f"cannot read {self.state_file}: it is not valid. Restore it from {self.folder / 'backups'}, "
                 "or run `claude` once to reset it"
@@ -50,9 +53,9 @@ class ClaudeHome:
 
     def trusts(self, workspace: Path) -> bool:
         """Trust is inherited from a parent folder, but not into a git repository."""
-        projects = self.state().get("projects", {})
+        state = self.state()
         for folder in (workspace.resolve(), *workspace.resolve().parents):
-            if projects.get(str(folder), {}).get("hasTrustDialogAccepted"):
+            if _project_in(state, str(folder)).get(_TRUSTED):
                 return True
             if os.path.exists(folder / ".git"):
                 break
@@ -64,12 +67,9 @@ class ClaudeHome:
         self.fence.make_folder(self.folder)
         for _ in range(5):
             with self._their_lock():
-                state = self.state()
-                project = state.setdefault("projects", {}).setdefault(key, {})
-                if project.get("hasTrustDialogAccepted"):
+                if _project_in(state := self.state(), key).get(_TRUSTED):
                     return
-                project["hasTrustDialogAccepted"] = True
-                self.fence.edit(self.state_file, json.dumps(state, indent=2).encode())
+                self.fence.edit(self.state_file, json.dumps(with_trust(state, key), indent=2).encode())
             time.sleep(_WRITE_LANDS_WITHIN)
         raise HeartbeatError(f"cannot mark {key} trusted: {self.state_file} keeps being overwritten. Try again")
 
@@ -164,6 +164,15 @@ def status_in(path: Path, fence: Fence = NO_FENCE) -> str:
         return str(json.loads(fence.read(path))["status"])
     except (OSError, ValueError, KeyError, TypeError, RecursionError):
         return ""
+
+
+def with_trust(state: Mapping[str, Any], folder: str) -> dict[str, Any]:
+    """The contents of a state file, with the mark for this real path."""
+    return {**state, "projects": state.get("projects", {}) | {folder: _project_in(state, folder) | {_TRUSTED: True}}}
+
+
+def _project_in(state: Mapping[str, Any], folder: str) -> dict[str, Any]:
+    return project if isinstance(project := state.get("projects", {}).get(folder), dict) else {}
 
 
 def _make_lock(folder: Path) -> bool:

@@ -92,10 +92,13 @@ def check_repository(paths: AgentPaths, folder: Path | None, wants_worktrees: bo
 
 def explain_sandbox(paths: AgentPaths, settings: Settings, preset: str | None) -> None:
     from heartbeatd.plugins.sandbox.enclosure import has_sign_in
+    from heartbeatd.setup.doctor.sandbox import of_hidden_repository
 
     say(f"It works in a sandbox. See what it reaches with: heartbeatctl sandbox {paths.name}")
     if preset:
         say(f"In [sandbox] hosts, a {preset} agent will want {workspace.PRESET_HOSTS[preset]}.")
+    for finding in of_hidden_repository(paths, settings):
+        warn(f"{finding.text}: {finding.fix}.")
     if not has_sign_in(paths, [*settings.claude.env, *inherited(settings.claude)]):
         block = describe_block(paths, "sandbox_login", "")
         warn(f"{block.reason}. {block.remedy}")

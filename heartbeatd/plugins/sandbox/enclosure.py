@@ -122,7 +122,7 @@ class Enclosure:
         if (workspace := settings.workspace_of(self._paths)) != view.folder:
             more += _own_files(Path(os.path.realpath(workspace)))
         area = self.area(cwd)
-        self._home.introduce_to_git(self._paths.name)
+        self._home.introduce_to_git(self._paths.name, settings.fence_of(self._paths))
         mounts = view.mounts([*more, *area.linked_mounts()], self._guard.pins(area))
         return Walls(self._bwrap, mounts, connected.starter)
 

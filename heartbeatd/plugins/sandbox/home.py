@@ -7,15 +7,33 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from heartbeatd.base.errors import HeartbeatError
-from heartbeatd.claude.home import ClaudeHome, private
+from heartbeatd.base.paths import expand
+from heartbeatd.claude.home import ClaudeHome, private, with_trust
 from heartbeatd.plugins.sandbox.guard import git_config
 from heartbeatd.store import durable
+from heartbeatd.store.fence import Fence
 from heartbeatd.system.bubblewrap import Mount
 from heartbeatd.system.git import identity
 
 log = logging.getLogger(__name__)
 
 _KEY_IS_KNOWN_BY = 20  # Its last characters.
+# Else git would try to write the repository's config, `objects/info` or `packed-refs`, which may be read-only.
+_GIT_DEFAULTS = """\
+[branch]
+\tautoSetupMerge = false
+[push]
+\tdefault = current
+[gc]
+\tauto = 0
+\twriteCommitGraph = false
+[repack]
+\tupdateServerInfo = false
+[core]
+\texcludesFile = ~/.gitignore
+"""
+# Else `git stash -u` and `git clean` would fail to remove that folder, which is a mount.
+_ALSO_IGNORED = "/.claude/"
 
 
 class PrivateHome:
@@ -36,15 +54,21 @@ class PrivateHome:
         self._claude.fence.make_folder(self._claude.statuses)
         return [Mount("write", self.folder), Mount("read", settings), Mount("scratch", self._claude.statuses)]
 
-    def introduce_to_git(self, agent: str) -> None:
-        """Once. Commits bear the user's name, as they do without a sandbox, and else the agent's."""
+    def introduce_to_git(self, agent: str, fence: Fence) -> None:
+        """Once. As without a sandbox, commits bear the user's name and leave out what the user always ignores."""
         if os.path.lexists(config := self.folder / ".gitconfig"):
             return
         entries = (entry for file in git_config.owners_files() for _, entry in git_config.with_includes(file, False))
-        known = {entry.name: entry.text for entry in entries}
-        name = known.get("user.name", f"name = {agent}")
-        email = known.get("user.email", f"email = {identity(agent)['GIT_AUTHOR_EMAIL']}")
-        durable.create(config, os.fsencode(f"[user]\n\t{name}\n\t{email}\n"))
+        known = {entry.name: entry for entry in entries}
+        name = known["user.name"].text if "user.name" in known else f"name = {agent}"
+        email = known["user.email"].text if "user.email" in known else f"email = {identity(agent)['GIT_AUTHOR_EMAIL']}"
+        named = known.get("core.excludesfile")
+        path = expand(named.value) if named else git_config.owners_folder() / "ignore"
+        ignored = (
+            "" if fence.is_on_the_way_to(path) else git_config.start_of(path)
+        )  # It could be a link of the agent's.
+        durable.create(self.folder / ".gitignore", os.fsencode(f"{ignored}\n{_ALSO_IGNORED}\n"))
+        durable.create(config, os.fsencode(f"[user]\n\t{name}\n\t{email}\n{_GIT_DEFAULTS}"))
 
     def environment(self, outside: Mapping[str, str]) -> dict[str, str]:
         """Without what names the user's own folders."""
@@ -61,12 +85,7 @@ class PrivateHome:
         except HeartbeatError as error:
             log.warning("Starting the sandbox's Claude Code state afresh: %s", error)
             state = {}
-        projects, key = state.get("projects", {}), os.path.realpath(cwd)
-        project = projects[key] if isinstance(projects.get(key), dict) else {}
-        answered = state | {
-            "hasCompletedOnboarding": True,
-            "projects": projects | {key: project | {"hasTrustDialogAccepted": True}},
-        }
+        answered = with_trust(state, os.path.realpath(cwd)) | {"hasCompletedOnboarding": True}
         if api_key:
             answered["customApiKeyResponses"] = {"approved": [api_key[-_KEY_IS_KNOWN_BY:]], "rejected": []}
         if answered != state:

@@ -185,9 +185,12 @@ class _ConfinedRun(RunPlugin):
         writable = ", ".join(["your working folder", "your own home", *(str(expand(path)) for path in sandbox.write)])
         readable = ", ".join(["the system's programs", *(str(expand(path)) for path in sandbox.read)])
         network = f"HTTP and HTTPS reach only {', '.join(sandbox.hosts)}" if sandbox.hosts else "There is no network"
+        is_apart = self._run.launch.workspace.is_relative_to(self._plugin.services.paths.worktrees)
+        in_a_worktree = "You cannot stash, tag, or make a branch outside heartbeat/. " if is_apart else ""
         body = (
             f"You can change {writable}, and /tmp, which is emptied after each turn. You can also read {readable}. "
-            f"Git's config and hooks, .claude and CLAUDE.md are read-only, and new ones are set aside. {network}. "
+            "Git's config and hooks, .claude and CLAUDE.md are read-only, and new ones may be set aside. If git cannot "
+            f"update one of them, do not commit the old version. {in_a_worktree}{network}. "
             "If you need more, do not look for a way round: say what the operator should add under [sandbox]."
         )
         return [Section("Your sandbox", body, holds=True)]

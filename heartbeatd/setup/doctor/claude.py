@@ -21,7 +21,7 @@ from heartbeatd.config.agent import Claude, Settings, load_settings
 from heartbeatd.config.reach import objection_to_running
 from heartbeatd.plugins.sandbox.home import PrivateHome
 from heartbeatd.setup.doctor.finding import Finding
-from heartbeatd.setup.doctor.sandbox import of_sandbox
+from heartbeatd.setup.doctor.sandbox import of_sandbox, of_unused_settings
 from heartbeatd.system.units import as_the_unit_sees_it
 
 TESTED_VERSION = (2, 1, 358)
@@ -66,6 +66,8 @@ def of_claude(client: Client, settings: Settings) -> Iterator[Finding]:
         yield _of_binary(program, env)
     if is_confined:
         yield from of_sandbox(client.paths, settings, program, env)
+    else:
+        yield from of_unused_settings(client.paths)
     if not is_confined or _other_credentials(theirs):
         yield from _of_sign_in(program, env, theirs)
 

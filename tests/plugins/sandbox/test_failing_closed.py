@@ -1,9 +1,16 @@
 """Where no sandbox can be made, nothing runs, and the remedy is told."""
 
+import json
 import shutil
 import tomllib
 
 import pytest
+
+from heartbeatd.base.paths import AgentPaths
+from heartbeatd.config.agent import load_settings
+from heartbeatd.setup import workspace
+from heartbeatd.setup.doctor.sandbox import of_hidden_repository, of_unused_settings
+from heartbeatd.testing.sandbox import write_toml
 
 pytestmark = pytest.mark.needs("bwrap")
 ON = {"enabled": True}
@@ -52,5 +59,35 @@ def test_init_allows_what_is_now_safe_and_doctor_and_the_verb_go_inside(agent):
     assert written["claude"]["allow"] == ["Bash", "Read", "Edit", "Write", "WebFetch"]
     assert "bubblewrap runs Claude Code" in findings(agent)
     assert str(agent.workspace) in agent.ctl("sandbox").stdout
-    inside = agent.ctl("sandbox", "--", "sh", "-c", "echo $HOME; exit 3", check=False)
+    stash = "git commit -qm first --allow-empty && touch new && git stash -qu"  # Beside the mount on `.claude`.
+    inside = agent.ctl("sandbox", "--", "sh", "-c", f"git init -q && {stash} && echo $HOME; exit 3", check=False)
     assert (inside.returncode, inside.stdout) == (3, f"{agent.state}/home\n")
+
+
+@pytest.mark.parametrize("spoilt", ['{"projects": {FOLDER: 3}}', "{"])
+def test_a_state_file_that_the_agent_has_spoilt_does_not_stop_init(home, monkeypatch, spoilt):
+    monkeypatch.setattr("heartbeatd.claude.home._WRITE_LANDS_WITHIN", 0)
+    workspace.initialise(paths := AgentPaths("coder"), has_sandbox=True)
+    folder = str(paths.default_workspace)
+    paths.private_home.mkdir(exist_ok=True)
+    (paths.private_home / ".claude.json").write_text(spoilt.replace("FOLDER", json.dumps(folder)))
+    marked = json.loads(workspace.trust(paths, load_settings(paths)).read_text())
+    assert marked["projects"][folder]["hasTrustDialogAccepted"]
+
+
+def test_it_says_when_the_workspace_s_repository_is_out_of_sight(home):
+    def advice(folder, **sandbox):
+        write_toml(paths.settings, {"workspace": folder, "sandbox": ON | sandbox})
+        return "".join(finding.text for finding in of_hidden_repository(paths, load_settings(paths)))
+
+    paths = AgentPaths("coder")
+    for folder in (".git", "app/.git", "app/docs", "notes"):
+        (home / folder).mkdir(parents=True)
+    assert advice("~/app/docs").endswith(f"hides the repository at {home}/app")
+    assert not advice("~/app/docs", write=["~/app"]) and not advice("~/app") and not advice("~/notes")
+
+
+@pytest.mark.parametrize(("table", "warnings"), [({"hosts": ["example.org"]}, 1), ({"enabled": False, "read": []}, 0)])
+def test_doctor_warns_of_bounds_that_were_never_turned_on(home, table, warnings):
+    write_toml((paths := AgentPaths("coder")).settings, {"sandbox": table})
+    assert len(list(of_unused_settings(paths))) == warnings

@@ -37,6 +37,9 @@ ALLOWED = {
     "commit": "echo two >>app.py && git commit -qm two app.py",
     "branch": "git switch -qc topic && git switch -q main && git branch -d topic",
     "stash": "echo three >>app.py && git stash -q -- app.py && git stash pop -q",
+    "switch to a remote's branch, and push": "cd vendor/plain && git switch -q shared && git push -q",
+    "collect garbage": "git -C vendor/plain gc -q",
+    "ignore what the owner always does": "git check-ignore notes.swp",
     "commit in a submodule": "git -C lib commit -q --allow-empty -m more",
     "clone into a subfolder": "git clone -q . copy && git -C copy commit -q --allow-empty -m more",
     "begin a repository": "git init -q fresh && git -C fresh config user.name Someone",
@@ -72,6 +75,10 @@ SET_ASIDE = {
         "mkdir -p f/.claude && echo {} >f/.claude/settings.json",
         "test -e f/.claude/settings.json",
     ),
+    "settings that came with a package": (
+        "mkdir -p node_modules/k/.claude && echo {} >node_modules/k/.claude/settings.local.json",
+        "test -e node_modules/k/.claude/settings.local.json",
+    ),
     "a link for .claude": ("mkdir g && ln -s ../tools g/.claude", "test -L g/.claude"),
     "a repository in a shut folder": (
         "git init -q h/i && git -C h/i config core.pager true && chmod 100 h",
@@ -99,6 +106,10 @@ def owners_project(home):
     owner.git("config", "include.path", "../shared.gitconfig")
     owner.git("config", "filter.tidy.clean", "sh tools/filter.sh")
     OwnersRepository(owner.folder / "vendor/old", home)
+    plain = OwnersRepository(owner.folder / "vendor/plain", home).commit({"plain.py": "one\n"})
+    plain.git("remote", "add", "origin", ".")
+    plain.git("update-ref", "refs/remotes/origin/shared", "HEAD")
+    owner.write("../.config/git/ignore", "*.swp")
     (home / ".gitconfig").write_text("[user]\nname = Owner\nemail = owner@example.org\n")
     return owner
 
@@ -158,7 +169,8 @@ def test_nothing_is_lost_and_nothing_harmless_is_touched(confined):
     assert "pager" in (owner.folder / "b/.git/config.set-aside").read_text()
     assert confined.said.count("coder left") == 1
     lines = [line for line in confined.said.splitlines() if line.endswith(".set-aside")]
-    assert len(lines) == len(SET_ASIDE) + 1  # And the settings that came with the clone.
+    assert len(lines) == len(SET_ASIDE)  # With the settings that came with the clone, and without the package's.
+    assert "node_modules" not in confined.said
     assert owner.git("log", "-1", "--format=%an %s") == "Owner two"
     assert owner.git("config", "remote.origin.url", cwd=owner.folder / "copy")
 

@@ -9,6 +9,7 @@ from heartbeatd.base.errors import SettingsError
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.claude.launch import CannotLaunch
 from heartbeatd.config.agent import load_settings
+from heartbeatd.plugins.sandbox.home import PrivateHome
 from heartbeatd.plugins.sandbox.view import View
 from heartbeatd.setup.workspace import initialise
 from heartbeatd.system.bubblewrap import Walls
@@ -121,3 +122,13 @@ def test_not_even_root_can_mount_a_system_folder_for_writing(paths):
 def test_an_agent_that_writes_its_own_outbox_cannot_be_confined(paths):
     with pytest.raises(SettingsError, match="cannot write its outbox"):
         walls_of(paths, top={"reply": "agent"})
+
+
+def test_the_owner_s_ignore_list_is_not_copied_through_a_link_of_the_agent_s(paths, home):
+    walls_of(paths)
+    (home / "key").write_text("private")
+    (paths.default_workspace / "ignore").symlink_to(home / "key")
+    (home / ".gitconfig").write_text(f"[core]\nexcludesFile = {paths.default_workspace}/ignore\n")
+    paths.private_home.mkdir()
+    PrivateHome(paths.private_home).introduce_to_git("coder", load_settings(paths).fence_of(paths))
+    assert "private" not in (paths.private_home / ".gitignore").read_text()

@@ -95,16 +95,17 @@ def test_a_conversation_parks_resumes_is_steered_asks_and_sends_a_file(either, m
 
 
 @pytest.mark.light
-@pytest.mark.sampled
-@pytest.mark.parametrize("is_confined", [True, False])
+@pytest.mark.parametrize("is_confined", [True, pytest.param(False, marks=pytest.mark.variation)])
 def test_a_gate_that_the_agent_could_edit_runs_inside(agent, is_confined):
     outside = agent.sandbox.home / "outside"
     agent.configure(heartbeat={"gate": "sh gate.sh"}, sandbox={"enabled": is_confined})
     (agent.workspace / "HEARTBEAT.md").write_text("- Look")
-    (agent.workspace / "gate.sh").write_text(f"touch inside {outside} 2>/dev/null; exit 1")
+    (agent.workspace / "gate.sh").write_text(f"touch inside .mcp.json {outside} 2>/dev/null; exit 1")
     agent.start().ctl("beat", "--wait")
     assert (agent.workspace / "inside").exists()
     assert outside.exists() != is_confined
+    assert (agent.workspace / ".mcp.json").exists() != is_confined
+    assert (".mcp.json.set-aside" in "".join(agent.texts("notice"))) == is_confined
 
 
 def test_it_works_for_a_plain_user_under_the_unit(rig, model):

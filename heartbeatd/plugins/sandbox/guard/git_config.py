@@ -85,11 +85,14 @@ def with_includes(path: Path, conditional: bool = True, seen: set[str] | None = 
             yield from with_includes(path.parent / os.path.expanduser(entry.value), conditional, seen)
 
 
+def owners_folder() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git")
+
+
 def owners_files() -> list[Path]:
     """Those that apply in every repository."""
-    config_home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
     named = (Path(path) for name in ("GIT_CONFIG_SYSTEM", "GIT_CONFIG_GLOBAL") if (path := os.environ.get(name)))
-    return [Path("/etc/gitconfig"), config_home / "git/config", Path.home() / ".gitconfig", *named]
+    return [Path("/etc/gitconfig"), owners_folder() / "config", Path.home() / ".gitconfig", *named]
 
 
 def as_text(entries: Iterable[Entry]) -> bytes:

@@ -90,13 +90,21 @@ def _deal_with(path: Path, before: Picture, survey: Survey) -> Iterator[str]:
             new = {entry for entry in survey.risks[str(path)] if stored(entry) not in known}
             yield _clean(path, new)
         elif not mount:
-            yield f"{path} is now {_set_aside(path).name}"
+            aside = _set_aside(path)
+            if known or not _came_with_a_package(path):
+                yield f"{path} is now {aside.name}"
             if known and (mark := unquote(known[0], errors="surrogateescape")).startswith(LINK):
                 path.symlink_to(mark.removeprefix(LINK))
         elif path_of(mount).lstat().st_ino != before.read_only[mount]:
             yield f"{path} was replaced from outside, and the agent could change it from then on. It is left as it is"
     except OSError as error:
         yield f"{path} COULD NOT be set aside ({describe(error)}). Do not use git or Claude Code there until it is gone"
+
+
+def _came_with_a_package(path: Path) -> bool:
+    """Packages are published with their authors' Claude Code settings, which nobody will miss."""
+    is_installed = not {"node_modules", "site-packages"}.isdisjoint(path.parts)
+    return is_installed and any(map(path.match, places.WITH_COMMANDS))
 
 
 def _clean(config: Path, unwanted: set[str]) -> str:
