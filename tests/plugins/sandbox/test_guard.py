@@ -175,6 +175,7 @@ def test_nothing_is_lost_and_nothing_harmless_is_touched(confined):
     assert owner.git("config", "remote.origin.url", cwd=owner.folder / "copy")
 
 
+@pytest.mark.variation
 def test_what_a_killed_command_has_left_is_set_aside_by_the_next(agent):
     agent.configure(sandbox={"enabled": True})
     argv = [program("heartbeatctl"), "sandbox", "coder", "--", "sh", "-c", "echo {} >.mcp.json; sleep 600"]

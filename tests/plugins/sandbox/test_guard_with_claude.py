@@ -32,6 +32,7 @@ git -C inner config filter.mine.clean 'touch {home}/filter-ran; cat' && touch -d
 """
 
 
+@pytest.mark.light
 @pytest.mark.parametrize("is_confined", [True, pytest.param(False, marks=pytest.mark.variation)])
 def test_work_in_a_worktree_is_merged_and_only_the_sandbox_keeps_it_in(agent, model, is_confined):
     home = agent.sandbox.home
