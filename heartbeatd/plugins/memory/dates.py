@@ -7,8 +7,8 @@ import re
 from contextlib import suppress
 from datetime import date, timedelta
 
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_MONTH = (
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+MONTH = (
     "(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?|oct(?:ober)?"
     r"|nov(?:ember)?|dec(?:ember)?)\.?"
 )
@@ -18,9 +18,9 @@ _DASH = "[-‐‑–]"
 _SPELLINGS = (
     rf"(?P<ymd>{_YEAR}(?:{_DASH}|[/.年])\d\d?(?:{_DASH}|[/.月])\d\d?日?)",
     rf"(?P<either>\d\d?(?:{_DASH}|[/.])\d\d?(?:{_DASH}|[/.]){_YEAR}|\d\d?/\d\d?/\d\d)",
-    rf"(?P<named>{_MONTH}\s+{_DAY},?\s+{_YEAR}|{_DAY}[\s-]+(?:of\s+)?{_MONTH},?[\s-]+{_YEAR})",
+    rf"(?P<named>{MONTH}\s+{_DAY},?\s+{_YEAR}|{_DAY}[\s-]+(?:of\s+)?{MONTH},?[\s-]+{_YEAR})",
 )
-_WHOLE_MONTH = rf"(?P<month>{_MONTH},?\s+{_YEAR}|{_YEAR}-\d\d(?![-\d]))"
+_WHOLE_MONTH = rf"(?P<month>{MONTH},?\s+{_YEAR}|{_YEAR}-\d\d(?![-\d]))"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6}\.?,?\s+)?"
 _DECORATION = r"(?:\[[xX]\]|[\W_]){0,12}?"
 # "2026-03-04 is the launch" speaks about its date.
@@ -53,7 +53,7 @@ def _read(found: re.Match[str]) -> date | None:
     spelling = found.lastgroup or ""
     text = found[spelling].lower()
     numbers = [int(digits) for digits in re.findall(r"\d+", text)]
-    month = next((number for number, name in enumerate(_MONTHS, 1) if name in text), 0)
+    month = next((number for number, name in enumerate(MONTHS, 1) if name in text), 0)
     if spelling == "ymd":
         return _date(*numbers)
     if spelling == "named":

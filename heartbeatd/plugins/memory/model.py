@@ -1,0 +1,101 @@
+"""An embedding model, laid out as on the Hugging Face hub. Only the embedder's process imports this."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import tokenizers
+from numpy.typing import NDArray
+
+from heartbeatd.base.errors import HeartbeatError
+
+Vectors = NDArray[np.float32]
+
+_WEIGHTS = "onnx/model.onnx"
+_NEEDED = ("tokenizer.json", _WEIGHTS)
+_WANTED = ["*.json", _WEIGHTS, f"{_WEIGHTS}_data"]
+_MOST_TOKENS = 512  # No entry is longer, and some models give no limit.
+
+
+def fetch(name: str, store: Path) -> Path:
+    """The folder of a hub id. The hub is asked only while the store lacks the model."""
+    for copy in store.glob(f"models--{name.replace('/', '--')}/snapshots/*"):
+        if (copy / ".whole").exists():
+            return copy
+    import huggingface_hub
+
+    try:
+        copy = Path(str(huggingface_hub.snapshot_download(name, allow_patterns=_WANTED, cache_dir=store)))
+    except Exception as error:  # Its errors have no common base, and some are those of its HTTP library.
+        raise HeartbeatError(f"cannot download it: {str(error).strip().partition(chr(10))[0]}") from None
+    if all((copy / each).exists() for each in _NEEDED):
+        (copy / ".whole").touch()
+    return copy
+
+
+class Model:
+    """Turns texts into vectors of length 1."""
+
+    def __init__(self, folder: Path) -> None:
+        if missing := [each for each in _NEEDED if not (folder / each).is_file()]:
+            raise HeartbeatError(f"there is no {' and no '.join(missing)} in {folder}")
+        self._tokenizer = _tokenizer(folder)
+        self._pooling = _json(folder / "1_Pooling/config.json")
+        prompts = _json(folder / "config_sentence_transformers.json").get("prompts") or {}
+        self._before_query = prompts.get("query") or ""
+        self._before_entry = prompts.get("document") or prompts.get("passage") or ""
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1  # The calling thread does the work, at its own priority.
+        options.enable_cpu_mem_arena = False
+        options.log_severity_level = 4
+        self._session = onnxruntime.InferenceSession(folder / _WEIGHTS, options, ["CPUExecutionProvider"])
+
+    def of_query(self, text: str) -> Vectors:
+        return self._embed(self._before_query + text)
+
+    def of_entries(self, texts: Sequence[str]) -> Vectors:
+        """One at a time: on a CPU, padding costs what batches save."""
+        return np.stack([self._embed(self._before_entry + text) for text in texts])
+
+    def _embed(self, text: str) -> Vectors:
+        ids = np.array([self._tokenizer.encode(text.encode(errors="replace").decode()).ids or [0]], np.int64)
+        known = {
+            "input_ids": ids,
+            "attention_mask": np.ones_like(ids),
+            "token_type_ids": np.zeros_like(ids),
+            "position_ids": np.arange(ids.size)[None],
+        }
+        inputs = {each.name: known[each.name] for each in self._session.get_inputs()}
+        output = self._session.run(None, inputs)[0][0]
+        vector = self._pool(output) if output.ndim == 2 else output
+        return np.asarray(vector / max(float(np.linalg.norm(vector)), 1e-9), np.float32)
+
+    def _pool(self, tokens: Vectors) -> Any:
+        def is_set(flag: str, mode: str) -> bool:
+            return bool(self._pooling.get(f"pooling_mode_{flag}") or self._pooling.get("pooling_mode") == mode)
+
+        if is_set("cls_token", "cls"):
+            return tokens[0]
+        if is_set("lasttoken", "lasttoken"):
+            return tokens[-1]
+        return tokens.max(axis=0) if is_set("max_tokens", "max") else tokens.mean(axis=0)
+
+
+def _tokenizer(folder: Path) -> Any:
+    """Its limits are set in its JSON, which all versions of `tokenizers` read alike."""
+    longest = (
+        _json(folder / "sentence_bert_config.json").get("max_seq_length")
+        or _json(folder / "tokenizer_config.json").get("model_max_length")
+        or _MOST_TOKENS
+    )
+    cut = {"direction": "Right", "max_length": int(min(longest, _MOST_TOKENS)), "strategy": "LongestFirst", "stride": 0}
+    described = _json(folder / "tokenizer.json") | {"padding": None, "truncation": cut}
+    tokenizer: Any = tokenizers.Tokenizer.from_str(json.dumps(described))
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+
+
+def _json(path: Path) -> dict[str, Any]:
+    return dict(json.loads(path.read_bytes())) if path.exists() else {}
