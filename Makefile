@@ -5,7 +5,7 @@ INSTALL := install --quiet --constraint constraints.txt
 MINIMUM := .venv/minimum
 TEST_TOOLS := aiosmtpd|claude-agent-sdk|hypothesis|pyte|pytest|pytest-timeout|pytest-xdist
 
-.PHONY: try tools test test-all test-minimum lint format docs bench chaos soak deb test-packages clean
+.PHONY: try tools test test-all test-minimum lint format docs bench bench-recall chaos soak deb test-packages clean
 
 try: .venv/demo  ## The real daemon and the real Claude Code, against a scripted model.
 	@$(BIN)/heartbeatctl demo
@@ -41,6 +41,9 @@ docs: .venv/dev  ## Rewrites the parts of the docs that are made from the code.
 
 bench: .venv/dev  ## ONLY=name runs some of them.
 	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ONLY)
+
+bench-recall: .venv/dev  ## What a search finds in LoCoMo, which DATA=path names. MODEL=name tries another model.
+	PYTHONPATH=tests $(BIN)/python -m benchmarks._locomo $(DATA) $(MODEL)
 
 chaos: .venv/dev  ## The chaos test at full length.
 	CHAOS_MESSAGES=200 $(BIN)/pytest -s --timeout=1800 tests/end_to_end/test_chaos.py

@@ -3,6 +3,8 @@
 import os
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from heartbeatd.base.errors import HeartbeatError, UsageError
 from heartbeatd.base.text import decode, one_line
@@ -52,7 +54,10 @@ def run(arguments: Namespace) -> None:
 
 def _search(client: Client, arguments: Namespace) -> None:
     limit = arguments.limit if arguments.limit > 0 else sys.maxsize
-    results = Memory(client.paths, client.settings).search(_text(arguments.words), limit)
+    with _progress() as show:
+        results = Memory(client.paths, client.settings).search(_text(arguments.words), limit, show)
+    if results.warning:
+        warn(f"{results.warning}. See `heartbeatctl doctor {client.name}`")
     if arguments.json:
         print_json(results.hits)
     elif results.hits:
@@ -64,6 +69,27 @@ def _search(client: Client, arguments: Namespace) -> None:
         say("Nothing found.")
     if results.unreadable:
         raise HeartbeatError(f"cannot search all of the memory: {'; '.join(results.unreadable[:5])}")
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[int | None], None]]:
+    """A line on a terminal's stderr, which is gone afterwards."""
+    is_shown = False
+
+    def show(left: int | None) -> None:
+        nonlocal is_shown
+        if left != 0 and sys.stderr.isatty():
+            is_shown = True
+            text = (
+                f"Embedding: {left:,} entries to go" if left else "Loading the model; the first time, it is downloaded"
+            )
+            print(f"\r\x1b[K{text}…", end="", file=sys.stderr, flush=True)
+
+    try:
+        yield show
+    finally:
+        if is_shown:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
 def _add(client: Client, arguments: Namespace) -> None:

@@ -32,6 +32,13 @@ class Persona(Section, frozen=True):
     extract_after: Annotated[
         Period, about("A thread has ended when it was quiet this long, unless `[threads] reset_after` is set.")
     ] = Period(30 * 60)
+    embedding: Annotated[
+        str,
+        about(
+            "The model by which recall finds meanings: an id on the Hugging Face hub, or a folder laid out as there. "
+            "Needs the extra `recall`. Empty is words alone."
+        ),
+    ] = ""
     handovers: Annotated[
         int, about("How many times one message may move to a fresh session at 95% context.", ge=0, le=10)
     ] = 2

@@ -11,7 +11,8 @@ import os
 import sqlite3
 import threading
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from datetime import date
 from functools import lru_cache
@@ -21,7 +22,7 @@ from typing import NamedTuple, TypeVar
 
 from heartbeatd.base.errors import HeartbeatError, the_one
 from heartbeatd.base.text import decode
-from heartbeatd.plugins.memory import apart, entries, facts, files, terms
+from heartbeatd.plugins.memory import apart, entries, facts, files, ranking, terms
 from heartbeatd.plugins.memory.facts import Fact
 from heartbeatd.plugins.memory.files import Folder
 from heartbeatd.store import durable
@@ -29,11 +30,12 @@ from heartbeatd.store.fence import Fence
 
 T = TypeVar("T")
 
-_VERSION = 3  # Raise it when the schema changes, or the way that files are split into entries or terms.
+_VERSION = 4  # Raise it when the schema changes, or the way that files are split into entries or terms.
 _MOST_READ = 4 << 20  # A file is parsed in one go, so this bounds the longest step.
 _PART = 200  # Entries that are written together, and only when one of them has changed.
 _MOST_FACTS_OF_A_NAME = 50  # That recall follows: the newest.
 _MOST_FACTS_OF_A_STEP = 10  # A name with more, such as the user's own, is related to everything.
+_TOKENIZER = "tokenize='porter ascii'"
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS files (name BLOB PRIMARY KEY, stamp INTEGER) WITHOUT ROWID;
@@ -43,13 +45,17 @@ CREATE TABLE IF NOT EXISTS entries (
     line INTEGER, day INTEGER, pinned INTEGER, heading TEXT, text TEXT
 );
 CREATE INDEX IF NOT EXISTS entries_by_part ON entries (file, part);
+CREATE INDEX IF NOT EXISTS entries_by_id ON entries (id);
+CREATE INDEX IF NOT EXISTS entries_by_day ON entries (day, id);
+CREATE TABLE IF NOT EXISTS backlog (is_there INTEGER PRIMARY KEY);  -- Has a row while files wait to be taken in.
 CREATE TABLE IF NOT EXISTS corrections (file BLOB, old TEXT, new TEXT);
 CREATE TABLE IF NOT EXISTS facts (
     number INTEGER, name TEXT, other TEXT, subject TEXT, relation TEXT, object TEXT
 );
 CREATE INDEX IF NOT EXISTS facts_by_name ON facts (name);
 CREATE INDEX IF NOT EXISTS facts_by_entry ON facts (number);
-CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(terms, tokenize='porter ascii', detail=none, columnsize=0);
+CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(terms, {_TOKENIZER}, columnsize=0);
+CREATE VIRTUAL TABLE IF NOT EXISTS occurrences USING fts5vocab(words, instance);
 PRAGMA user_version = {_VERSION};
 COMMIT;
 """
@@ -110,7 +116,10 @@ class Index:
         with self._db:
             for name in changed:
                 if self._allowance <= 0 or not self._take_in(name, present.get(name)):
+                    self._db.execute("REPLACE INTO backlog VALUES (1)")
                     return True
+            if changed:
+                self._db.execute("DELETE FROM backlog")
         return False
 
     def size(self) -> int:
@@ -121,8 +130,20 @@ class Index:
         counting = "SELECT count(*) FROM (SELECT 1 FROM words(?) LIMIT ?)"
         return int(self._db.execute(counting, (f'"{term}"', most)).fetchone()[0])
 
-    def holding(self, term: str) -> list[int]:
-        return [number for (number,) in self._db.execute("SELECT rowid FROM words(?)", [f'"{term}"'])]
+    def holders(self, sought: Sequence[str]) -> ranking.Holders:
+        """By stem, so that two forms of one word count once."""
+        listing = "SELECT json_group_array(doc) FROM occurrences WHERE term = ?"
+        return {stem: Counter(json.loads(self._db.execute(listing, [stem]).fetchone()[0])) for stem in _stems(sought)}
+
+    def dated(self, first: date, last: date, most: int) -> list[int]:
+        """The entries of those days, newest first."""
+        listing = "SELECT number FROM entries WHERE day BETWEEN ? AND ? ORDER BY day DESC LIMIT ?"
+        return [number for (number,) in self._db.execute(listing, (first.toordinal(), last.toordinal(), most))]
+
+    def numbers_of(self, ids: Iterable[str]) -> dict[int, str]:
+        """Of an entry that is repeated, only the newest copy."""
+        listing = "SELECT number, id, max(day) FROM entries WHERE id IN (SELECT value FROM json_each(?)) GROUP BY id"
+        return {number: id for number, id, _ in self._db.execute(listing, [json.dumps(list(ids))])}
 
     def fetch(self, numbers: Iterable[int]) -> dict[int, IndexedEntry]:
         return self._select("number IN (SELECT value FROM json_each(?))", json.dumps(list(numbers)))
@@ -241,9 +262,12 @@ class Index:
         self._db.execute(f"DELETE FROM parts {which}", key)
 
     def _write(self, name: bytes, part: int, parsed: _Parsed) -> None:
+        number, section = self._db.execute("SELECT coalesce(max(number), 0) FROM entries").fetchone()[0], None
         for line, day, pinned, heading, text, stated in parsed.parts[part]:
-            row = entries.id_of(text), name, part, line, day, pinned, heading, text
-            number = self._db.execute("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
+            number += 1 if section == (heading, day) else 1 + ranking.REACH  # The gap keeps sections apart.
+            section = heading, day
+            row = number, entries.id_of(text), name, part, line, day, pinned, heading, text
+            self._db.execute("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
             words = terms.indexed(" ".join((heading, text, *chain.from_iterable(stated))))
             self._db.execute("INSERT INTO words (rowid, terms) VALUES (?, ?)", (number, words))
             for fact in stated:
@@ -252,6 +276,15 @@ class Index:
                     self._db.execute("INSERT INTO facts VALUES (?, ?, ?, ?, ?, ?)", (number, *pair, *fact))
         self._db.execute("INSERT INTO parts VALUES (?, ?, ?)", (name, part, parsed.digests[part]))
         self._allowance -= len(parsed.parts[part])
+
+
+def _stems(words: Sequence[str]) -> list[str]:
+    """SQLite's stemmer can be reached only through a table."""
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.execute(f"CREATE VIRTUAL TABLE words USING fts5(terms, {_TOKENIZER})")
+        db.execute("CREATE VIRTUAL TABLE stems USING fts5vocab(words, row)")
+        db.execute("INSERT INTO words VALUES (?)", [" ".join(words)])
+        return [stem for (stem,) in db.execute("SELECT term FROM stems")]
 
 
 @lru_cache(maxsize=1)

@@ -10,38 +10,25 @@ import onnxruntime
 import tokenizers
 from numpy.typing import NDArray
 
-from heartbeatd.base.errors import HeartbeatError
+from heartbeatd.plugins.memory.model_files import WEIGHTS
 
 Vectors = NDArray[np.float32]
 
-_WEIGHTS = "onnx/model.onnx"
-_NEEDED = ("tokenizer.json", _WEIGHTS)
-_WANTED = ["*.json", _WEIGHTS, f"{_WEIGHTS}_data"]
 _MOST_TOKENS = 512  # No entry is longer, and some models give no limit.
-
-
-def fetch(name: str, store: Path) -> Path:
-    """The folder of a hub id. The hub is asked only while the store lacks the model."""
-    for copy in store.glob(f"models--{name.replace('/', '--')}/snapshots/*"):
-        if (copy / ".whole").exists():
-            return copy
-    import huggingface_hub
-
-    try:
-        copy = Path(str(huggingface_hub.snapshot_download(name, allow_patterns=_WANTED, cache_dir=store)))
-    except Exception as error:  # Its errors have no common base, and some are those of its HTTP library.
-        raise HeartbeatError(f"cannot download it: {str(error).strip().partition(chr(10))[0]}") from None
-    if all((copy / each).exists() for each in _NEEDED):
-        (copy / ".whole").touch()
-    return copy
+_UNRELATED = (
+    "The train leaves at six from platform two.",
+    "She prefers green tea without sugar.",
+    "Rotate the server's certificates before they expire.",
+    "Our team won the match in extra time.",
+    "The invoice was paid twice by mistake.",
+    "Glaciers carved these valleys long ago.",
+)
 
 
 class Model:
     """Turns texts into vectors of length 1."""
 
     def __init__(self, folder: Path) -> None:
-        if missing := [each for each in _NEEDED if not (folder / each).is_file()]:
-            raise HeartbeatError(f"there is no {' and no '.join(missing)} in {folder}")
         self._tokenizer = _tokenizer(folder)
         self._pooling = _json(folder / "1_Pooling/config.json")
         prompts = _json(folder / "config_sentence_transformers.json").get("prompts") or {}
@@ -51,7 +38,11 @@ class Model:
         options.intra_op_num_threads = 1  # The calling thread does the work, at its own priority.
         options.enable_cpu_mem_arena = False
         options.log_severity_level = 4
-        self._session = onnxruntime.InferenceSession(folder / _WEIGHTS, options, ["CPUExecutionProvider"])
+        self._session = onnxruntime.InferenceSession(folder / WEIGHTS, options, ["CPUExecutionProvider"])
+        samples = self.of_entries(_UNRELATED)
+        self.width: int = samples.shape[1]
+        # The cosine of texts that have nothing in common: near 0 for some models, and 0.7 for others.
+        self.baseline = float((samples @ samples.T)[np.triu_indices(len(samples), 1)].mean())
 
     def of_query(self, text: str) -> Vectors:
         return self._embed(self._before_query + text)

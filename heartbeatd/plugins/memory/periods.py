@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from datetime import date, timedelta
 from typing import NamedTuple
 
+from heartbeatd.plugins.memory import terms
 from heartbeatd.plugins.memory.dates import MONTH, MONTHS
 
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
@@ -16,6 +17,8 @@ _YEAR = r"(?P<year>(?:19|20)\d\d)"
 _MONTH = rf"(?P<month>{MONTH})(?![a-z])"
 _IN = r"(?:in|during|last|this|of|early|late|mid)[ -]"
 _UNIT = "(?P<unit>day|weekend|week|month|year)"
+_ASKING = re.compile(r"\b(?:what|anything|summar|recap|remind me)")
+_VAGUE = re.compile(r"(?:happen|work|talk|discuss|decid|learn|finish|chang|not|go|summar|recap)\w{0,3}|said|told|went")
 _MOST = 4
 
 
@@ -24,6 +27,13 @@ class Period(NamedTuple):
 
     first: date
     last: date
+    is_yearly: bool = False  # It names no year.
+
+    def years_back(self, years: int) -> "Period":
+        def moved(day: date) -> date:
+            return date(day.year - years, day.month, 1) + timedelta(day.day - 1)
+
+        return Period(moved(self.first), moved(self.last))
 
 
 def asked_about(text: str, today: date) -> tuple[list[Period], str]:
@@ -38,6 +48,12 @@ def asked_about(text: str, today: date) -> tuple[list[Period], str]:
                 continue
             rest = f"{rest[: match.start()]}{' ' * len(match[0])}{rest[match.end() :]}"
     return found[:_MOST], rest
+
+
+def asks_what_happened(rest: str) -> bool:
+    """Whether a message, with its dates taken out, is about those days and nothing more."""
+    telling = terms.sought(rest, telling_only=True)
+    return bool(_ASKING.search(rest)) and all(_VAGUE.fullmatch(term) for term in telling)
 
 
 def _month(year: int, month: int, months: int = 1) -> Period:
@@ -64,7 +80,8 @@ def _on_the_calendar(parts: dict[str, str], today: date) -> Period:
     if parts.get("year"):
         return in_year(int(parts["year"]))
     is_over = parts.get("which") == "last "
-    return next(each for each in latest_first() if (each.last < today if is_over else each.first <= today))
+    latest = next(each for each in latest_first() if (each.last < today if is_over else each.first <= today))
+    return latest._replace(is_yearly=not is_over and parts.get("which") != "this ")
 
 
 def _weekday(parts: dict[str, str], today: date) -> Period:

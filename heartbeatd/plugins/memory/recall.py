@@ -4,12 +4,14 @@ Invariant: an entry is one append to a Markdown file, and a correction names wha
 files hold everything, and the cache nothing of its own.
 """
 
+import math
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from datetime import date
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
@@ -17,19 +19,23 @@ from heartbeatd.base.errors import HeartbeatError, UsageError, describe
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.base.text import mend, printable
 from heartbeatd.config.agent import Settings
-from heartbeatd.plugins.memory import entries, files, index, markdown, state, unfinished
+from heartbeatd.plugins.memory import entries, files, index, markdown, state, unfinished, vector_file
 from heartbeatd.plugins.memory import facts as fact_lines
 from heartbeatd.plugins.memory.dates import opening_date
 from heartbeatd.plugins.memory.files import Folder
 from heartbeatd.plugins.memory.index import Index, IndexedEntry
-from heartbeatd.plugins.memory.search import Hit, rank
+from heartbeatd.plugins.memory.search import Compare, Hit, rank
 from heartbeatd.store.fence import Fence
 from heartbeatd.supervisor.state_file import peek
+
+if TYPE_CHECKING:
+    from heartbeatd.plugins.memory.embedder import Embedder
 
 T = TypeVar("T")
 
 MAX_TEXT = 1400
 _SHORTEST_ID_TO_FORGET = 4
+_WAIT_FOR_ANSWER = 10
 _PROBE = "a plain entry"
 
 
@@ -38,6 +44,7 @@ class Results(msgspec.Struct, frozen=True):
 
     hits: list[Hit]
     unreadable: list[str]
+    warning: str = ""  # Why meanings did not count, or not those of all entries.
 
 
 class KnownFact(msgspec.Struct, frozen=True):
@@ -59,15 +66,37 @@ class Memory:
         self._paths = paths
         self._settings = settings
 
-    def search(self, query: str, limit: int = 10) -> Results:
-        """The best entries first. A query is plain words: nothing in it is syntax."""
+    def search(self, query: str, limit: int = 10, show: Callable[[int | None], None] = lambda left: None) -> Results:
+        """The best entries first. A query is plain words: nothing in it is syntax.
+
+        It waits until all entries have vectors. Meanwhile `show` gets how many are left, or None while the model loads.
+        """
+        if not self._settings.persona.embedding or not query.strip():
+            return self.search_with(None, query, limit)
+        from heartbeatd.plugins.memory.embedder import started
+
+        self._using_index(Index.update)  # The embedder reads it.
+        with started(self._paths, self._settings) as embedder:
+            embedder.catch_up(math.inf, show)
+            return self.search_with(embedder, query, limit)
+
+    def search_with(self, embedder: "Embedder | None", query: str, limit: int = 10, patience: float = 5) -> Results:
+        """With an embedder that runs already, which gets `patience` seconds to catch up."""
         if not query.strip():
             raise UsageError("cannot search: the query is empty")
         uses = peek(state.persona_file(self._paths), state.RecallState).uses
 
         def look(found: Index) -> Results:
             found.update()
-            return Results(rank(found, query, self._today, uses, limit), list(map(describe, found.errors)))
+            compare: Compare | None = None
+            is_whole = True
+            if embedder:
+                is_whole, compare = embedder.catch_up(patience), partial(embedder.compare, patience=_WAIT_FOR_ANSWER)
+            hits = rank(found, query, self._today, uses, limit, compare=compare)
+            warning = (embedder and embedder.complaint) or (
+                "" if is_whole else "some entries were matched by words alone"
+            )
+            return Results(hits, list(map(describe, found.errors)), warning)
 
         return self._using_index(look)
 
@@ -138,6 +167,7 @@ class Memory:
             for path in paths:
                 forgetting.remove(entry.id, path, Folder.of(self._paths, self._settings))
             index.erase(state.cache_file(self._paths))
+            vector_file.drop(state.vector_file(self._paths), [entry.id])
         except OSError as error:
             raise HeartbeatError(f"cannot forget {entry.id}: {describe(error)}. Try again") from None
         if self._using_index(look)[0]:

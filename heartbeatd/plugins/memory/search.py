@@ -1,18 +1,25 @@
-"""Finding the entries that answer a query, best first."""
+"""Finding the entries that answer a query, best first: by words, meaning, facts and dates, in one ranking."""
 
-import math
-from collections.abc import Mapping
+import heapq
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from itertools import accumulate
 
 import msgspec
 
-from heartbeatd.plugins.memory import ranking, terms
+from heartbeatd.plugins.memory import periods, ranking, terms
 from heartbeatd.plugins.memory.index import Index, IndexedEntry
+from heartbeatd.plugins.memory.ranking import Holders, Likeness
+
+# Given a query and some ids, the likeness of those entries and of the nearest ones, by id.
+Compare = Callable[[str, Sequence[str]], Mapping[str, Likeness]]
 
 _MOST_TERMS = 64
 _MOST_UNASKED = 2500  # Matches that are looked at for a message, rarest terms first. This bounds its delay.
-_SHARE_BY_STEPS = (0.9, 0.7)  # Of the best match, for an entry that a fact leads to.
+_SHORTLIST = 30  # From words, and again from meaning, beyond the number that is wanted.
+_MOST_PASSED_OVER = 300
+_MOST_DATED = 2000
+_YEARS_BACK = 10
 
 
 class Hit(msgspec.Struct, frozen=True):
@@ -29,45 +36,120 @@ class Hit(msgspec.Struct, frozen=True):
 
 
 def rank(
-    found: Index, query: str, today: date, uses: Mapping[str, int], limit: int, unasked: bool = False, shown: str = ""
+    found: Index,
+    query: str,
+    today: date,
+    uses: Mapping[str, int],
+    limit: int,
+    unasked: bool = False,
+    shown: str = "",
+    compare: Compare | None = None,
 ) -> list[Hit]:
-    """Age decides among entries that match about equally well, so an old answer still beats a fresh near miss.
+    """`unasked` is for a message, which gets only what fits it well.
 
     An entry that is in the `shown` text takes no place, and sets no standard for the others.
     """
     # A long message usually has its point at one end.
     query = query if len(query) <= 4000 else f"{query[:2000]} {query[-2000:]}"
-    relevance = _relevance(found, query, unasked)
-    best = max(relevance.values(), default=1)
-    for number, steps in found.related(query).items():
-        relevance[number] = max(relevance.get(number, 0), best * _SHARE_BY_STEPS[steps])
     hidden = found.corrections()
-    candidates = {
-        number: entry
-        for number, entry in found.fetch(relevance).items()
-        if entry.id not in hidden and not (unasked and _quotes_a_message(entry))
-    }
-    best_first = sorted(candidates, key=relevance.__getitem__, reverse=True)
-    close = ranking.CLOSE * next((relevance[each] for each in best_first if candidates[each].text not in shown), 0)
-    competing = [number for number in candidates if not unasked or relevance[number] >= close]
+
+    def may_show(entry: IndexedEntry) -> bool:
+        return entry.id not in hidden and entry.text not in shown and not (unasked and _quotes_a_message(entry))
+
+    relevance, entries = _Search(found, query, today, unasked, may_show).run(limit, compare)
 
     def score(number: int) -> float:
-        entry = candidates[number]
-        faded = ranking.half_lives(entry.day, today, entry.pinned, uses.get(entry.id, 0))
-        return math.log2(relevance[number]) - faded
+        entry = entries[number]
+        age = ranking.half_lives(entry.day, today, entry.pinned, uses.get(entry.id, 0))
+        return ranking.freshened(relevance[number], age)
 
-    def order(number: int) -> tuple[bool, float, str, int, int]:
-        return relevance[number] >= close, score(number), candidates[number].file, candidates[number].line, number
-
+    scores = {number: score(number) for number in relevance}
     hits: dict[str, Hit] = {}
-    for number in sorted(competing, key=order, reverse=True):
+    for number in sorted(scores, key=lambda at: (scores[at], entries[at].file, entries[at].line, at), reverse=True):
         if len(hits) >= limit:
             break
-        id, file, line, day, pinned, heading, text = candidates[number]
-        if text not in shown and id not in hits:
-            rounded = float(f"{2 ** score(number):.4g}")
-            hits[id] = Hit(id, text, file, line, day.isoformat() if day else None, heading, pinned, rounded)
+        id, file, line, _, pinned, heading, text = entry = entries[number]
+        hits.setdefault(id, Hit(id, text, file, line, entry.iso_day, heading, pinned, float(f"{scores[number]:.4g}")))
     return list(hits.values())
+
+
+class _Search:
+    """Each channel names its best entries. Those and their neighbours are then scored by all channels."""
+
+    def __init__(
+        self, found: Index, query: str, today: date, unasked: bool, may_show: Callable[[IndexedEntry], bool]
+    ) -> None:
+        self._found = found
+        self._query = query
+        self._unasked = unasked
+        self._may_show = may_show
+        self._total = found.size()
+        self._holders = _holders(found, query, unasked)
+        self._related = found.related(query)
+        asked, rest = periods.asked_about(query, today)
+        self._dated = dict.fromkeys(number for period in asked for number in _of_period(found, period))
+        self._wants_the_days = bool(asked) and (not unasked or periods.asks_what_happened(rest))
+        self._entries: dict[int, IndexedEntry] = {}
+        self._seen: set[int] = set()
+        self._likeness: dict[int, Likeness] = {}
+
+    def run(self, limit: int, compare: Compare | None) -> tuple[dict[int, float], dict[int, IndexedEntry]]:
+        """The relevance of the entries that may be shown, and the entries."""
+        most, rough = limit + _SHORTLIST, ranking.rough(self._holders, self._total)
+        for number in rough.keys() & self._dated.keys():
+            rough[number] *= 2
+        self._shortlist(sorted(rough, key=lambda number: (rough[number], number), reverse=True), most)
+        self._look_at(set(self._related))
+        if self._wants_the_days:
+            self._shortlist(list(self._dated), most)
+        # A message of common words alone, such as a greeting, is about nothing.
+        if compare and (not self._unasked or terms.sought(self._query, telling_only=True)):
+            self._compare(compare, most)
+        if self._unasked:
+            fit = ranking.fitting(self._holders, self._total, self._likeness, self._dated)
+            self._shortlist(heapq.nlargest(most, fit, key=lambda number: rough.get(number, 0)), most)
+        else:
+            fit = rough.keys() | {number for number, each in self._likeness.items() if ranking.is_akin(each)}
+        fit |= {*self._related, *(self._dated if self._wants_the_days else ())}
+        wanted = [number for number in fit & self._entries.keys() if self._may_show(self._entries[number])]
+        return self._relevance(wanted) if wanted else {}, self._entries
+
+    def _shortlist(self, best_first: Sequence[int], most: int) -> None:
+        """Goes further down the list in place of those that may not be shown."""
+        kept: set[str] = set()
+        for at in range(0, len(best_first), most):
+            self._look_at(ranking.with_neighbours(part := best_first[at : at + most]))
+            kept |= {entry.id for number in part if (entry := self._entries.get(number)) and self._may_show(entry)}
+            if len(kept) >= most - _SHORTLIST // 2 or (self._unasked and at >= _MOST_PASSED_OVER):
+                return
+
+    def _look_at(self, numbers: set[int]) -> None:
+        self._entries |= self._found.fetch(numbers - self._seen)
+        self._seen |= numbers
+
+    def _compare(self, compare: Compare, most: int) -> None:
+        by_id = compare(self._query, [entry.id for entry in self._entries.values()])
+        known = {number: entry.id for number, entry in self._entries.items()}
+        ids = known | self._found.numbers_of(by_id.keys() - known.values())
+        self._likeness = {number: by_id[id] for number, id in ids.items() if id in by_id}
+        self._shortlist(sorted(self._likeness, key=self._likeness.__getitem__, reverse=True), most)
+        if by_id:  # The neighbours that this brought in are not among the nearest.
+            self._likeness |= dict.fromkeys(self._entries.keys() - known.keys() - self._likeness.keys(), Likeness(0, 1))
+
+    def _relevance(self, wanted: list[int]) -> dict[int, float]:
+        lengths = {number: len(entry.text) for number, entry in self._entries.items()}
+        scores = ranking.joined(ranking.by_words(self._holders, self._total, lengths), self._likeness)
+        scores = ranking.in_context(
+            scores, {n: (each.file, each.heading, each.day) for n, each in self._entries.items()}
+        )
+        scores = {number: scores[number] * ranking.substance(lengths[number]) for number in wanted}
+        best = max(scores.values()) or 1
+        for number in scores.keys() & self._dated.keys():
+            scores[number] = ranking.in_period(scores[number], best)
+        best = max(scores.values()) or 1
+        for number in scores.keys() & self._related.keys():
+            scores[number] = ranking.by_fact(scores[number], best, self._related[number])
+        return {number: score for number, score in scores.items() if not self._unasked or score >= ranking.CLOSE * best}
 
 
 def _quotes_a_message(entry: IndexedEntry) -> bool:
@@ -75,13 +157,21 @@ def _quotes_a_message(entry: IndexedEntry) -> bool:
     return entry.heading.startswith("Checkpoint [") and entry.text.startswith(">")
 
 
-def _relevance(found: Index, query: str, unasked: bool) -> dict[int, float]:
+def _holders(found: Index, query: str, unasked: bool) -> Holders:
     sought = terms.sought(query, telling_only=unasked)
     if len(sought) > _MOST_TERMS:
         sought = sought[: _MOST_TERMS // 2] + sought[-_MOST_TERMS // 2 :]
-    if not unasked:
-        return ranking.relevance({term: found.holding(term) for term in sought}, found.size())
-    rarest_first = sorted((found.count(term, _MOST_UNASKED + 1), term) for term in sought)
-    so_far = accumulate(count for count, _ in rarest_first)
-    affordable = (term for (_, term), count in zip(rarest_first, so_far, strict=True) if count <= _MOST_UNASKED)
-    return ranking.fitting({term: found.holding(term) for term in affordable}, found.size())
+    if unasked:
+        rarest_first = sorted((found.count(term, _MOST_UNASKED + 1), term) for term in sought)
+        so_far = accumulate(count for count, _ in rarest_first)
+        sought = [term for (_, term), count in zip(rarest_first, so_far, strict=True) if count <= _MOST_UNASKED]
+    return found.holders(sought)
+
+
+def _of_period(found: Index, period: periods.Period) -> list[int]:
+    """One without a year means the latest that has entries."""
+    for back in range(_YEARS_BACK if period.is_yearly else 1):
+        first, last, _ = period.years_back(back)
+        if numbers := found.dated(first, last, _MOST_DATED):
+            return numbers
+    return []

@@ -18,3 +18,12 @@ def persona_file(paths: AgentPaths) -> Path:
 
 def cache_file(paths: AgentPaths) -> Path:
     return paths.cache / "recall.sqlite"
+
+
+def vector_file(paths: AgentPaths) -> Path:
+    return paths.cache / "vectors.sqlite"
+
+
+def trouble_file(paths: AgentPaths) -> Path:
+    """Why the embedder last gave up."""
+    return paths.cache / "vectors.trouble"

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from heartbeatd.base.errors import describe
 from heartbeatd.claude.launch import LaunchPlan
 from heartbeatd.mail.control import Handler
-from heartbeatd.mail.events import Closed
+from heartbeatd.mail.events import Accepted, Closed
 from heartbeatd.mail.history import Record
 from heartbeatd.mail.ledger import PEOPLE, Entry
 from heartbeatd.mail.message import Message
@@ -26,6 +26,7 @@ from heartbeatd.plugins.memory.state import persona_file
 from heartbeatd.plugins.memory.worker import Worker
 from heartbeatd.plugins.persona import advisor, chat_days
 from heartbeatd.plugins.persona.chat_days import Step
+from heartbeatd.plugins.persona.embedding import Embedding
 from heartbeatd.plugins.persona.housekeeper import Housekeeper
 from heartbeatd.plugins.persona.state import PersonaState, tell_once_a_day
 from heartbeatd.plugins.persona.tools import MemoryTools
@@ -79,8 +80,10 @@ class PersonaPlugin(Plugin):
         self._briefed: dict[str, Briefing] = {}  # The last run's, by message. A locked outbox delays its closing.
         self._index_due = Bell()
         self._worker = Worker(services.children)
-        self.memory_tools = MemoryTools(services, self._worker)
+        self._embedding = Embedding(services, self._worker)
+        self.memory_tools = MemoryTools(services, self._worker, self._embedding)
         self.housekeeper = Housekeeper(services, self._file, self._worker, self._cards)
+        services.events.subscribe(Accepted, self._on_accepted)
         services.events.subscribe(Closed, self._on_closed)
 
     @carrying_on_without("the health card")
@@ -105,13 +108,16 @@ class PersonaPlugin(Plugin):
         from heartbeatd.plugins.persona.briefing import Briefing  # An agent without a persona does not pay for SQLite.
 
         services = self.services
-        briefing = Briefing(services.paths, self._folder(), date.fromisoformat(services.today))
         query = "" if entry.source == "beat" else message.content  # A beat's is only a label.
+        embedder = self._embedding.start() if query and services.settings.persona.recall else None
+        briefing = Briefing(services.paths, self._folder(), date.fromisoformat(services.today), embedder)
         step = self._step(message, services.today) if entry.source == PEOPLE else None
         is_idle = not services.queue.ledger.queued
         await self._worker.do(partial(briefing.compose, services.settings, query, self._state.uses, step, is_idle))
         if briefing.is_index_behind:
             self._index_due.ring()
+        elif embedder:
+            self._worker.start(embedder.nudge)
         tell_once_a_day(services, self._file, briefing.troubles)
         self._briefed = {message.id: briefing}
         return briefing if briefing.sections else None
@@ -133,14 +139,20 @@ class PersonaPlugin(Plugin):
     async def run(self) -> None:
         if self._is_on:
             self._catch_up()
+            self._embedding.start()
             self._index_due.ring()
         await asyncio.gather(self._keep_indexed(), self.housekeeper.run())
+
+    async def close(self) -> None:
+        await self._embedding.close()
 
     async def _keep_indexed(self) -> None:
         while True:
             await self._index_due.wait()
             while await self._worker.do(self._index_some):
                 pass
+            if embedder := self._embedding.running:
+                self._worker.start(embedder.nudge)
 
     @property
     def _is_on(self) -> bool:
@@ -155,7 +167,14 @@ class PersonaPlugin(Plugin):
             return None
         return chat_days.step(self._state.chat_days.get(chat_days.chat_of(message.route)), day, message.content)
 
+    def _on_accepted(self, event: Accepted) -> None:
+        """The model loads while the message waits for its turn and its session."""
+        if self.services.settings.persona.embedding and self.services.settings.persona.recall and self._is_on:
+            self._embedding.start()
+
     def _on_closed(self, event: Closed) -> None:
+        if self._embedding.running:
+            self._index_due.ring()  # What the run wrote has its vectors by the next message.
         record = event.record
         briefing = self._briefed.pop(record.id, None)
         if record.source == PEOPLE and self._is_on:

@@ -7,6 +7,7 @@ from msgspec import Meta
 
 from heartbeatd.base.text import clip, one_line, quoted
 from heartbeatd.plugins.memory.worker import Worker
+from heartbeatd.plugins.persona.embedding import Embedding
 from heartbeatd.supervisor.run import Run
 from heartbeatd.supervisor.services import Services
 from heartbeatd.supervisor.tools import Arguments, Tool
@@ -32,13 +33,14 @@ class Remember(Arguments, frozen=True):
 class _Recall(Arguments, frozen=True):
     """The arguments of `recall`."""
 
-    query: Annotated[str, Meta(description="Words that the entry may hold")]
+    query: Annotated[str, Meta(description="A question, or words that the entry may hold")]
 
 
 class MemoryTools:
     """Both work in the persona's thread, since the files can be of any size."""
 
-    def __init__(self, services: Services, worker: Worker) -> None:
+    def __init__(self, services: Services, worker: Worker, embedding: Embedding) -> None:
+        self._embedding = embedding
         self._services = services
         self.worker = worker
         self.remember = Tool("remember", _REMEMBER, Remember, self._remember)
@@ -51,7 +53,7 @@ class MemoryTools:
         return f"Remembered, with the id {id}."
 
     async def _recall(self, run: Run, arguments: _Recall) -> str:
-        results = await self.worker.do(partial(self._memory().search, arguments.query))
+        results = await self.worker.do(partial(self._memory().search_with, self._embedding.start(), arguments.query))
         lines = [f"- (id {hit.id}, {one_line(hit.file, 60)}) {clip(hit.text, 2000)}" for hit in results.hits]
         parts = ["Nothing found. Try other words."]
         if lines:
@@ -61,6 +63,8 @@ class MemoryTools:
             ]
         if results.unreadable:
             parts.append(f"These could not be searched: {'; '.join(results.unreadable[:5])}")
+        if results.warning:
+            parts.append(f"Note: {results.warning}.")
         return "\n".join(parts)
 
     def _memory(self) -> "Memory":

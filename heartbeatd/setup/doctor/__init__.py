@@ -16,6 +16,7 @@ from heartbeatd.config.files import keys_set_in
 from heartbeatd.config.values import Size
 from heartbeatd.setup.doctor.claude import of_claude, of_shared_login
 from heartbeatd.setup.doctor.finding import Finding as Finding
+from heartbeatd.setup.doctor.recall import of_recall
 from heartbeatd.setup.doctor.worktrees import of_worktrees
 from heartbeatd.system import units
 
@@ -69,6 +70,7 @@ def of_agent(client: Client) -> Iterator[Finding]:
     with units.as_the_unit_sees_it(client.paths.environment):
         yield from of_claude(client, settings)
         yield from of_worktrees(client.paths, settings)
+        yield from of_recall(client.paths, settings)
     yield from of_shared_login(client)
     yield from _of_files(client, settings)
     status = client.status()
