@@ -190,3 +190,20 @@ def test_a_brief_indexes_a_bounded_part_and_only_what_changed(memory, workspace)
         assert indexed.call_count < 5002 + 250
     log.write_text("- a stork\n")
     assert found(memory, "heron fact stork") == ["a stork"]
+
+
+def test_dates_in_a_question_count(memory, workspace):
+    for back, text in ((0, "heron sang"), (1, "heron flew"), (1100, "heron nested")):
+        workspace.log(back, f"- {text}")
+    assert found(memory, "heron")[0] == "heron sang"
+    assert found(memory, "heron yesterday")[0] == "heron flew"
+    assert found(memory, f"the heron on {workspace.day(1100):%d %B %Y}")[0] == "heron nested"
+    assert found(memory, f"the heron on {workspace.day(1100):%B %d}")[0] == "heron nested"
+    assert recalled(workspace, "What happened yesterday?") == ["heron flew"]
+    assert recalled(workspace, "What was the price of gold yesterday?") == []
+
+
+def test_an_entry_has_credit_from_its_neighbours_but_not_across_a_heading(memory, workspace):
+    workspace.log(1, "# A\n- billing broke\n- the cause was DNS\n# B\n- billing moved\n# C\n- the cause was rain")
+    hits = found(memory, "billing cause")
+    assert set(hits[:2]) == {"billing broke", "the cause was DNS"} and len(hits) == 4
