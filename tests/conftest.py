@@ -70,6 +70,7 @@ def model():
 @pytest.fixture
 def sandbox(tmp_path, model):
     with Sandbox(tmp_path, model) as made:
+        made.env["HF_HUB_OFFLINE"] = "1"  # `init --persona` names a model.
         yield made
 
 

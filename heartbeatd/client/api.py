@@ -1,6 +1,7 @@
 """The Python API for one agent. It works through the agent's files, as heartbeatctl does."""
 
 import os
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
@@ -111,7 +112,10 @@ class Memory:
         return self._files().about(entity)
 
     def search(self, query: str, limit: int = 10) -> "list[Hit]":
-        return self._files().search(query, limit).hits
+        results = self._files().search(query, limit)
+        if results.warning:
+            warnings.warn(results.warning, RuntimeWarning, stacklevel=2)
+        return results.hits
 
     def add_task(self, title: str, priority: int | str = 0, after: Iterable[str] = ()) -> str:
         """Returns the task's id. A higher priority goes first; `after` names tasks that must be done before it."""

@@ -118,7 +118,7 @@ async def _serve(paths: ThrowawayPaths, settings: Settings, side: Side) -> "_One
         """Only those that shape an answer. None of these sends, schedules or calls a hook."""
         handover = HandoverPlugin(services)
         watchers.append(_OneMessage(services, side, paths.slot))
-        return [PersonaPlugin(services, handover), handover, SandboxPlugin(services), *watchers]
+        return [PersonaPlugin(services, handover, waits_for_model=True), handover, SandboxPlugin(services), *watchers]
 
     with closing(Lock(paths.lock)) as lock, closing(Lock(paths.state)) as io_lock:
         await Daemon(paths, _FixedSettings(paths, settings, {}), (lock, io_lock), plugins).serve()

@@ -33,6 +33,7 @@ _SEVERAL = 3
 _SAME_MEANING = 0.4
 _SAME_SUBJECT = 0.2
 _AKIN = 0.15
+_ALIEN = 0.05
 _STANDS_OUT = 3.0
 
 
@@ -120,12 +121,17 @@ def fitting(holders: Holders, total: int, likeness: Mapping[int, Likeness], date
     most = max(_SEVERAL, total // 50)
     rare = {number for held in holders.values() if len(held) <= most for number in held}
     counts = Counter(chain.from_iterable(holders.values()))
+
+    def is_chance(number: int, below: float) -> bool:
+        """It shares one word, and nothing of the meaning."""
+        return counts[number] == 1 and number in likeness and likeness[number].closeness < below
+
     fit = {
         number
         for number, share in _shares(holders, total).items()
-        if share >= _MOSTLY
+        if (share >= _MOSTLY and not is_chance(number, _ALIEN))
         or (number in rare and counts[number] >= _SEVERAL)
-        or (share >= _PARTLY and (number in rare or number in dated))
+        or (share >= _PARTLY and (number in rare or number in dated) and not is_chance(number, _AKIN))
     }
     return fit | {
         number

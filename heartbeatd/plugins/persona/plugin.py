@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Sequence
 from datetime import date
@@ -72,8 +73,9 @@ class _PersonaRun(RunPlugin):
 class PersonaPlugin(Plugin):
     """Does nothing for an agent that has no persona."""
 
-    def __init__(self, services: Services, handover: HandoverPlugin) -> None:
+    def __init__(self, services: Services, handover: HandoverPlugin, waits_for_model: bool = False) -> None:
         super().__init__(services)
+        self._waits_for_model = waits_for_model  # An evaluation has no second message to be warm for.
         self._cards = handover.cards
         self._file = BestEffortFile(persona_file(services.paths), PersonaState, services)
         self._state = self._file.value
@@ -110,6 +112,8 @@ class PersonaPlugin(Plugin):
         services = self.services
         query = "" if entry.source == "beat" else message.content  # A beat's is only a label.
         embedder = self._embedding.start() if query and services.settings.persona.recall else None
+        if embedder and self._waits_for_model:
+            await self._worker.do(partial(embedder.catch_up, math.inf))
         briefing = Briefing(services.paths, self._folder(), date.fromisoformat(services.today), embedder)
         step = self._step(message, services.today) if entry.source == PEOPLE else None
         is_idle = not services.queue.ledger.queued
