@@ -13,6 +13,7 @@ from heartbeatd.claude.launch import home_of
 from heartbeatd.config.agent import Settings, load_settings
 from heartbeatd.config.files import keys_set_in
 from heartbeatd.config.pools import names_a_pool
+from heartbeatd.plugins.memory import model_files
 from heartbeatd.plugins.schedule.checklist import add_checklist
 from heartbeatd.store import durable
 
@@ -110,8 +111,9 @@ def write_settings(
     for section, keys in _CHOSEN_BY_INIT.items():
         for key in keys if is_adopted else keys.intersection(keys_set_in(default_files(), section)):
             template = re.sub(rf"(?m)^({key} = .*?)(?:  (?= +#)|$)", r"# \1", template)
-    for section in turned_on:
-        template = re.sub(rf"(?m)^# (\[{section}\])(.*\n)# ", r"\1  \2", template)
+    for section, key in (name.split(".") for name in turned_on):
+        template = re.sub(rf"(?m)^# (\[{section}\])", r"\1  ", template)
+        template = re.sub(rf"(?m)^(\[{section}\].*\n(?:.+\n)*?)# (?={key} =)", r"\1", template)
     if beats_left_to:
         line = 'every = "off"'.ljust(34) + f"# {beats_left_to} goes through the HEARTBEAT.md that they share"
         template = template.replace('# every = "30m"', line, 1)
@@ -167,9 +169,10 @@ def initialise(
         and "auto_memory" not in keys_set_in(default_files(), "claude")
     ):
         claude["auto_memory"] = False
-    turned_on = [section for section, is_on in (("worktree", has_worktrees), ("sandbox", has_sandbox)) if is_on]
-    if has_persona and "extract" not in keys_set_in(default_files(), "persona"):
-        turned_on.append("persona")
+    turned_on = ["worktree.enabled"] * has_worktrees + ["sandbox.enabled"] * has_sandbox
+    if has_persona:
+        keys = {"extract", "embedding"} if model_files.is_extra_installed() else {"extract"}
+        turned_on += (f"persona.{key}" for key in keys.difference(keys_set_in(default_files(), "persona")))
     top = {"workspace": workspace and str(workspace)}
     is_new = write_settings(paths, top, claude, turned_on=turned_on, beats_left_to=beats_left_to)
     prepare(paths, load_settings(paths))

@@ -30,6 +30,7 @@ class Figure(NamedTuple):
 @contextmanager
 def sandbox():
     with tempfile.TemporaryDirectory() as root, ScriptedModel() as model, Sandbox(Path(root), model) as made:
+        made.env["HF_HUB_OFFLINE"] = "1"  # `init --persona` names a model.
         yield made
 
 

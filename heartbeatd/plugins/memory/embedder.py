@@ -20,6 +20,7 @@ from heartbeatd.plugins.memory.ranking import Likeness
 LARGEST_PACKET = 1 << 17
 IDLE = 600.0  # Seconds without a request or work, after which it ends.
 _MOST_IDS = 2000
+_END = 200  # Characters from each end of a long query. The model's time grows with them, and its aim blurs.
 _POLL = 0.05
 _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
@@ -72,9 +73,15 @@ class Embedder:
 
     def compare(self, query: str, ids: Sequence[str], patience: float) -> dict[str, Likeness]:
         """By entry id. Empty at once while it is not ready, and after `patience` seconds if it is slow."""
+        if len(query) > 2 * _END:
+            query = f"{query[:_END]} {query[-_END:]}"
         query = query.encode(errors="replace").decode()
         reply = self._ask(Request(0, query=query, ids=ids[:_MOST_IDS]), patience) if self.wait_until_ready(0) else None
         return reply.likeness if reply else {}
+
+    def expect(self, query: str) -> None:
+        """Let it work on a query meanwhile. It keeps the result for `compare`."""
+        self.compare(query, (), 0)
 
     def wait_until_ready(self, patience: float) -> bool:
         if not self.is_ready:

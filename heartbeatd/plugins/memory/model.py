@@ -43,6 +43,9 @@ class Model:
         self.width: int = samples.shape[1]
         # The cosine of texts that have nothing in common: near 0 for some models, and 0.7 for others.
         self.baseline = float((samples @ samples.T)[np.triu_indices(len(samples), 1)].mean())
+        # What all of its vectors have in common. The nearer the baseline is to 0, the more of the mean is chance.
+        shared = len(samples) * max(self.baseline, 0)
+        self.centre: Vectors = samples.mean(axis=0) * shared / (shared + 1 - self.baseline)
 
     def of_query(self, text: str) -> Vectors:
         return self._embed(self._before_query + text)

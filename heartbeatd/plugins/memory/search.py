@@ -95,7 +95,10 @@ class _Search:
 
     def run(self, limit: int, compare: Compare | None) -> tuple[dict[int, float], dict[int, IndexedEntry]]:
         """The relevance of the entries that may be shown, and the entries."""
-        most, rough = limit + _SHORTLIST, ranking.rough(self._holders, self._total)
+        most, rough = (
+            limit + (_SHORTLIST // 2 if self._unasked else _SHORTLIST),
+            ranking.rough(self._holders, self._total),
+        )
         for number in rough.keys() & self._dated.keys():
             rough[number] *= 2
         self._shortlist(sorted(rough, key=lambda number: (rough[number], number), reverse=True), most)
@@ -120,7 +123,7 @@ class _Search:
         for at in range(0, len(best_first), most):
             self._look_at(ranking.with_neighbours(part := best_first[at : at + most]))
             kept |= {entry.id for number in part if (entry := self._entries.get(number)) and self._may_show(entry)}
-            if len(kept) >= most - _SHORTLIST // 2 or (self._unasked and at >= _MOST_PASSED_OVER):
+            if len(kept) >= most - _SHORTLIST // 3 or (self._unasked and at >= _MOST_PASSED_OVER):
                 return
 
     def _look_at(self, numbers: set[int]) -> None:
@@ -132,7 +135,8 @@ class _Search:
         known = {number: entry.id for number, entry in self._entries.items()}
         ids = known | self._found.numbers_of(by_id.keys() - known.values())
         self._likeness = {number: by_id[id] for number, id in ids.items() if id in by_id}
-        self._shortlist(sorted(self._likeness, key=self._likeness.__getitem__, reverse=True), most)
+        akin = (number for number, each in self._likeness.items() if ranking.is_akin(each))
+        self._shortlist(sorted(akin, key=self._likeness.__getitem__, reverse=True), most)
         if by_id:  # The neighbours that this brought in are not among the nearest.
             self._likeness |= dict.fromkeys(self._entries.keys() - known.keys() - self._likeness.keys(), Likeness(0, 1))
 

@@ -10,6 +10,7 @@ import sqlite3
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,8 @@ from heartbeatd.plugins.memory.ranking import Likeness
 _NEAREST = 100
 _EMBEDDED_AT_ONCE = 32
 _READ_AT_ONCE = 2000
-_COMPARED_AT_ONCE = 256  # As floats, so many stay in the processor's cache.
+_COMPARED = 4000
+_SAMPLE = 1000
 _FEW = 50  # Entries. Below that, their own mean and spread say little.
 _USUAL_SPREAD = 0.1
 _BOOKKEEPING = re.compile(r"^\d{4}-\d\d-\d\d:? |\(corrects [0-9a-f]{10}\)|📌")
@@ -42,6 +44,8 @@ class VectorTable:
         self._places: dict[str, int] = {}
         self._rows = np.empty((0, self._model.width), np.int8)
         self._lengths = np.empty(0, np.float32)
+        self._signs = self._signs_of(np.empty((0, self._model.width), np.float32))
+        self._scanned = lru_cache(maxsize=1)(self._scan)
         self._read_to = 0
         self._index_stamp: tuple[int, ...] = ()
         if file.exists():
@@ -52,16 +56,33 @@ class VectorTable:
         """The entries that are nearest to it, and those of `ids` that have a vector."""
         if not (count := len(self._ids)):
             return {}
-        vector, rows = self._model.of_query(query), self._rows[:count]
-        parts = (rows[at : at + _COMPARED_AT_ONCE] for at in range(0, count, _COMPARED_AT_ONCE))
-        cosines = np.concatenate([part.astype(np.float32) @ vector for part in parts]) / self._lengths[:count]
-        closeness = (cosines - self._model.baseline) / max(1 - self._model.baseline, 1e-6)
+        vector, nearest, mean, spread = self._scanned(query, count)
+        places = [*nearest, *(place for id in ids if (place := self._places.get(id, count)) < count)]
+        return {
+            self._ids[place]: Likeness(round(closeness, 4), round((closeness - mean) / spread, 3))
+            for place, closeness in zip(places, self._closeness(vector, places).tolist(), strict=True)
+        }
+
+    def _scan(self, query: str, count: int) -> tuple[Vectors, list[int], float, float]:
+        """Its vector, the places of the nearest entries, and the mean and spread of closeness over all."""
+        vector, places = self._model.of_query(query), np.arange(count)
+        sample = self._closeness(vector, places[:: 1 + count // _SAMPLE])
+        if count > _COMPARED:  # Comparing signs is twenty times quicker, and good enough to choose whom to look at.
+            signs = zip(self._signs[:, :count], self._signs_of(vector[None])[:, 0], strict=True)
+            unlike = sum((np.bitwise_count(row ^ own) for row, own in signs), np.zeros(count, np.int32))
+            places = np.argpartition(unlike, _COMPARED)[:_COMPARED]
+        nearest = places[np.argsort(self._closeness(vector, places))[-_NEAREST:]].tolist()
         trust = count / (count + _FEW)
-        spread = trust * closeness.std() + (1 - trust) * _USUAL_SPREAD
-        standing = (closeness - trust * closeness.mean()) / spread
-        places = np.argpartition(closeness, -min(_NEAREST, count))[-_NEAREST:].tolist()
-        places += (place for id in ids if (place := self._places.get(id, count)) < count)
-        return {self._ids[at]: Likeness(round(float(closeness[at]), 4), round(float(standing[at]), 3)) for at in places}
+        return vector, nearest, trust * float(sample.mean()), trust * float(sample.std()) + (1 - trust) * _USUAL_SPREAD
+
+    def _closeness(self, vector: Vectors, places: Any) -> Vectors:
+        cosines = self._rows[places].astype(np.float32) @ vector / self._lengths[places]
+        return np.asarray((cosines - self._model.baseline) / max(1 - self._model.baseline, 1e-6), np.float32)
+
+    def _signs_of(self, vectors: Vectors) -> NDArray[np.uint64]:
+        """A bit for each dimension, and a column for each vector."""
+        bits = np.pad(vectors > self._model.centre, ((0, 0), (0, -self._model.width % 64)))
+        return np.packbits(bits, axis=1).view(np.uint64).T
 
     def catch_up(self) -> Iterator[int]:
         """Embed what is new, newest first. Before each step, it gives how many are left."""
@@ -107,10 +128,13 @@ class VectorTable:
     def _add(self, ids: list[str], rows: NDArray[np.int8]) -> None:
         start, end = len(self._ids), len(self._ids) + len(ids)
         if end > len(self._rows):
-            self._rows = np.resize(self._rows, (end + end // 4, self._model.width))
-            self._lengths = np.resize(self._lengths, len(self._rows))
+            more = end + end // 4 - len(self._rows)
+            self._rows = np.pad(self._rows, ((0, more), (0, 0)))
+            self._lengths = np.pad(self._lengths, (0, more))
+            self._signs = np.pad(self._signs, ((0, 0), (0, more)))
         self._rows[start:end] = rows
         self._lengths[start:end] = np.linalg.norm(rows.astype(np.float32), axis=1).clip(1)
+        self._signs[:, start:end] = self._signs_of(rows / self._lengths[start:end, None])
         self._ids += ids
         self._places.update(zip(ids, range(start, end), strict=True))
 

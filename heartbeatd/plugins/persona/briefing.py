@@ -121,6 +121,8 @@ class Briefing:
             for error in found.errors[:3]:
                 self._unreadable(error)
 
+        if self.embedder:
+            self.embedder.expect(query)
         try:
             index.using(state.cache_file(self.paths), self.folder, look, _WAIT_FOR_CACHE)
         except OSError as error:

@@ -18,6 +18,7 @@ from heartbeatd.plugins.memory.files import Folder
 from heartbeatd.plugins.memory.recall import Memory
 from heartbeatd.plugins.persona.briefing import Briefing
 from heartbeatd.setup.doctor.recall import of_recall
+from heartbeatd.setup.workspace import initialise
 from heartbeatd.testing import Call, Say, steps
 from support import embedding
 from support.embedding import embedders_of, model_folder
@@ -121,6 +122,27 @@ def test_a_damaged_file_or_another_model_is_embedded_again(home, workspace, note
     [second, *_] = Memory(paths, settings_with(str(other))).search("food intolerance").hits
     assert first.text == PEANUTS and first.score != second.score
     assert stored().keys() == before.keys() and min(stored().values()) > max(before.values())
+
+
+def test_among_many_entries_the_nearest_is_still_found(home, workspace, notes, monkeypatch):
+    from heartbeatd.plugins.memory import vectors
+
+    paths = AgentPaths("coder")
+    ids = {hit.text: hit.id for hit in Memory(paths, settings_with("")).search("peanuts cello rent").hits}
+    monkeypatch.setattr(vectors, "_COMPARED", 2)
+    table = vectors.VectorTable(Path(model_folder()), state.cache_file(paths), state.vector_file(paths))
+    assert list(table.catch_up()) == [len(NOTES) + 1]
+    for message, entry in RELATED.items():
+        assert len(nearest := table.compare(message, [])) == 2 and ids[entry] in nearest
+
+
+@pytest.mark.parametrize("is_installed", [True, False])
+def test_init_turns_it_on_where_the_extra_is_installed(home, monkeypatch, is_installed):
+    monkeypatch.setattr(model_files, "is_extra_installed", lambda: is_installed)
+    initialise(paths := AgentPaths("new"), has_persona=True)
+    persona = load_settings(paths).persona
+    assert (persona.embedding, persona.extract) == (model_files.DEFAULT * is_installed, True)
+    assert not model_files.downloads().exists()
 
 
 def test_the_embedder_ends_when_idle(home, workspace, monkeypatch):
