@@ -134,7 +134,7 @@ class VectorTable:
             self._signs = np.pad(self._signs, ((0, 0), (0, more)))
         self._rows[start:end] = rows
         self._lengths[start:end] = np.linalg.norm(rows.astype(np.float32), axis=1).clip(1)
-        self._signs[:, start:end] = self._signs_of(rows / self._lengths[start:end, None])
+        self._signs[:, start:end] = self._signs_of(rows.astype(np.float32) / self._lengths[start:end, None])
         self._ids += ids
         self._places.update(zip(ids, range(start, end), strict=True))
 
