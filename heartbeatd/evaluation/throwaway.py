@@ -83,8 +83,7 @@ def prepare(side: Side, live: AgentPaths, template: Path) -> str:
     with suppress(OSError):  # A cache that is missing or torn is built again.
         shutil.copytree(live.cache, paths.cache)
     # A search catches up with every file, where a brief takes in only so many.
-    Memory(paths, structs.replace(side.settings, workspace=str(side.workspace))).search("any")
-    return ""
+    return Memory(paths, structs.replace(side.settings, workspace=str(side.workspace))).search("any").warning
 
 
 def answer(prompt: str, side: Side, live: AgentPaths, template: Path, slot: Path) -> Result:

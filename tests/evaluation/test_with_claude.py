@@ -11,6 +11,7 @@ import pytest
 from heartbeatd.base.paths import program
 from heartbeatd.testing import Call, Fail, Say
 from support.agent import processes_in
+from support.embedding import model_folder
 
 
 @pytest.fixture
@@ -150,6 +151,22 @@ def test_writes_stay_in_the_copy_of_one_run(sandbox, agent, model, is_confined):
     report = agent.json("eval", write_cases(sandbox, "one", "two"), "--with", added, "--allow-writes", "--yes")
     assert [(case["outcome"], case["control"]["text"]) for case in report["cases"]] == [("win", "count=1")] * 2
     assert files_in(agent.workspace, agent.state) == before
+
+
+@pytest.mark.variation
+def test_a_run_waits_for_the_embedding_model_and_a_missing_one_is_told_of(sandbox, agent, model):
+    agent.configure(persona={"enabled": True, "embedding": str(sandbox.root / "missing")})
+    (archive := agent.workspace / "memory/archive").mkdir(parents=True)
+    (archive / "2020-01-01.md").write_text("- My daughter is allergic to peanuts\n")
+
+    def script(request):
+        return prefer("nuts", request) if answers_in(request) else Say("nuts" if "peanuts" in request.text else "no")
+
+    model.script = script
+    cases = write_cases(sandbox, "which foods must my kid avoid?")
+    done = agent.ctl("eval", cases, "--set", f"persona.embedding={model_folder()}", "--yes")
+    assert "1 win," in done.stdout and "For the control, recall goes by words alone" in done.stderr
+    assert not processes_in(sandbox.home)
 
 
 @pytest.mark.variation
