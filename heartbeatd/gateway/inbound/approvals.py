@@ -15,7 +15,6 @@ from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.base.routes import Route
 from heartbeatd.base.text import mend, one_line
-from heartbeatd.client.agent import Client
 from heartbeatd.gateway.inbound.commands import Chat, Command
 from heartbeatd.gateway.outbound.courier import Courier
 from heartbeatd.gateway.outbound.deliveries import Delivery
@@ -121,12 +120,10 @@ class Approvals:
 
     async def _end_of(self, paths: AgentPaths, request: str) -> str:
         last_seen = time.monotonic()
-        deciders = [paths, *map(AgentPaths, Client(paths.name).members)]  # In a pool, the member has the verdict.
         while True:
             async with self._turns.setdefault(request, asyncio.Lock()):  # A name that is noted may yet be withdrawn.
-                for each in deciders:
-                    if outcome := self._outcome(each, request):
-                        return outcome
+                if outcome := self._outcome(paths, request):
+                    return outcome
             with suppress(HeartbeatError, OSError):
                 if (status := live_status(paths.status)) and any(each.id == request for each in status.approvals):
                     last_seen = time.monotonic()
