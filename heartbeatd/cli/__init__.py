@@ -51,7 +51,7 @@ VERBS = {
     "demo": ("demo", "try it offline, with a scripted model and no account"),
 }
 
-_NOT_FOR_A_POOL = ("report", "beat", "task", "job", "trigger", "health", "memory", "attach", "sandbox")
+_NOT_FOR_A_POOL = ("report", "beat", "task", "job", "trigger", "health", "memory", "attach", "sandbox", "eval")
 _OF_SYSTEMCTL = ("start", "stop", "restart", "reload", "enable", "disable")
 
 _EXAMPLES = """\

@@ -75,12 +75,14 @@ def _init(arguments: Namespace) -> None:
     say("Started. After a change: systemctl --user reload heartbeat-gateway")
 
 
-def reload_gateway() -> None:
-    """If it runs. A signal reaches one in the foreground too."""
+def reload_gateway() -> bool:
+    """Says whether it runs. A signal reaches one in the foreground too."""
     if (now := report(None)) and now.pid:
         with suppress(ProcessLookupError):
             os.kill(now.pid, signal.SIGHUP)
             say("The gateway reads its settings again.")
+            return True
+    return False
 
 
 def _template(token: Path) -> str:

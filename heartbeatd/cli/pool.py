@@ -1,5 +1,6 @@
 """`heartbeatctl pool`: making a pool with its members, and listing the pools."""
 
+import time
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from heartbeatd.setup import workspace
 from heartbeatd.setup.worktrees import need_repository, settings_even_if_removed
 from heartbeatd.store import durable
 
+_TIME_TO_RELOAD = 15
 _MOST_MEMBERS = 100  # Each has a Claude Code process, so more is a slip of the hand.
 
 
@@ -75,8 +77,19 @@ def _create(arguments: Namespace) -> None:
     unset = [key for key, choice in load_gateway_settings().agents() if not choice]
     if unset and had_a_default and not the_only_one():
         warn(f"{had_a_default} is no longer the only agent. Name it in gateway.toml, as {' and '.join(unset)}.")
-    reload_gateway()
+    if reload_gateway():
+        _wait_for_the_gateway(pool, names)
     _start(pool.name, members, arguments.start)
+
+
+def _wait_for_the_gateway(pool: AgentPaths, members: list[str]) -> None:
+    """So that the next command finds the pool as it is now."""
+    give_up = time.monotonic() + _TIME_TO_RELOAD
+    while not (status := live_status(pool.status)) or set(members) - {each.name for each in status.members}:
+        if time.monotonic() > give_up:
+            warn(f"The gateway has not taken up {pool.name} yet. See: heartbeatctl gateway status")
+            return
+        time.sleep(0.05)
 
 
 def _members_for(pool: AgentPaths, size: int) -> list[AgentPaths]:

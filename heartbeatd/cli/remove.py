@@ -72,7 +72,7 @@ def _leave_pools(name: str) -> None:
 
 
 def _remove_pool(client: Client, purge: bool) -> None:
-    name, paths, members = client.name, client.paths, client.members
+    name, paths, members = client.name, client.paths, [each.name for each in client.workers()]
     if keys := [key for key, choice in load_gateway_settings().agents() if choice == name]:
         raise HeartbeatError(f"cannot remove the pool {name}: gateway.toml names it in {keys[0]}. Change that first")
     status = client.status()

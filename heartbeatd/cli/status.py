@@ -91,7 +91,7 @@ def _text(arguments: Namespace, statuses: list[Status]) -> str:
         statuses = [pool, *(each.status() for each in Client(pool.agent).workers())]
     notes = [note for status in statuses for note in _needs(status)]
     if pool:
-        notes += [note for status in statuses[1:] if status.state == "stopped" for note in _how_to_start(status)]
+        notes += [note for status in statuses[1:] if status.state == "stopped" for note in _of_a_stopped(status)]
     if gateway := _gateway(arguments.name):
         notes += gateway.notes
     if units.find(units.AGENT_UNIT) and not units.lingers():
@@ -161,7 +161,7 @@ def _details_of_pool(status: Status) -> str:
     )
 
 
-def _how_to_start(member: Status) -> list[str]:
+def _of_a_stopped(member: Status) -> list[str]:
     """Unless `_needs` has said so."""
     told = member.queued or member.reason
     return [] if told else [f"{member.agent}: stopped", f"  systemctl --user start heartbeat@{member.agent}"]
@@ -173,7 +173,9 @@ def _needs(status: Status) -> Iterator[str]:
         yield f"{name}: {status.reason}.\n  {status.remedy}."
     elif status.state == "stopped" and (status.queued or status.reason):
         yield f"{name}: stopped; {status.reason or count(status.queued, 'message') + ' waiting'}"
-        yield f"  systemctl --user start {client.unit}"
+        from heartbeatd.cli.steps import how_to_start
+
+        yield f"  {how_to_start(client)}"
     for request in status.approvals:
         if request.agent in client.members and request.id in _requests_of(request.agent):
             continue  # It is told under the member's name.

@@ -45,12 +45,24 @@ class Narrator:
         return [line for line in lines if line]
 
 
+def how_to_start(client: Client) -> str:
+    """A gateway that runs learns of a new pool by a reload."""
+    if client.is_pool:
+        from heartbeatd.gateway.health import is_running
+        from heartbeatd.gateway.paths import GatewayPaths
+
+        if is_running(GatewayPaths()):
+            return f"systemctl --user reload {client.unit}"
+    return f"systemctl --user start {client.unit}"
+
+
 def obstacle(client: Client, status: Status | None) -> str:
     """Why the agent or pool takes up no message, or ""."""
     name = client.name
+    if not status and client.is_pool:
+        return f"The gateway does not run the pool {name} now, so the message waits. Run:\n  {how_to_start(client)}"
     if not status:
-        what = f"The gateway, which runs the pool {name}," if client.is_pool else name
-        return f"{what} is stopped, so the message waits. Start it:\n  systemctl --user start {client.unit}"
+        return f"{name} is stopped, so the message waits. Start it:\n  {how_to_start(client)}"
     if status.state == "blocked":
         return f"{name} is blocked, so the message waits. {status.reason}.\n{status.remedy}."
     if status.state == "paused":

@@ -14,7 +14,7 @@ import msgspec
 
 from heartbeatd.base.text import one_line
 from heartbeatd.cli import common
-from heartbeatd.cli.steps import line_for
+from heartbeatd.cli.steps import how_to_start, line_for
 from heartbeatd.client.agent import Client
 from heartbeatd.mail.progress import ProgressFollower, Step
 from heartbeatd.mail.status import Status, live_status
@@ -65,7 +65,7 @@ def _watching(name: str) -> str:
 def _state(client: Client, status: Status | None) -> str:
     name = client.name
     if not status:
-        return f"{name} is stopped. This goes on when it starts: systemctl --user start {client.unit}"
+        return f"{name} is stopped. This goes on when it starts: {how_to_start(client)}"
     if status.state in ("blocked", "paused"):
         return f"{name} is {status.state}. See `heartbeatctl status {name}`"
     return _watching(name)

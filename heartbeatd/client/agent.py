@@ -167,6 +167,9 @@ class Client:
         """Have a command applied: by the daemon, or here if there is none."""
         from heartbeatd.mail import control
 
+        if verb in ("approve", "deny") and not live_status(self.paths.status) and self.is_pool:
+            why = f"the gateway does not run {self.name} now. `heartbeatctl status` names the member that asks"
+            raise HeartbeatError(f"cannot {verb} through the pool: {why}")
         path = control.submit(self.paths, control.Command(verb=verb, args={k: mend(v) for k, v in arguments.items()}))
         give_up = time.monotonic() + _COMMAND_TIMEOUT
         while not (result := control.collect(path)):
