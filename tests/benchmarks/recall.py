@@ -3,7 +3,6 @@
 import math
 import os
 import sqlite3
-import tempfile
 from contextlib import closing
 from datetime import date, timedelta
 from functools import partial
@@ -12,9 +11,10 @@ from statistics import median, quantiles
 from unittest.mock import patch
 
 import numpy as np
+import psutil
 from msgspec.structs import replace
 
-from benchmarks import MIB, Figure, seconds_of
+from benchmarks import MIB, Figure, sandbox, seconds_of
 from benchmarks.persona import Prose
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.config.agent import Settings
@@ -22,6 +22,7 @@ from heartbeatd.plugins.memory import embedder, state, vector_file, vectors
 from heartbeatd.plugins.memory.files import Folder
 from heartbeatd.plugins.memory.recall import Memory
 from heartbeatd.plugins.persona.briefing import Briefing
+from support.agent import Agent
 from support.embedding import embedders_of, model_folder
 
 DAYS, ENTRIES_A_DAY, WIDTH = 1000, 100, 384
@@ -50,11 +51,22 @@ def times(paths, settings, running):
             running.nudge()
 
 
+def resident(made, model):
+    agent, prose = Agent(made), Prose(3)
+    agent.start(persona={"enabled": True, "embedding": model, "keep_logs": "2000d"})
+    for _ in range(6):
+        agent.ask(prose(12))
+    agent.until("idle")
+    size = psutil.Process(agent.process.pid).memory_info().rss / MIB
+    agent.stop()
+    return size
+
+
 def measure():
     settings = Settings()
     settings = replace(settings, persona=replace(settings.persona, embedding=model_folder()))
-    with tempfile.TemporaryDirectory() as home, patch.dict(os.environ, {"HOME": home}, clear=True):
-        fill(paths := AgentPaths("large"), settings)
+    with sandbox() as made, patch.dict(os.environ, made.env, clear=True):
+        fill(paths := AgentPaths("coder"), settings)
         yield Figure("recall from 100,000 entries by words, median", median(times(paths, settings, None)), "ms")
         with embedder.started(paths, settings) as running:
             yield Figure("the embedder's start", seconds_of(partial(running.catch_up, math.inf)), "s")
@@ -62,4 +74,6 @@ def measure():
             assert running.is_ready, running.trouble
             yield Figure("recall from 100,000 entries with meaning, median", median(warm), "ms", at_most=50)
             yield Figure("the same, 95th percentile", quantiles(warm, n=20)[-1], "ms")
-            yield Figure("the embedder, resident", embedders_of(home)[0].memory_info().rss / MIB, "MiB")
+            yield Figure("the embedder, resident", embedders_of(made.home)[0].memory_info().rss / MIB, "MiB")
+        for label, model in (("without", ""), ("with", settings.persona.embedding)):
+            yield Figure(f"idle daemon {label} a model, resident", resident(made, model), "MiB")

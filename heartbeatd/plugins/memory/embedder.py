@@ -20,7 +20,7 @@ from heartbeatd.plugins.memory.ranking import Likeness
 LARGEST_PACKET = 1 << 17
 IDLE = 600.0  # Seconds without a request or work, after which it ends.
 _MOST_IDS = 2000
-_END = 200  # Characters from each end of a long query. The model's time grows with them, and its aim blurs.
+_END = 200  # Characters from each end of a long query. A long message usually has its point at one of them.
 _POLL = 0.05
 _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",

@@ -15,6 +15,7 @@ from heartbeatd.plugins.memory.model_files import WEIGHTS
 Vectors = NDArray[np.float32]
 
 _MOST_TOKENS = 512  # No entry is longer, and some models give no limit.
+_QUERY_END = 32  # Tokens from each end of a long query.
 _UNRELATED = (
     "The train leaves at six from platform two.",
     "She prefers green tea without sugar.",
@@ -48,14 +49,19 @@ class Model:
         self.centre: Vectors = samples.mean(axis=0) * shared / (shared + 1 - self.baseline)
 
     def of_query(self, text: str) -> Vectors:
-        return self._embed(self._before_query + text)
+        """Its time grows with the tokens, and a message waits for it."""
+        ids = self._tokens(self._before_query + text)
+        return self._embed(ids if len(ids) <= 2 * _QUERY_END else ids[:_QUERY_END] + ids[-_QUERY_END:])
 
     def of_entries(self, texts: Sequence[str]) -> Vectors:
         """One at a time: on a CPU, padding costs what batches save."""
-        return np.stack([self._embed(self._before_entry + text) for text in texts])
+        return np.stack([self._embed(self._tokens(self._before_entry + text)) for text in texts])
 
-    def _embed(self, text: str) -> Vectors:
-        ids = np.array([self._tokenizer.encode(text.encode(errors="replace").decode()).ids or [0]], np.int64)
+    def _tokens(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text).ids) or [0]
+
+    def _embed(self, tokens: list[int]) -> Vectors:
+        ids = np.array([tokens], np.int64)
         known = {
             "input_ids": ids,
             "attention_mask": np.ones_like(ids),

@@ -27,14 +27,16 @@ _DEVIATIONS = 5  # A likeness so far above the mean is worth as much as the best
 _FRESH = 0.3
 _BY_STEPS = (0.25, 0.1)
 
+# Shares of a message's words.
 _MOSTLY = 0.5
 _PARTLY = 0.15
 _SEVERAL = 3
+# Degrees of closeness.
 _SAME_MEANING = 0.4
 _SAME_SUBJECT = 0.2
 _AKIN = 0.15
 _ALIEN = 0.05
-_STANDS_OUT = 3.0
+_STANDS_OUT = 3.0  # Standard deviations.
 
 
 class Likeness(NamedTuple):

@@ -110,7 +110,8 @@ class _Search:
             self._compare(compare, most)
         if self._unasked:
             fit = ranking.fitting(self._holders, self._total, self._likeness, self._dated)
-            self._shortlist(heapq.nlargest(most, fit, key=lambda number: rough.get(number, 0)), most)
+            if not self._likeness:  # Else an entry would get in that was never compared.
+                self._shortlist(heapq.nlargest(most, fit, key=lambda number: rough.get(number, 0)), most)
         else:
             fit = rough.keys() | {number for number, each in self._likeness.items() if ranking.is_akin(each)}
         fit |= {*self._related, *(self._dated if self._wants_the_days else ())}
