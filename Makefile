@@ -19,7 +19,7 @@ test-all: tools lint  ## Every case, on default settings.
 # The second install adds the tools, and leaves alone what the first one chose. The systemd test has its own environment.
 test-minimum: .venv/dev  ## The gateway's and cron's tests on the lowest versions that pyproject.toml allows.
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(MINIMUM)
-	$(BIN)/uv pip install --quiet --python $(MINIMUM) --resolution lowest-direct --editable '.[gateway]'
+	$(BIN)/uv pip install --quiet --python $(MINIMUM) --resolution lowest-direct --editable '.[gateway,nats]'
 	$(BIN)/uv pip install --quiet --python $(MINIMUM) $$(grep -E '^($(TEST_TOOLS))==' constraints.txt)
 	$(MINIMUM)/bin/pytest --quick -k "not under_systemd" $(or $(ONLY),tests/gateway tests/plugins/schedule/test_cron.py)
 

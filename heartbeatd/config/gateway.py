@@ -190,6 +190,54 @@ class Pool(Section, frozen=True):
     """A `[pools.NAME]` table: agents that share one queue."""
 
     agents: Annotated[tuple[AgentName, ...], about("This host's members. It may be empty where `[nats]` is set.")] = ()
+    patience: Annotated[
+        Period, about("How long work and threads wait for a member that is paused, blocked or stopped.")
+    ] = Period(60)
+
+
+class NatsUrl(str):
+    """A nats:// or tls:// URL."""
+
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        with suppress(ValueError):
+            parts = urlsplit(text := str(value).strip())
+            if parts.scheme in ("nats", "tls") and parts.hostname and parts.port != 0:
+                return cls(text)
+        raise ValueError('it is not a URL like "nats://127.0.0.1:4222" or "tls://…"')  # It may hold a password.
+
+
+class HostName(str):
+    """A host's name among those that share pools. It becomes one word of a NATS subject."""
+
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        if not is_name(name := str(value).strip().replace(".", "-")):
+            raise ValueError(f"{value!r} is not a host's name: 1 to 64 letters, digits, '_', '-' or '.'")
+        return cls(name)
+
+
+class Nats(Section, frozen=True):
+    """The `[nats]` settings."""
+
+    servers: Annotated[tuple[NatsUrl, ...], about("The servers, with JetStream. A `tls://` one is only used with TLS.")]
+    host: Annotated[HostName | None, about("This host's name, which no other may have. Default: the host name.")] = None
+    credentials: Annotated[Secret | None, about("A NATS credentials file, or one that holds `USER:PASSWORD`.")] = None
+    token: Annotated[Secret | None, about("The servers' token.")] = None
+    ca: Annotated[str | None, about("The file of the authority that signed the servers' certificates.")] = None
+    lease: Annotated[Period, about("A host that is silent this long loses its messages to another.")] = Period(60)
+
+    def __post_init__(self) -> None:
+        if not self.servers:
+            raise ValueError('it has no servers. List them, as in servers = ["nats://127.0.0.1:4222"]')
+        if self.credentials is not None and self.token is not None:
+            raise ValueError("it has both credentials and token. Remove one")
+        if self.lease < 1:
+            raise ValueError('its lease is shorter than a second. Try lease = "1m"')
+
+    @property
+    def host_name(self) -> str:
+        return str(self.host or re.sub(r"[^\w-]", "-", os.uname().nodename, flags=re.ASCII).lstrip("-_")[:64] or "host")
 
 
 class GatewaySettings(Section, frozen=True):
@@ -204,6 +252,7 @@ class GatewaySettings(Section, frozen=True):
     inbound: Annotated[dict[str, Inbound], about("The hooks at `POST /hooks/NAME`.")] = {}
     routes: Annotated[dict[str, tuple[Route, ...]], about("For each agent, more routes that it may write to.")] = {}
     pools: Annotated[dict[str, Pool], about("Names that stand for several agents.")] = {}
+    nats: Annotated[Nats | None, about("Makes the pools of one name on all hosts one pool.")] = None
     voice: Annotated[Voice | None, about("Transcribes voice notes.")] = None
     delivery: Annotated[DeliverySettings, about("Retries and files.")] = DeliverySettings()
 
@@ -226,7 +275,7 @@ class GatewaySettings(Section, frozen=True):
             return f"lists {inner[0]}, which is a pool. List agents only"
         if repeated := [each for each in members if members.count(each) > 1]:
             return f"lists {repeated[0]} twice. Remove one"
-        if not members and not getattr(self, "nats", None):
+        if not members and not self.nats:
             return f'has no members. List them, as in agents = ["{name}-1", "{name}-2"]'
         return ""
 

@@ -57,7 +57,7 @@ def of_gateway() -> Iterator[Finding]:
             if settings.channels or settings.http or settings.inbound:
                 yield from asyncio.run(_of_services(settings, now.running))
     except SettingsError as error:
-        yield Finding("problem", "libraries", str(error), "install the gateway extra")
+        yield Finding("problem", "libraries", str(error), "install that extra")
     if now.running:
         yield Finding("ok", "process", f"running as {now.pid}")
     for note in now.notes:
@@ -110,6 +110,10 @@ async def _of_services(settings: GatewaySettings, is_running: bool) -> list[Find
             if name == "http":
                 Credentials.of(settings)
                 return Finding("ok", name, "the token and the hooks' secrets are usable")
+            if name == "nats" and settings.nats:
+                from heartbeatd.gateway.pools.nats import check as nats
+
+                return Finding("ok", name, await nats.check(settings.nats))
             with as_failures():
                 return Finding("ok", name, await services.make(name, settings, session).check())
         except Limited as error:
@@ -121,4 +125,4 @@ async def _of_services(settings: GatewaySettings, is_running: bool) -> list[Find
 
     async with new_session() as session:
         names = [*settings.channels, "http"] if settings.http or settings.inbound else settings.channels
-        return await asyncio.gather(*map(check, names))
+        return await asyncio.gather(*map(check, [*names, "nats"] if settings.nats else names))

@@ -11,7 +11,8 @@ def libraries() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
+        extra = "nats" if error.name in ("nats", "nkeys") else "gateway"
         raise SettingsError(
             f"cannot run the gateway: its library {error.name} is not installed. Install heartbeatd again with its "
-            "gateway extra: in its folder, run `pipx install --force '.[gateway]'`, or the same with pip or uv"
+            f"{extra} extra: in its folder, run `pipx install --force '.[{extra}]'`, or the same with pip or uv"
         ) from None

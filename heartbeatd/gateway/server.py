@@ -11,6 +11,7 @@ from aiohttp import ClientSession
 from heartbeatd import __version__
 from heartbeatd.base.back_off import back_off
 from heartbeatd.base.errors import HeartbeatError, SettingsError
+from heartbeatd.client.fleet import fleet_file
 from heartbeatd.config.gateway import GatewaySettings, load_gateway_settings
 from heartbeatd.gateway import extra, secrets, services
 from heartbeatd.gateway.access import Access
@@ -108,6 +109,11 @@ class Gateway:
         self._services = {channel: services.make(channel, settings, session) for channel in settings.channels}
         self._chats = {name: each for name, each in self._services.items() if isinstance(each, ChatService)}
         self.http = HttpServer(settings, self._agents, health) if settings.http or settings.inbound else None
+        self._pools = None
+        if settings.pools or settings.nats:
+            from heartbeatd.gateway.pools.pools import Pools
+
+            self._pools = Pools(settings, self._agents, health)
         self._followers: dict[str, tuple[Follower, asyncio.Task[None]]] = {}
 
     async def serve(self, notifier: Notifier) -> None:
@@ -121,11 +127,15 @@ class Gateway:
         self._progress = ChatProgress(settings, self._access, progress_messages)
         self._old_agents = agents_at_first_start(self._paths)
         router = ChatRouter(settings, self._paths, self._chats, self._agents, self._access, self._courier, health)
+        if not settings.nats:
+            fleet_file().unlink(missing_ok=True)
         self._courier.recover()
         progress_messages.recover()
         try:
             async with asyncio.TaskGroup() as group:
                 self._find_agents(group)
+                if self._pools:
+                    await self._pools.start(group, self._watcher)
                 router.resume()
                 delivering = group.create_task(self._courier.run(self._watcher))
                 loops = [self._watch_agents(group), notifier.feed_watchdog(lambda: True)]
@@ -137,6 +147,8 @@ class Gateway:
                 await self.stopped.wait()
                 for task in (*tasks, *(task for _, task in self._followers.values())):
                     task.cancel()
+                if self._pools:
+                    self._pools.stop()
                 self._courier.stop()
                 await asyncio.wait([delivering], timeout=_TIME_FOR_CHUNKS_IN_FLIGHT)
                 delivering.cancel()
@@ -161,6 +173,7 @@ class Gateway:
         self._health.publish()
         notifier.ready()
         serving = [*self._services, "http"] if self.http else list(self._services)
+        serving += [f"the pool {name}" for name in self._settings.pools]
         log.info("heartbeat-gateway %s is ready, and serves %s", __version__, ", ".join(serving) or "nothing yet")
 
     async def _watch_agents(self, group: asyncio.TaskGroup) -> None:

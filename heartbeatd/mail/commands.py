@@ -1,4 +1,4 @@
-"""What `pause`, `resume`, `cancel` and `retry` do to the queue. Each is safe to repeat after a crash."""
+"""What `pause`, `resume`, `cancel`, `retry` and `withdraw` do to the queue. Each is safe to repeat after a crash."""
 
 import time
 from functools import partial
@@ -12,6 +12,9 @@ from heartbeatd.mail.history import FAILURES, History, Record
 from heartbeatd.mail.ledger import PEOPLE, Entry
 from heartbeatd.mail.queue import Queue
 
+WITHDRAWN = "Withdrawn."
+_WITHDRAWN_KEPT = 300
+
 
 def queue_commands(queue: Queue, daemon_runs: bool) -> dict[str, Handler]:
     return {
@@ -19,6 +22,7 @@ def queue_commands(queue: Queue, daemon_runs: bool) -> dict[str, Handler]:
         "resume": partial(_set_paused, queue, False),
         "cancel": partial(_cancel, queue, daemon_runs),
         "retry": partial(_retry, queue),
+        "withdraw": partial(_withdraw, queue, daemon_runs),
     }
 
 
@@ -51,7 +55,7 @@ def _set_paused(queue: Queue, paused: bool) -> str:
 
 def _cancel(queue: Queue, daemon_runs: bool, id: str) -> str:
     waiting = {entry.id: entry for entry in queue.ledger.entries}
-    for each in queue.spool.waiting(queue.ledger):
+    for each in () if id in waiting else queue.spool.waiting(queue.ledger):
         if each.id.startswith(id):
             waiting[each.id] = Entry(each.message.summary(), each.place)
     closed = {} if id in waiting else _closed(queue, id)
@@ -62,13 +66,39 @@ def _cancel(queue: Queue, daemon_runs: bool, id: str) -> str:
         raise HeartbeatError(f"cannot cancel {id}: {why}. See `heartbeatctl history {queue.paths.name}`")
     with queue.change() as ledger:
         entry = ledger.find(found)
-        if daemon_runs and (running := ledger.run_for(found)):
+        if daemon_runs and (running := entry if entry and entry.posting else ledger.run_for(found)):
             running.cancelling = True
             return f"Cancelled {found}; its run is being ended."
         if not entry and (in_backlog := waiting[found].place):
             ledger.skip(in_backlog)
         queue.fail(ledger, entry or waiting[found], "cancelled", "Cancelled.")
     return f"Cancelled {found}."
+
+
+def _withdraw(queue: Queue, daemon_runs: bool, id: str, or_cancel: str = "") -> str:
+    """A pool takes back a message that has not been begun. It leaves no line, and cannot run if it arrives later."""
+    if id in queue.ledger.withdrawn:
+        return WITHDRAWN
+    opened = queue.ledger.find(id)
+    entry = opened or next((each for each in queue.spool.waiting(queue.ledger) if each.id == id), None)
+    if not entry and queue.has_seen(id, time.time()):
+        raise HeartbeatError(f"cannot withdraw {id}: it has already ended")
+    if entry and _is_begun(queue, entry):
+        if or_cancel:
+            return _cancel(queue, daemon_runs, id)
+        raise HeartbeatError(f"cannot withdraw {id}: it has been begun")
+    with queue.change() as ledger:
+        if entry and entry.place and not opened:
+            ledger.skip(entry.place)
+        ledger.entries = [each for each in ledger.entries if each.id != id]
+        ledger.withdrawn = [*ledger.withdrawn, id][-_WITHDRAWN_KEPT:]
+    return WITHDRAWN
+
+
+def _is_begun(queue: Queue, entry: Entry) -> bool:
+    """A run that an outage ended before the model had answered does not count."""
+    has_worked = entry.attempts or entry.refunds or any(run.usage.tokens or run.tools for run in entry.runs)
+    return bool(has_worked or queue.ledger.run_for(entry.id))
 
 
 def _retry(queue: Queue, id: str, new_id: str) -> str:

@@ -44,7 +44,7 @@ class Intake:
         messages = [parse_remains(each.text, now) if each.oversized else parse(each.text, now) for each in batch.frames]
         return Arrival(batch, messages)
 
-    def accept(self, arrival: Arrival, settings: Settings) -> list[Message]:
+    def accept(self, arrival: Arrival, settings: Settings, knows_models: bool = True) -> list[Message]:
         """Commit what was read, and return the messages that were no repeats."""
         accepted: dict[str, Message] = {}
         waiting = []
@@ -54,7 +54,7 @@ class Intake:
                     log.info("Dropped a repeat of message %s", message.id, extra={"message_id": message.id})
                     continue
                 accepted[message.id] = message
-                why_not = TOO_LARGE if frame.oversized else _objection(message, settings)
+                why_not = TOO_LARGE if frame.oversized else _objection(message, settings, knows_models)
                 if not self._close_at_once(ledger, message, why_not):
                     waiting.append(message)
             self._queue.accept(ledger, waiting, arrival.batch)
@@ -79,7 +79,7 @@ class Intake:
         return reply is not None
 
 
-def _objection(message: Message, settings: Settings) -> str:
+def _objection(message: Message, settings: Settings, knows_models: bool) -> str:
     if message.hops > settings.limits.hops:
         return f"it was handed from agent to agent more than {settings.limits.hops} times ([limits] hops)"
-    return objection(message) or settings.claude.objection_to(message.model)
+    return objection(message) or (settings.claude.objection_to(message.model) if knows_models else "")

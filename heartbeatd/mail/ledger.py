@@ -15,6 +15,7 @@ from heartbeatd.mail.history import Record, RunRecord, Usage
 from heartbeatd.mail.inbox import Cursor
 from heartbeatd.mail.message import Message
 from heartbeatd.mail.outbox import Line
+from heartbeatd.mail.pool_book import Book, Posting
 from heartbeatd.store.records import Versioned
 
 Place = tuple[int, int]  # A spool segment, and an offset in it.
@@ -52,6 +53,7 @@ class Entry(msgspec.Struct, omit_defaults=True):
     asked_in: str = ""  # The thread that scheduled this job.
     is_second_hand: bool = False  # A task that a webhook's or another agent's work left behind.
     is_chore: bool = False  # Nobody waits for it: it has only its plug-in's tools, and gives way to all other work.
+    posting: Posting | None = None  # In a pool: the member that has it.
 
     def __post_init__(self) -> None:
         message = self.message
@@ -113,6 +115,8 @@ class Ledger(Versioned):
     last_block: Block | None = None  # One that seemed to end, until a run proves that it has.
     usage: dict[str, Usage] = {}
     owed: dict[str, set[str]] = {}  # For another agent's delegation: the messages and our own ones that it waits for.
+    withdrawn: list[str] = []  # The last ids that a pool took back. They are dropped like repeats.
+    pool: Book | None = None
 
     @property
     def queued(self) -> int:

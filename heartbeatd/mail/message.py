@@ -25,7 +25,9 @@ _LABELS = ("id", "channel", "channel_id", "author", "thread", "model", "ts", "re
 _LABEL_BY_KEY = {name.replace("_", ""): name for name in _LABELS}
 
 
-class Message(msgspec.Struct, frozen=True, omit_defaults=True, rename={"channel_id": "channelId"}):
+class Message(
+    msgspec.Struct, frozen=True, omit_defaults=True, rename={"channel_id": "channelId", "recap": "poolRecap"}
+):
     """What a sender asks of the agent, and where the reply goes."""
 
     id: str
@@ -43,6 +45,7 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True, rename={"channel_
     extra: str = ""  # The fields that we do not know, as JSON.
     new: bool = False  # It starts its thread afresh.
     delegation: Delegation | None = None  # On work that another agent handed over, and on its answers.
+    recap: str = ""  # From a pool: what other members have done with it, or with its thread.
 
     @property
     def own_channel(self) -> str:
@@ -88,7 +91,7 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True, rename={"channel_
 
     def summary(self) -> "Message":
         """A copy that is small enough for the ledger and for history."""
-        parts = {name: clip(getattr(self, name), SUMMARY) for name in ("content", "outside", "extra")}
+        parts = {name: clip(getattr(self, name), SUMMARY) for name in ("content", "outside", "extra", "recap")}
         return msgspec.structs.replace(self, **parts)
 
 
@@ -119,7 +122,7 @@ def parse(text: str, now: float) -> Message:
         unknown["new"] = True  # It means something else to this sender.
     if "content" not in known:
         # It is somebody's data, in which these words mean something else.
-        known.update(content=text, model="", hops=0, outside="", new=False, delegation=None)
+        known.update(content=text, model="", hops=0, outside="", new=False, delegation=None, recap="")
     elif unknown:
         known["extra"] = _as_text(unknown)
     known.update(id=known.get("id") or new_id(), received=now)
@@ -144,6 +147,8 @@ def objection(message: Message) -> str:
 def _field(key: str, value: Any) -> tuple[str, Any]:
     if key in ("content", "outside") and value is not None:
         return key, _as_text(value)
+    if key == "poolrecap" and isinstance(value, str):
+        return "recap", mend(value)
     if key == "new" and value is True:
         return key, True
     if key == "hops" and type(value) is int:

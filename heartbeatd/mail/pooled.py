@@ -8,7 +8,7 @@ import re
 from typing import NamedTuple
 
 _WRAPPED = re.compile(r"pool/([\w.-]+)/([\w.-]*)/(.*)", re.DOTALL | re.ASCII)
-_SUFFIX = re.compile(r"~pool-[0-9a-f]{12}\Z")
+_SUFFIX = re.compile(r"~pool-([0-9a-f]{12})\Z")
 
 
 class Via(NamedTuple):
@@ -34,6 +34,10 @@ def via_of(channel: str) -> Via | None:
 def member_id(id: str, ticket: str) -> str:
     """`ticket` is 12 hex digits that name one handing-over."""
     return f"{id}~pool-{ticket}"
+
+
+def ticket_in(id: str) -> str | None:
+    return found[1] if (found := _SUFFIX.search(id)) else None
 
 
 def original_id(id: str) -> str:

@@ -58,12 +58,15 @@ class Queue:
         """A transaction: if the block or the write fails, the ledger is as it was."""
         draft = records.copy(self.ledger)
         yield draft
+        self.commit(draft)
+
+    def commit(self, draft: Ledger) -> None:
         records.save(self.paths.ledger, draft)
         self.ledger = draft
         self.events.publish(QueueChanged())
 
     def has_seen(self, id: str, now: float) -> bool:
-        return self._seen_ids().get(id, 0) > now - REMEMBER_IDS
+        return self._seen_ids().get(id, 0) > now - REMEMBER_IDS or id in self.ledger.withdrawn
 
     def forget_old_ids(self, now: float) -> None:
         self._seen = {id: at for id, at in self._seen_ids().items() if at > now - REMEMBER_IDS}
@@ -111,7 +114,7 @@ class Queue:
     def whole(self, entry: Entry) -> Message | None:
         """The entry's message with nothing cut, or None if the spool has lost it."""
         message = entry.message
-        was_cut = any(part.endswith("…") for part in (message.content, message.outside, message.extra))
+        was_cut = any(part.endswith("…") for part in (message.content, message.outside, message.extra, message.recap))
         return self.spool.read(entry.place) if entry.place and was_cut else message
 
     def fail(self, ledger: Ledger, entry: Entry, reason: str, text: str, keep: bool = True) -> None:
@@ -149,7 +152,7 @@ class Queue:
         if told == _FAILURES_TOLD_AT_ONCE:
             text = f"More messages to {name} have failed. See `heartbeatctl history {name} --failed`."
         else:
-            sender = one_line(message.author or message.channel or "the inbox", 80)
+            sender = one_line(message.author or message.own_channel or "the inbox", 80)
             id, start = one_line(message.id), one_line(message.content, 120)
             text = (
                 f"{name} did not answer message {id} from {sender}: {start}\n"

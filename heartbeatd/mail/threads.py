@@ -16,10 +16,12 @@ import msgspec
 
 from heartbeatd.base.routes import Route
 from heartbeatd.base.text import decode, shortened
+from heartbeatd.mail import pooled
 from heartbeatd.mail.failed import file_name
 from heartbeatd.mail.history import Record, RunRecord
 from heartbeatd.mail.message import Message
 from heartbeatd.mail.outbox import Line, Reader, as_foreign_line
+from heartbeatd.mail.pool_book import Seat
 from heartbeatd.store import follow, records
 
 RECAP_BYTES = 6000
@@ -52,6 +54,7 @@ class Thread(records.Versioned):
     began: float = 0  # When a person last started it afresh.
     was_damaged: bool = False  # So its last good run is lost, which nobody has been told yet.
     was_forgotten: bool = False  # By retention, which nobody has been told yet.
+    seat: Seat | None = None  # In a pool: the member that ran it last.
 
     @property
     def last_at(self) -> float:
@@ -73,6 +76,8 @@ def note_exchange(folder: Path, record: Record) -> None:
         thread = Thread(exchanges=thread.exchanges, last_run=good_run, began=thread.began)
     elif record.outcome in ("gave_up", "refused") and any(run.forked for run in record.runs):
         thread.failures += 1
+    if record.agent:
+        thread.seat = Seat(record.host, record.agent)
     is_in_conversation = bool(record.merged_into) or bool(good_run and record.outcome == "reply")
     asked = f"{message.author[:80] or 'They'}: {_shortened(message.content)}" if message.content else ""
     exchange = Exchange(record.id, record.closed, asked, _answer_in(record), is_in_conversation)
@@ -134,7 +139,7 @@ def live_sessions(folder: Path) -> set[str]:
 def note_line(folder: Path, line: Line, closed: Iterable[Record]) -> None:
     """What a beat, job or task told a chat, or the reply to a message with no thread, such as a hook's."""
     asked = next((record.message for record in closed if record.id == line.reply_to), None)
-    is_threadless = line.kind == "reply" and asked and asked.channel and asked.channel_id and not asked.thread
+    is_threadless = line.kind == "reply" and asked and asked.own_channel and asked.channel_id and not asked.thread
     is_from_the_tool = line.markdown and not line.reply_to
     is_news = line.kind == "alert" or line.state == "resolved" or line.task or is_from_the_tool or is_threadless
     text = "\n".join([line.content, *(f"(file: {file})" for file in line.files)]).strip()
@@ -143,7 +148,7 @@ def note_line(folder: Path, line: Line, closed: Iterable[Record]) -> None:
     said = Exchange(line.id, time.time(), _UNASKED + _shortened(text))
     if line.thread:
         _add(_file(folder, "unasked", line.thread), said)
-    is_shared = line.channel_id in ("inbox", line.channel)  # By the threads of all senders who gave no channelId.
+    is_shared = line.channel_id in ("inbox", pooled.unwrap(line.channel))  # By all senders who gave no channelId.
     if line.channel_id and not line.delegation and not (line.thread and is_shared):
         _add(_file(folder, "route", line.route), said)
 
@@ -199,10 +204,10 @@ def _routes_of(message: Message) -> list[str]:
         return [message.route]
     # People answer an alert to "slack:C1" in the thread under it, whose route is "slack:C1/170.1".
     ids = {message.channel_id, message.channel_id.partition("/")[0]}
-    if message.channel == "slack" and message.channel_id.startswith("D"):  # What is sent to a user arrives there.
+    if message.own_channel == "slack" and message.channel_id.startswith("D"):  # What is sent to a user arrives there.
         user = (records.decode_line(message.extra.encode(), dict[str, Any]) or {}).get("userId")
         ids |= {user} if isinstance(user, str) else set()
-    if message.channel == "telegram" and message.thread.startswith("telegram:"):  # A supergroup's id as a group.
+    if message.own_channel == "telegram" and message.thread.startswith("telegram:"):  # A supergroup's id as a group.
         ids.add(message.thread.removeprefix("telegram:"))
     # Only the gateway's chats get lines with no channel. Elsewhere a sender could choose another chat's id.
     bare = [_route("", id) for id in ids if message.channel in _CHATS]

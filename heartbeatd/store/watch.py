@@ -90,6 +90,10 @@ class Bell:
     def __init__(self) -> None:
         self._rung = asyncio.Event()
 
+    @property
+    def is_rung(self) -> bool:
+        return self._rung.is_set()
+
     def ring(self, *_: object) -> None:
         self._rung.set()
 

@@ -72,6 +72,9 @@ def request_of(message: Message) -> Request:
         f"{name}: {json.dumps(value[:200], ensure_ascii=False)}\n" for name, value in labels.items() if value
     )
     body = quoted("message", message.content)
+    if message.recap:
+        earlier = quoted("recap", message.recap)
+        body = f"You take over from another agent. This is a record of what went before:\n{earlier}\n\n{body}"
     if message.extra:
         body += f"\n\nIt came with these other fields:\n{quoted('fields', message.extra)}"
     if message.outside:

@@ -33,21 +33,17 @@ class Presence:
         self._chats = chats
         self._access = access
         self._tasks: dict[object, asyncio.Task[None]] = {}
-        self._working: dict[str, tuple[_Work, asyncio.Event]] = {}
+        self._working: dict[str, dict[_Work, asyncio.Event]] = {}
 
     def notice_work(self, agent: AgentHandle) -> None:
         """Call when an agent's status may have changed."""
-        work = _work_of(agent) if self._chats else None
-        shown, ended = self._working.get(agent.name, (None, None))
-        if work == shown:
-            return
-        if ended:
-            ended.set()
-            del self._working[agent.name]
-        if work and (service := self._service_for(agent, work.route)):
-            ended = asyncio.Event()
-            self._working[agent.name] = work, ended
-            self._start(ended, self._type(agent, service, work, ended))
+        works, shown = _works_of(agent) if self._chats else set(), self._working.setdefault(agent.name, {})
+        for work in shown.keys() - works:
+            shown.pop(work).set()
+        for work in works - shown.keys():
+            if service := self._service_for(agent, work.route):
+                ended = shown[work] = asyncio.Event()
+                self._start(ended, self._type(agent, service, work, ended))
 
     def type_once(self, agent: AgentHandle, route: Route) -> None:
         if route not in self._tasks and (service := self._service_for(agent, route)):
@@ -75,12 +71,13 @@ class Presence:
         await _try(service.stop_typing(work.route.address, work.id))
 
 
-def _work_of(agent: AgentHandle) -> _Work | None:
-    """None while its run waits for a person."""
-    status = live_status(agent.paths.status)
-    if status and status.current and not status.approvals:
-        return _Work(Route(status.current.route), status.current.id)
-    return None
+def _works_of(agent: AgentHandle) -> set[_Work]:
+    """Without a run that waits for a person."""
+    if not (status := live_status(agent.paths.status)) or not status.current:
+        return set()
+    asking = {(each.host, each.agent) for each in status.approvals}
+    runs = status.running or [status.current]
+    return {_Work(Route(run.route), run.id) for run in runs if (run.host, run.agent) not in asking}
 
 
 async def _try(request: Awaitable[None]) -> None:

@@ -12,6 +12,7 @@ from heartbeatd.claude.launch import LaunchPlan
 from heartbeatd.mail import outbox
 from heartbeatd.mail.history import RunRecord
 from heartbeatd.mail.ledger import PEOPLE, Entry
+from heartbeatd.mail.pooled import via_of
 from heartbeatd.plugins.own_reply.authorship import own_lines
 from heartbeatd.store import records
 from heartbeatd.supervisor.brief import Section
@@ -30,7 +31,8 @@ class OwnReplyPlugin(Plugin):
     def begin(self, run: Run) -> RunPlugin | None:
         if self.services.settings.reply != "agent" or run.entry.source != PEOPLE or run.message.is_for_an_agent:
             return None
-        return _OwnReply(self, run)
+        # A pool relays only lines that name it, and a chat may be closed to its members.
+        return None if via_of(run.message.channel) else _OwnReply(self, run)
 
 
 class _OwnReply(RunPlugin):

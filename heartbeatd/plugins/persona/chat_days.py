@@ -4,6 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from heartbeatd.base.routes import Route
+from heartbeatd.mail.pooled import unwrap
 from heartbeatd.plugins.persona.advisor import Reaction, reaction_to
 
 
@@ -32,6 +33,7 @@ class Step(msgspec.Struct, frozen=True):
 
 def chat_of(route: str) -> str:
     """Each message at the top of a Slack channel opens a thread, and so has a route of its own."""
+    route = unwrap(route)
     return route.partition("/")[0] if Route(route).channel == "slack" else route
 
 

@@ -87,7 +87,7 @@ class JobTools:
         """Nobody may be watching the place that a sender with no chat wrote from, so `notify` comes before it."""
         now, id = time.time(), new_id()
         times = {"in": given.delay, "at": given.at, "every": given.every, "cron": given.cron}
-        has_a_chat = bool(message.channel_id) and message.channel != "http"
+        has_a_chat = bool(message.channel_id) and message.own_channel != "http"
         return AddedJob(
             id=id,
             name=given.name.strip() or f"job-{id[:6]}",

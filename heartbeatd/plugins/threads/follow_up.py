@@ -6,6 +6,7 @@ from heartbeatd.mail import threads
 from heartbeatd.mail.history import Record
 from heartbeatd.mail.ledger import PEOPLE
 from heartbeatd.mail.message import THREAD_AFTER, Message
+from heartbeatd.mail.pooled import original_id
 from heartbeatd.supervisor.services import Services
 
 
@@ -26,10 +27,11 @@ def take_up(services: Services, message: Message) -> None:
 
 
 def _closed(services: Services, id: str) -> Record | None:
-    unrecorded = (record for record in services.queue.ledger.unrecorded if record.id == id)
-    return next(unrecorded, None) or next(services.queue.history.find(id, whole=True), None)
+    unrecorded = (record for record in services.queue.ledger.unrecorded if original_id(record.id) == id)
+    recorded = (record for record in services.queue.history.find(id) if original_id(record.id) == id)
+    return next(unrecorded, None) or next(recorded, None)
 
 
 def _is_local(message: Message) -> bool:
     """Nobody gets at another's conversation through the gateway by naming it."""
-    return message.is_a_persons and not (message.channel or message.channel_id or message.id.startswith("http:"))
+    return message.is_a_persons and not (message.own_channel or message.channel_id or message.id.startswith("http:"))

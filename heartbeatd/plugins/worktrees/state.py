@@ -14,6 +14,7 @@ from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.mail.ledger import PEOPLE, Entry
 from heartbeatd.mail.message import THREAD_AFTER
+from heartbeatd.mail.pooled import original_id
 from heartbeatd.store import durable, records
 from heartbeatd.store.locks import locked
 
@@ -63,10 +64,12 @@ class Works(records.Versioned):
         """A retry, and `send --continue`, go on with the work of the message that they follow."""
         message = entry.message
         ids = {name_of(entry), message.retry_of}
-        if message.thread.startswith(THREAD_AFTER) and not message.channel:
+        if message.thread.startswith(THREAD_AFTER) and not message.own_channel:
             ids.add(message.thread.removeprefix(THREAD_AFTER))
         for work in reversed(self.all):
-            is_its = work.thread == message.thread if work.thread else bool(ids.intersection(work.ids))
+            is_its = (
+                work.thread == message.thread if work.thread else any({id, original_id(id)} & ids for id in work.ids)
+            )
             if is_its and not work.discarded and not work.merged:
                 return work
         return None

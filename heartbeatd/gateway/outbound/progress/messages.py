@@ -87,7 +87,8 @@ class ProgressMessages:
                     seen_running = now
                 if run.has_ended or not status or now - seen_running > _BETWEEN_ATTEMPTS:
                     break  # A daemon that is killed writes no last step.
-                is_direct, needs_approval = service.is_direct(route.address), bool(status.approvals)
+                is_direct = service.is_direct(route.address)
+                needs_approval = any(not each.agent or each.message == run.id for each in status.approvals)
                 lines = run.lines(is_direct)
                 is_due = (lines, needs_approval) != shown or now - shown_at >= _FOR_THE_TIME_ALONE
                 if not (self._has_turn(route) and is_due and run.seconds >= _QUICK):

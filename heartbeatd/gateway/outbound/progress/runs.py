@@ -28,17 +28,18 @@ class ChatProgress:
     async def follow(self, agent: AgentHandle) -> None:
         if not self._channels:
             return
-        run: RunView | None = None
+        runs: dict[tuple[str, str], RunView | None] = {}  # A pool has one for each member.
         try:
             with agent.progress_bell() as bell, closing(ProgressFollower(agent.paths.progress)) as follower:
                 while True:
                     for step in follower.read():
-                        run = self._take(agent, run, step)
+                        member = step.host, step.agent
+                        runs[member] = self._take(agent, runs.get(member), step)
                     await bell.wait()
         except OSError as error:
             log.warning("Cannot show the progress of %s until a reload: %s", agent.name, describe(error))
         finally:
-            if run:
+            for run in filter(None, runs.values()):
                 run.has_ended = True
 
     def _take(self, agent: AgentHandle, run: RunView | None, step: Step) -> RunView | None:
