@@ -33,6 +33,7 @@ class RunStatus(msgspec.Struct, frozen=True):
     hops: int = 0
     tool: str | None = None
     tool_calls: int = 0
+    is_chore: bool = False  # It gives way to any message.
     agent: str = ""  # In a pool: the member.
     host: str = ""  # With NATS: that member's host.
 

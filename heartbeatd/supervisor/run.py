@@ -184,6 +184,7 @@ class Run:
             source=self.entry.source,
             text=one_line(message.content),
             route=message.route,
+            is_chore=self.entry.is_chore,
             started=self.record.started,
             attempt=self.entry.attempts + 1,
             hops=message.hops,

@@ -26,7 +26,7 @@ class FakeSession:
     is_intact = True
     advice_is_pending = False
     their_servers = SimpleNamespace(is_waiting=False, missing={})
-    terminal = SimpleNamespace(text=lambda: "")
+    terminal = SimpleNamespace(text=lambda: "", show_to=lambda viewer: None)
 
     def __init__(self, paths, launch, script):
         self.id = str(uuid.uuid4())

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -16,6 +17,8 @@ from heartbeatd.testing import Sandbox
 from support.gateway import Gateway
 from support.rig import SYSTEM_PATH
 
+_TESTS = str(Path(__file__).parents[1])
+
 
 class Host:
     """Its members are real daemons. Unless they are `real`, their sessions are those of `quick_member.py`."""
@@ -25,7 +28,7 @@ class Host:
         self.name, self.shared, self.real = name, root, real
         self.sandbox = Sandbox(root / name, model)
         self.sandbox.env["SSL_CERT_FILE"] = os.devnull
-        self.wait_for, self.ctl = self.sandbox.wait_for, self.sandbox.ctl
+        self.wait_for, self.ctl = lambda c: self.sandbox.wait_for(c, float(os.environ.get("PW", 45))), self.sandbox.ctl
         self.gateway = Gateway(self.sandbox)
         self.state = self.sandbox.state("team")
         self.members = dict.fromkeys(members)
@@ -48,9 +51,9 @@ class Host:
         return self
 
     def spawn(self, member):
-        quick = [sys.executable, Path(__file__).with_name("quick_member.py"), member, self.shared]
+        quick = [sys.executable, "-m", "support.quick_member", member, self.shared]
         real = [Path(sys.executable).with_name("heartbeatd"), member]
-        self.members[member] = self.sandbox.spawn(member, real if self.real else quick)
+        self.members[member] = self.sandbox.spawn(member, real if self.real else quick, {"PYTHONPATH": _TESTS})
 
     def kill(self, member):
         self.members[member].kill()
@@ -96,7 +99,7 @@ class Host:
     def close(self):
         for process in self.sandbox._processes:
             if self.real:
-                process.send_signal(18)  # It may have been frozen.
+                process.send_signal(signal.SIGCONT)  # It may have been frozen.
                 process.terminate()
             else:
                 process.kill()

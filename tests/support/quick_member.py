@@ -10,8 +10,6 @@ import re
 import sys
 from pathlib import Path
 
-sys.path[0] = str(Path(__file__).parents[1])
-
 from heartbeatd.claude.ending import Cause, Ending
 from heartbeatd.daemon import loops
 from heartbeatd.daemon.main import run
@@ -25,7 +23,7 @@ async def script(session):
     if session.launch.is_probe and not (FOLDER / f"{NAME}-logged-out").exists():
         return reply("OK")
     if (FOLDER / f"{NAME}-logged-out").exists():
-        return Ending(Cause.AUTH, "not logged in")
+        return Ending(Cause.LOGIN, "not logged in")
     text = session.message
     with (FOLDER / "runs").open("a") as runs:
         runs.write(f"{NAME} {text[:40]!r}\n")

@@ -9,6 +9,7 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
 from heartbeatd.client.agent import Client
+from heartbeatd.client.fleet import Fleet, read_fleet
 from heartbeatd.gateway.status import report
 from heartbeatd.mail.status import State, Status
 
@@ -43,6 +44,8 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from _of_agents([client.status() for client in self._clients])
         yield from _of_gateway(self._counts)
+        if fleet := read_fleet():
+            yield from _of_fleet(fleet)
 
     def encode(self, accept: str) -> tuple[bytes, str]:
         """The body and its content type, in the format that this Accept header asks for."""
@@ -61,6 +64,28 @@ def _of_agents(statuses: list[Status]) -> Iterator[Metric]:
     for status in statuses:
         for state in get_args(State):
             states.add_metric([status.agent, state], status.state == state)
+    yield states
+
+
+def _of_fleet(fleet: Fleet) -> Iterator[Metric]:
+    """The other hosts, in families of their own, so that scraping every host counts no agent twice."""
+    yield GaugeMetricFamily("heartbeat_fleet_connected", "Whether this gateway reaches NATS.", not fleet.trouble)
+    hosts = GaugeMetricFamily("heartbeat_fleet_host_up", "Whether the host holds its lease.", labels=["host"])
+    hosts.add_metric([fleet.host], 1)
+    for host in fleet.others:
+        hosts.add_metric([host.name], not host.is_silent)
+    yield hosts
+    agents = [(host.name, status) for host in fleet.others if not host.is_silent for status in host.agents]
+    for name, (text, value_of) in _OF_AGENTS.items():
+        family = GaugeMetricFamily(f"heartbeat_fleet_agent_{name}", text, labels=["host", "agent"])
+        for host_name, status in agents:
+            if (value := value_of(status)) is not None:
+                family.add_metric([host_name, status.agent], value)
+        yield family
+    states = GaugeMetricFamily("heartbeat_fleet_agent_state", "1 for its state.", labels=["host", "agent", "state"])
+    for host_name, status in agents:
+        for state in get_args(State):
+            states.add_metric([host_name, status.agent, state], status.state == state)
     yield states
 
 

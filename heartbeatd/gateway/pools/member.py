@@ -57,6 +57,8 @@ class Member:
             self.status = None
         if self.status and _is_frozen(self.status.pid):
             self.status = None
+        if (status := self.status) and status.current and status.current.is_chore and not status.approvals:
+            status.current, status.state = None, "busy" if status.queued else "idle"
         self.exists = bool(self.status) or paths.settings.exists()
         self._away_since = None if self.is_usable else self._away_since or time.monotonic()
         if self.status and self.status.io_dir:

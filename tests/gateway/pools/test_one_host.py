@@ -37,9 +37,19 @@ def test_messages_go_to_free_members_and_threads_stay_and_steer(hosts):
 
 def test_a_chat_gets_approvals_files_and_reminders_once(hosts, telegram):
     host = hosts("a", "m1").start(telegram=telegram.settings(agent="team"))
-    telegram.say("read", file=("note.txt", b"content-42"))
-    telegram.say("read [the file]", file=("note.txt", b"content-42"))
-    assert "content-42" in host.wait_for(lambda: [text for text in telegram.texts() if "note.txt" in text])[0]
+    telegram.say("read this", file=("note.txt", b"content-42"))
+    [read] = host.wait_for(telegram.texts)
+    assert read.startswith(str(host.sandbox.state("m1") / "attachments")) and read.endswith("content-42")
+    telegram.say("send made.txt")
+    host.wait_for(lambda: ("made.txt", b"made by m1") in [each.file for each in telegram.sent])
+    telegram.say("ask")
+    host.wait_for(lambda: any("asks to use" in text for text in telegram.texts()))
+    telegram.say(f"/approve {host.wait_for(lambda: host.status().approvals)[0].id}")
+    host.wait_for(lambda: "allowed" in telegram.texts())
+    telegram.say("remind")
+    host.wait_for(lambda: "It is time" in telegram.texts())
+    host.gateway.drained()
+    assert len(set(telegram.texts())) == len(telegram.texts()) and not host.gateway.status()["set_aside"]
 
 
 def test_commands_reach_the_member(hosts):
@@ -58,8 +68,8 @@ def test_commands_reach_the_member(hosts):
     assert host.closing("hold a")["reason"] == "cancelled" and host.record("hold a").runs
 
     assert host.ask("fail")["reason"] == "gave_up"
-    again = host.ctl("retry", "team", "fail").stdout.split()[-1]
-    host.wait_for(lambda: [line for line in host.lines("failure") if line.get("retry_of") == "fail"]), again
+    host.ctl("retry", "team", "fail")
+    host.wait_for(lambda: [line for line in host.lines("failure") if line.get("retry_of") == "fail"])
 
     # While the gateway is down the command closes it, and the member is stopped afterwards.
     host.send("hold b")
