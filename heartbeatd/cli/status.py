@@ -1,5 +1,6 @@
 """`heartbeatctl status`: what the agents are doing, and what needs a person."""
 
+import os
 import sys
 import time
 from argparse import ArgumentParser, Namespace
@@ -7,6 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from heartbeatd import __version__
+from heartbeatd.base.errors import UsageError
 from heartbeatd.base.paths import gateway_settings
 from heartbeatd.base.text import count, one_line, printable, span
 from heartbeatd.cli import common
@@ -26,11 +28,14 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
     parser.epilog = "BEAT and NEXT are the last and the next beat. TODAY is tokens, and their cost at API prices."
     common.add_name(parser, optional=True)
     parser.add_argument("--watch", action="store_true", help="keep it up to date until Ctrl-C")
+    parser.add_argument("--all-hosts", action="store_true", help="add the agents of the other hosts on [nats]")
     common.add_json(parser)
 
 
 def run(arguments: Namespace) -> None:
-    if arguments.watch:
+    if arguments.all_hosts:
+        _print_all_hosts(arguments)
+    elif arguments.watch:
         _watch(arguments)
     else:
         _print(arguments, _statuses(arguments))
@@ -46,14 +51,49 @@ def _print(arguments: Namespace, statuses: list[Status]) -> None:
         common.print_json(shown[0] if arguments.name else shown)
         return
     if statuses and not arguments.name:
-        common.print_table(_HEADER, [_row(status) for status in statuses])
+        common.print_table(_HEADER, [_row(status, _is_pool(status)) for status in statuses])
     if text := _text(arguments, statuses):
         common.say(text)
 
 
-def _for_programs(status: Status) -> object:
+def _print_all_hosts(arguments: Namespace) -> None:
+    from heartbeatd.client.fleet import read_fleet
+
+    if arguments.watch:
+        raise UsageError("cannot use --watch with --all-hosts. Run: watch heartbeatctl status --all-hosts")
+    fleet = read_fleet()
+    here, others = (fleet.host, fleet.others) if fleet else (os.uname().nodename, [])
+    wanted = {host.name: {arguments.name, *host.pools.get(arguments.name, ())} for host in others}
+    far = [
+        (host, each) for host in others for each in host.agents if not arguments.name or each.agent in wanted[host.name]
+    ]
+    own = _statuses(arguments)
+    if arguments.name and _is_pool(own[0]):
+        own += [each.status() for each in Client(arguments.name).workers()]
+    if arguments.json:
+        shown = [_for_programs(status) | {"host": here} for status in own]
+        for host, status in far:
+            more = {"host": host.name, "pool": status.agent in host.pools, "silent": host.is_silent}
+            shown.append(as_json(status) | more)
+        return common.print_json(shown)
+    rows = [(here, *_row(status, _is_pool(status))) for status in own]
+    for host, status in far:
+        row = _row(status, status.agent in host.pools)
+        silent = status.agent, "silent", "-", "-", "-", "-", f"last heard {when(host.seen)}"
+        rows.append((host.name, *(one_line(str(cell)) for cell in (silent if host.is_silent else row))))
+    common.print_table(("HOST", *_HEADER), rows)
+    if not fleet:
+        common.say("No other hosts are known. That needs [nats] in gateway.toml, and the gateway running.")
+    elif fleet.trouble:
+        common.say(f"What is shown of other hosts may be out of date: {one_line(fleet.trouble)}.")
+    if own and not arguments.name and (text := _text(arguments, own)):
+        common.say(text)
+    return None
+
+
+def _for_programs(status: Status) -> dict[str, object]:
     more = {"needs_restart": _is_outdated(status), "gateway": _gateway(status.agent), "pool": _is_pool(status)}
-    return as_json(status) | more
+    return dict(as_json(status) | more)
 
 
 def _is_pool(status: Status) -> bool:
@@ -75,7 +115,11 @@ def _watch(arguments: Namespace) -> None:
     with Live(console=common.console(), auto_refresh=False) as live:
         while True:
             statuses = _statuses(arguments)
-            table = [] if arguments.name else [common.rich_table(_HEADER, [_row(status) for status in statuses])]
+            table = (
+                []
+                if arguments.name
+                else [common.rich_table(_HEADER, [_row(status, _is_pool(status)) for status in statuses])]
+            )
             live.update(Group(*table, Text(printable(_text(arguments, statuses)))), refresh=True)
             time.sleep(_REFRESH)
 
@@ -102,8 +146,8 @@ def _text(arguments: Namespace, statuses: list[Status]) -> str:
     return "\n".join([details, *notes])
 
 
-def _row(status: Status) -> tuple[object, ...]:
-    if _is_pool(status):  # Its beats and tokens are in its members' rows.
+def _row(status: Status, is_pool: bool) -> tuple[object, ...]:
+    if is_pool:  # Its beats and tokens are in its members' rows.
         return status.agent, status.state, status.queued, "-", "-", "-", f"pool: {common.members_of(status)}"
     today = f"{compact(status.today.tokens)} ${status.today.cost:.2f}" if status.today.runs else "-"
     work = _work(status) or (status.cause or "").replace("_", " ") or _why_busy(status)

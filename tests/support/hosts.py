@@ -37,7 +37,7 @@ class Host:
 
     def configure(self, member, claude=None, **settings):
         claude = (claude or {}) | ({} if self.real else {"command": sys.executable, "approvals": "1m"})
-        self.gateway.add_agent(member, claude=claude, **settings)
+        self.gateway.add_agent(member, claude=claude, tools={"enabled": True}, threads={"busy": "steer"}, **settings)
 
     def settings(self, patience="1m", members=None, **more):
         return {"pools": {"team": {"agents": list(members or self.members), "patience": patience}}, **more}
@@ -89,7 +89,7 @@ class Host:
         return self.wait_for(lambda: [run for run in getattr(self.status(), "running", ()) if run.id == id])[0]
 
     def release(self, name):
-        (self.shared / name).touch()
+        (self.shared / f"released-{name}").touch()
 
     def runs(self, text):
         """The members that have begun a run for this text, on any host."""

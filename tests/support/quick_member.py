@@ -1,8 +1,8 @@
 """The real daemon of the agent that is named, with sessions that have no process. A message's text says what they do.
 
-`hold NAME` waits until the file NAME exists in the folder that is also named; `ask` asks for permission; `send FILE`
-sends a file; `read PATH` answers with that file; `remind` schedules a reminder; `fail` crashes; `brief` answers with
-the brief. Each run is noted in `runs` in that folder.
+`hold NAME` waits until the file `released-NAME` is in the folder that is also named; `ask` asks for permission;
+`send FILE` sends a file; `read PATH` answers with that file; `remind` schedules a reminder; `fail` crashes; `brief`
+answers with the brief; `take SECONDS` takes that long. Each run is noted in `runs` in that folder.
 """
 
 import asyncio
@@ -28,7 +28,7 @@ async def script(session):
     with (FOLDER / "runs").open("a") as runs:
         runs.write(f"{NAME} {text[:40]!r}\n")
     verb, _, rest = text.partition(" ")
-    while verb == "hold" and not (FOLDER / rest).exists():
+    while verb == "hold" and not (FOLDER / f"released-{rest}").exists():
         if not await session.call_a_tool(0.02):
             return Ending(Cause.STEERED)
     match verb:

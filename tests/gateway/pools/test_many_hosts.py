@@ -23,7 +23,9 @@ def test_work_files_and_commands_cross_hosts(hosts, servers, telegram):
     )
     line = near.ask("x" * MAX_CONTENT, id="large")
     assert (line["kind"], line["agent"], line["host"]) == ("reply", "m1", "b")
-    assert len(json.loads(far.sandbox.state("m1").joinpath("spool/00000001.jsonl").read_text())["content"]) == MAX_CONTENT
+    assert (
+        len(json.loads(far.sandbox.state("m1").joinpath("spool/00000001.jsonl").read_text())["content"]) == MAX_CONTENT
+    )
 
     telegram.say("read this", file=("note.txt", b"content-42"))
     [read] = near.wait_for(telegram.texts)

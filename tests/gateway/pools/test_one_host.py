@@ -105,7 +105,8 @@ def test_work_leaves_a_member_that_cannot_do_it(hosts):
     assert (host.runs("brief"), host.runs("hold b")) == (["m2"], ["m2", "m1"])
     assert [line["reply_to"] for line in host.lines("reply", "failure", of="m1") if "brief" in line["reply_to"]] == []
 
-    host.release("m1-logged-out"), host.release("m2-logged-out")
+    for member in host.members:
+        (host.shared / f"{member}-logged-out").touch()
     host.send("nobody can")
     host.wait_for(lambda: [line for line in host.lines("notice") if "No member" in line["content"]])
     assert host.states() == {"m1": "blocked", "m2": "blocked"} and host.status().queued == 1

@@ -218,7 +218,7 @@ class Exchange:
         self._callers[origin].ring()
 
     async def _keep_calling(self, origin: str) -> None:
-        """One call at a time, and each answer is on disk before the next. It ends when nothing is open with that host."""
+        """One call at a time, and each answer is on disk before the next. It ends when nothing is open there."""
         pool, bell = self._pool, self._callers[origin]
         while True:
             await bell.wait(_OFFERS_ARE_LOST_AFTER if origin in self._unreachable else 2 * self._leases.period)

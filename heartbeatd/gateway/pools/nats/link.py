@@ -106,7 +106,7 @@ class Link:
             beat.owns[name] = [f"{job.origin or self._host} {ticket}" for ticket, job in pool.book.jobs.items()]
         for agent in self._agents.by_name.values():
             with suppress(OSError, HeartbeatError):
-                beat.agents.append(_without_text(agent.client.status()))
+                beat.agents.append(_without_text(agent.client.status(), self._host))
         return beat
 
     async def _listen(self, session: Session, group: asyncio.TaskGroup) -> None:
@@ -221,7 +221,7 @@ def _name_taken(host: str) -> NameTaken:
     return NameTaken(f"another gateway is already using the host name {host}. Give each its own [nats] host")
 
 
-def _without_text(status: Status) -> Status:
+def _without_text(status: Status, host: str) -> Status:
     """What people wrote to an agent stays on its host."""
     return replace(
         status,
@@ -229,5 +229,5 @@ def _without_text(status: Status) -> Status:
         approvals=[replace(each, input="", route="") for each in status.approvals],
         questions={},
         running=[],
-        members=[],
+        members=[each for each in status.members if each.host == host],
     )
