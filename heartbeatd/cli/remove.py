@@ -60,7 +60,7 @@ def _leave_pools(name: str) -> None:
         others = [each for each in pools()[pool] if each != name]
         try:
             settings = load_gateway_settings()
-            if not others and not getattr(settings, "nats", None):
+            if not others and not settings.nats:
                 warn(f"The pool {pool} has no member left, so its messages wait. To end it: heartbeatctl remove {pool}")
                 continue
             pools_file.write(pools_file.with_members(pools_file.read(), pool, others))

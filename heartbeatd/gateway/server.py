@@ -3,10 +3,10 @@
 import asyncio
 import logging
 import signal
-from contextlib import suppress
-from functools import partial
-
-from aiohttp import ClientSession
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+from functools import cache, partial
+from typing import TYPE_CHECKING
 
 from heartbeatd import __version__
 from heartbeatd.base.back_off import back_off
@@ -17,7 +17,6 @@ from heartbeatd.gateway import extra, secrets, services
 from heartbeatd.gateway.access import Access
 from heartbeatd.gateway.agents import Agents
 from heartbeatd.gateway.health import Health
-from heartbeatd.gateway.http.server import HttpServer
 from heartbeatd.gateway.inbound.router import ChatRouter
 from heartbeatd.gateway.outbound.courier import Courier
 from heartbeatd.gateway.outbound.follower import Follower, agents_at_first_start
@@ -27,13 +26,15 @@ from heartbeatd.gateway.outbound.progress.runs import ChatProgress
 from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.gateway.services.base import ChatService
 from heartbeatd.gateway.services.errors import Halted, TryAgain, as_failures
-from heartbeatd.gateway.services.transport import new_session
 from heartbeatd.store import durable
 from heartbeatd.store.locks import locked
 from heartbeatd.store.watch import Bell, Watcher
 from heartbeatd.system import journal
 from heartbeatd.system.notify import Notifier
 from heartbeatd.system.units import as_the_unit_sees_it
+
+if TYPE_CHECKING:
+    from aiohttp import ClientSession
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +57,15 @@ async def _serve(paths: GatewayPaths) -> None:
     """A reload makes a new Gateway. The old one is stopped only when the new one's settings have proved usable."""
     notifier = Notifier()
     health = Health(paths, notifier.status)
-    async with new_session() as session:
+    async with AsyncExitStack() as at_the_end:
+
+        @cache
+        def session() -> "ClientSession":
+            """Made on first use, so that a gateway with only pools needs no extra."""
+            from heartbeatd.gateway.services.transport import new_session
+
+            at_the_end.push_async_callback((made := new_session()).close)
+            return made
 
         def prepare() -> Gateway:
             # systemd reads that file only at a start, and in the foreground nothing else does.
@@ -99,21 +108,27 @@ async def _serve(paths: GatewayPaths) -> None:
 class Gateway:
     """Everything that runs under one reading of the settings."""
 
-    def __init__(self, settings: GatewaySettings, paths: GatewayPaths, session: ClientSession, health: Health) -> None:
+    def __init__(
+        self, settings: GatewaySettings, paths: GatewayPaths, session: "Callable[[], ClientSession]", health: Health
+    ) -> None:
         """Reads the secrets, and touches no state."""
         self.stopped = Bell()
         self._settings = settings
         self._paths = paths
         self._health = health
         self._agents = Agents()
-        self._services = {channel: services.make(channel, settings, session) for channel in settings.channels}
+        self._services = {channel: services.make(channel, settings, session()) for channel in settings.channels}
         self._chats = {name: each for name, each in self._services.items() if isinstance(each, ChatService)}
-        self.http = HttpServer(settings, self._agents, health) if settings.http or settings.inbound else None
         self._pools = None
         if settings.pools or settings.nats:
             from heartbeatd.gateway.pools.pools import Pools
 
             self._pools = Pools(settings, self._agents, health)
+        self.http = None
+        if settings.http or settings.inbound:
+            from heartbeatd.gateway.http.server import HttpServer
+
+            self.http = HttpServer(settings, self._agents, health)
         self._followers: dict[str, tuple[Follower, asyncio.Task[None]]] = {}
 
     async def serve(self, notifier: Notifier) -> None:
