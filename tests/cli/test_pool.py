@@ -94,10 +94,18 @@ def test_a_mistake_elsewhere_in_the_file_stops_no_message(ctl):
     assert [entry.message.content for entry in Client("team").waiting()] == ["hello"]
 
 
-def test_a_list_of_several_lines_keeps_its_comments(home):
-    text = '[pools.p]  # ours\nagents = [\n  "a",  # fast [really]\n  "b"  # slow\n]\n\n[pools.q]\nagents = ["a"]\n'
-    changed = pools.with_members(text, "p", ["b", "c"])
-    assert tomllib.loads(changed)["pools"] == {"p": {"agents": ["b", "c"]}, "q": {"agents": ["a"]}}
-    assert all(comment in changed for comment in ("# ours", "# fast", "# slow"))
-    with pytest.raises(HeartbeatError, match="By hand, set agents"):
-        pools.with_members('pools = { p = { agents = ["a"] } }\n', "p", ["a", "b"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[pools.p]  # ours\nagents = [\n  "a",\n  "b"  # slow [really]\n]\n\n# [slack]\n[pools.q]\nagents = ["a"]\n',
+        'pools = { p = { agents = ["a", "b"] }, q = { agents = ["a"] } }\n# [slack]\n',
+        '[pools]\np.agents = ["a", "b"]\nq.agents = ["a"]\n# [slack]\n',
+        '[pools.p]\nagents = ["a", "b"]\n# [slack]\n[delivery]\n[pools.q]\nagents = ["a"]',
+    ],
+)
+def test_pools_are_edited_however_they_are_written(text):
+    changed = pools.with_members(pools.with_members(text, "p", ["b", "c"]), "r", ["d"])
+    members = {name: pool["agents"] for name, pool in tomllib.loads(changed)["pools"].items()}
+    assert members == {"p": ["b", "c"], "q": ["a"], "r": ["d"]} and changed.count("#") == text.count("#")
+    removed = pools.without(changed, "p")
+    assert tomllib.loads(removed)["pools"].keys() == {"q", "r"} and "# [slack]" in removed

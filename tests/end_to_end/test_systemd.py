@@ -3,6 +3,8 @@
 import signal
 import threading
 
+import pytest
+
 from heartbeatd.testing import Call, Say, steps
 from support.agent import Agent, held_until, names_in
 
@@ -155,3 +157,12 @@ def test_a_credential_reaches_the_session(rig, model):
     rig.ctl("init", "coder", "--start")
     rig.ctl("send", "coder", "--wait", "hello")
     assert model.turns[0].headers["authorization"] == "Bearer made-up-credential"
+
+
+@pytest.mark.variation
+def test_one_command_starts_a_pool_of_coders(rig):
+    rig.ctl("pool", "create", "coders", "--size", "2", "--preset", "coder", "--worktree", "--start")
+    assert rig.ctl("send", "coders", "--wait", "hello").stdout == "echo: hello\n"
+    rig.ctl("pool", "create", "coders", "--size", "3", "--start")
+    rig.wait_for(lambda: [each["state"] for each in Agent(rig, "coders").status()["members"]] == ["idle"] * 3)
+    assert "heartbeat-gateway" in rig.ctl("logs", "coders").stdout
