@@ -48,6 +48,9 @@ bench-recall: .venv/dev  ## What a search finds in LoCoMo, which DATA=path names
 chaos: .venv/dev  ## The chaos test at full length.
 	CHAOS_MESSAGES=200 $(BIN)/pytest -s --timeout=1800 tests/end_to_end/test_chaos.py
 
+chaos-hosts: .venv/dev  ## The same for a pool on three hosts, and a NATS cluster that loses its leader.
+	CHAOS_MESSAGES=200 $(BIN)/pytest -s --timeout=1800 tests/gateway/pools/test_chaos.py
+
 soak: .venv/dev  ## 2,000 messages across three agents under systemd.
 	$(BIN)/pytest -s --timeout=0 tests/end_to_end/soak.py
 
