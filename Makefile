@@ -5,7 +5,7 @@ INSTALL := install --quiet --constraint constraints.txt
 MINIMUM := .venv/minimum
 TEST_TOOLS := aiosmtpd|claude-agent-sdk|hypothesis|pyte|pytest|pytest-timeout|pytest-xdist
 
-.PHONY: try tools test test-all test-minimum lint format docs bench bench-recall chaos soak deb test-packages clean
+.PHONY: try tools test test-all test-minimum lint format docs bench bench-recall chaos chaos-hosts soak deb test-packages clean
 
 try: .venv/demo  ## The real daemon and the real Claude Code, against a scripted model.
 	@$(BIN)/heartbeatctl demo

@@ -46,7 +46,7 @@ class Report(msgspec.Struct, frozen=True, omit_defaults=True):
     """News for the host that a message came from. It is sent until that host has heard its number."""
 
     number: int
-    kind: Literal["said", "closed", "returned", "lost"]
+    kind: Literal["said", "closed", "returned", "stuck", "lost"]  # The last three: not begun, held up, or cut off.
     agent: Name
     ticket: Ticket | None = None
     line: Line | None = None

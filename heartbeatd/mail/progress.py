@@ -104,13 +104,14 @@ class ProgressFollower:
 
 
 def _of_the_open_run(steps: list[Step]) -> list[Step]:
-    run: list[Step] = []
+    runs: dict[tuple[str, str], list[Step]] = {}  # A pool has one for each member.
     for step in steps:
+        run = runs.setdefault((step.host, step.agent), [])
         if step.event == "finished":
             if run and run[0].id == step.id:
-                run = []
+                run.clear()
         elif step.event == "started" and not step.steered:
-            run = [step]
+            run[:] = [step]
         else:
             run.append(step)
-    return run
+    return [step for run in runs.values() for step in run]

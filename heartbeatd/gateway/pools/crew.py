@@ -190,10 +190,10 @@ class Crew:
             if not member.exists:
                 del book.jobs[ticket]
             return
-        has_answered = ticket in self._kept or not member.is_listed
-        is_asked = job.wish or has_answered or not member.exists
-        if member.is_gone and is_asked and not current and (member.is_listed or member.state not in ("idle", "busy")):
-            _report(book, job.origin, "lost", job.agent, ticket, why=member.why_gone)
+        # What it has not begun it gives back when asked. One that has left the pool may finish the rest.
+        was_asked = job.wish or ticket in self._kept or not member.exists
+        if member.is_gone and was_asked and not current and member.state not in ("idle", "busy"):
+            _report(book, job.origin, "stuck" if status else "lost", job.agent, ticket, why=member.why_gone)
             job.wish = "drop"
             return
         is_overtaken = current and current.id != job.id and not job.is_in_a_thread
@@ -209,6 +209,8 @@ class Crew:
                 job.wish = job.wish or "withdraw"
 
     def _read_outbox(self, book: Book, member: Member) -> None:
+        if not member.is_listed and not member.exists and all(job.agent != member.name for job in book.jobs.values()):
+            book.cursors.pop(member.name, None)
         if member.name not in book.cursors:
             with suppress(OSError):
                 if member.is_listed and member.exists and (end := member.end_of_outbox()):
@@ -238,6 +240,11 @@ class Crew:
     def _close(self, book: Book, ticket: str, line: Line, record: Record | None) -> None:
         job = book.jobs.pop(ticket)
         self._members[job.agent].last_used = time.monotonic()
+        joint = self._members[job.agent].record_of(line.merged_into) if line.merged_into else None
+        if joint and pooled.via_of(joint.message.channel) != pooled.via_of(line.channel):
+            # The reply that answers both goes elsewhere, so this sender needs a copy.
+            line = replace(line, merged_into="", content=joint.reply)
+            record = record and replace(record, reply=joint.reply)
         if job.wish != "drop":
             _report(book, job.origin, "closed", job.agent, ticket, line=line, record=record)
 

@@ -92,7 +92,7 @@ class Desk:
         if not (message := self._queue.whole(entry)):
             self._damaged.add(entry.id)
             return None
-        earlier = [_INTERRUPTED] if entry.attempts else []
+        earlier = [_INTERRUPTED] if entry.attempts or entry.refunds else []
         if entry.posting.needs_recap and not message.new:
             earlier.insert(0, recap(threads.said_around(self._queue.paths.threads, message), marks_a_cut=True))
         message = replace(message, recap="\n\n".join(filter(None, earlier)))
@@ -113,8 +113,8 @@ class Desk:
             log.info("Passed over what %s reports of a message that is no longer its own", report.agent)
         elif report.kind == "closed" and line:
             self._close(ledger, entry, line, report.record, host, day)
-        elif report.kind == "lost" and not entry.cancelling:
-            self._lose(ledger, entry, one_line(report.why))
+        elif report.kind in ("stuck", "lost") and not entry.cancelling:
+            self._lose(ledger, entry, one_line(report.why), is_charged=report.kind == "lost")
         else:
             _take_back(ledger, entry)
 
@@ -145,14 +145,14 @@ class Desk:
         ledger.unrecorded.append(replace(record, merged_into=line.merged_into, agent=line.agent, host=line.host))
         ledger.spend(day, replace(record.usage, runs=len(runs)))
 
-    def _lose(self, ledger: Ledger, entry: Entry, why: str) -> None:
+    def _lose(self, ledger: Ledger, entry: Entry, why: str, is_charged: bool = True) -> None:
         """Its member may have begun it. A message that takes down each one that tries it must not go round for ever."""
         assert entry.posting
         seat = entry.posting.seat
         what = f"{seat.agent}{f' of {seat.host}' if seat.host else ''} {why}"
         log.warning("Took back %s: %s", entry.id, what, extra={"message_id": entry.id})
         _take_back(ledger, entry)
-        entry.attempts += 1
+        entry.attempts, entry.refunds = entry.attempts + is_charged, entry.refunds + (not is_charged)
         if entry.attempts >= MOST_LOSSES:
             text = f"Gave up: {MOST_LOSSES} members were lost while they had this. The last time, {what}."
             self._queue.fail(ledger, entry, "gave_up", text)

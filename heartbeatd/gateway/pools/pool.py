@@ -77,7 +77,8 @@ class Pool:
         self._claims: list[tuple[str, asyncio.Future[None]]] = []
         self._started, self._is_stopping = time.time(), False
         self._tidy_at = 0.0
-        self._stuck_since: float | None = None
+        self._has_a_member = True
+        self._first_in_line: tuple[str, float] | None = None  # The message that waits for any member, and since when.
         queue.events.subscribe(Closed, lambda event: self.board.on_closed(event.record))
         queue.events.subscribe(Announcing, lambda _: self._publish())
 
@@ -203,15 +204,17 @@ class Pool:
 
     def _tell_of_troubles(self, ledger: Ledger, book: Book) -> None:
         """Each once, for as long as it lasts."""
-        has_a_member = any(self.roster.is_usable(seat) for seat, _ in self.roster)
-        first = None if has_a_member or ledger.paused else next((e for e in ledger.entries if not e.posting), None)
-        self._stuck_since = (self._stuck_since or time.monotonic()) if first else None
-        if has_a_member:
+        self._has_a_member = any(self.roster.is_usable(seat) for seat, _ in self.roster)
+        is_waiting = not ledger.paused and (self.dispatcher.wanted or not self._has_a_member)
+        if not (first := next((entry for entry in ledger.entries if is_waiting and not entry.posting), None)):
+            self._first_in_line = None
             book.told.discard(_NO_MEMBER)
-        if first and time.monotonic() - (self._stuck_since or 0) > self._patience and _NO_MEMBER not in book.told:
+        elif not self._first_in_line or self._first_in_line[0] != first.id:
+            self._first_in_line = first.id, time.monotonic()
+        elif time.monotonic() - self._first_in_line[1] > self._patience and _NO_MEMBER not in book.told:
             book.told.add(_NO_MEMBER)
-            text = f"No member of {self.name} can work, so its messages wait. See `heartbeatctl status {self.name}`."
-            ledger.unsent += self._queue.notices_about(first, text)
+            why = f"No member of {self.name} {'is free' if self._has_a_member else 'can work'}, so its messages wait"
+            ledger.unsent += self._queue.notices_about(first, f"{why}. See `heartbeatctl status {self.name}`.")
         for trouble, text in self.troubles.items():
             if not text:
                 book.told.discard(trouble)
@@ -280,6 +283,6 @@ class Pool:
             status.state, status.reason = "paused", "paused by the operator"
         elif status.approvals:
             status.reason = f"waiting for approval of {status.approvals[0].id}"
-        elif self._stuck_since:
+        elif self._first_in_line and not self._has_a_member:
             status.reason = "no member can work"
         return status

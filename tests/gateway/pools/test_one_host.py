@@ -1,6 +1,9 @@
 """A pool in a real gateway, with real daemons whose sessions are scripted."""
 
+import random
 import signal
+from collections import Counter
+from contextlib import suppress
 
 import pytest
 
@@ -129,3 +132,31 @@ def test_a_frozen_member_and_a_removed_one_lose_their_threads(hosts):
     host.gateway.reload(**host.settings(members=["m1"]))
     moved = host.ask("brief", thread="t")
     assert moved["agent"] == "m1" and "echo: hold a" in moved["content"] and set(host.closings().values()) == {1}
+
+
+def test_kills_of_the_gateway_and_a_disk_that_takes_nothing_lose_and_double_nothing(hosts, quick):
+    host, chance = hosts("a", "m1", "m2").start(), random.Random(1)
+    ids = [
+        host.send(f"n{n}", **chance.choice([{}, {"thread": f"t{n % 3}", "hops": 1}]))
+        for n in range(40 if quick else 300)
+    ]
+    for step, goal in enumerate(range(5, len(ids), 20)):
+        host.wait_for(lambda goal=goal: len(host.closings()) >= goal)
+        if step % 2:
+            host.gateway.kill()
+            host.gateway.start()
+        else:
+            draft = host.state / ".ledger.json.tmp"
+            host.wait_for(lambda draft=draft: _made(draft))
+            host.send(ids[0])
+            host.wait_for(lambda: host.status().state == "blocked")
+            draft.rmdir()
+    host.wait_for(lambda: len(host.closings()) == len(ids) and host.status().state == "idle")
+    assert host.closings() == Counter(ids) and {len(host.runs(id)) for id in ids} == {1}
+
+
+def _made(folder):
+    with suppress(FileExistsError):
+        folder.mkdir()
+        return True
+    return False

@@ -137,11 +137,12 @@ class Exchange:
     async def _agree(self, thread: str, known: Seat | None, wanted: Seat | None) -> Seat | None:
         """The first host to write a thread's seat wins. If NATS does not answer, this host goes by what it knows."""
         if time.monotonic() >= self._can_agree_at:
-            try:
-                async with asyncio.timeout(_TO_AGREE):
-                    return await self._swap(f"thread.{self._pool.name}.{file_name(thread)}", known, wanted)
-            except TROUBLES:
-                self._can_agree_at = time.monotonic() + PATIENCE
+            # In a task of its own, so that nothing which befalls the connection can end the pool's loop.
+            swap = asyncio.create_task(self._swap(f"thread.{self._pool.name}.{file_name(thread)}", known, wanted))
+            await asyncio.wait([swap], timeout=_TO_AGREE)
+            if not swap.cancel() and not swap.cancelled() and not swap.exception():
+                return swap.result()
+            self._can_agree_at = time.monotonic() + PATIENCE
         return wanted
 
     async def _swap(self, key: str, known: Seat | None, wanted: Seat | None) -> Seat | None:

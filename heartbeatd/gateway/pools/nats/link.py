@@ -66,10 +66,9 @@ class Link:
         async with asyncio.TaskGroup() as group:
             group.create_task(self._keep_the_snapshot())
             while True:
-                try:
-                    await self._hold_a_session()
-                except* (*TROUBLES, NameTaken) as errors:
-                    self._on_trouble(why(errors))
+                # In a task of its own, since the library cancels what waits on a connection that breaks.
+                [error] = await asyncio.gather(self._hold_a_session(), return_exceptions=True)
+                self._on_trouble(error or ConnectionError())
                 await asyncio.sleep(back_off(0.1, self._health.troubles[_WHAT].failures, longest=20))
 
     async def _hold_a_session(self) -> None:
@@ -169,7 +168,13 @@ class Link:
             self._standings[pool.name] = now
             self._beating.ring()
 
-    def _on_trouble(self, reason: str) -> None:
+    def _on_trouble(self, error: BaseException) -> None:
+        """A surprise here must not take the chats down either."""
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        reason = "the connection broke" if isinstance(error, asyncio.CancelledError) else why(error)
+        if not isinstance(error, (*TROUBLES, NameTaken, asyncio.CancelledError)) and reason not in self._trouble:
+            log.error("That was unexpected", exc_info=error)
         self._away_since, self._trouble = self._away_since or time.monotonic(), f"NATS is away: {reason}"
         self._health.failing(_WHAT, reason)
         self._changed.ring()

@@ -156,8 +156,6 @@ async def connected(options: dict[str, Any]) -> AsyncIterator[Session]:
 
 
 def why(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
     if type(error).__name__ in ("NoRespondersError", "NoStreamResponseError", "ServiceUnavailableError"):
         return "JetStream does not answer. Is it enabled for this account (nats-server -js)?"
     return secrets.explain(error).removeprefix("nats: ")
