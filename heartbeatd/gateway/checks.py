@@ -31,7 +31,8 @@ def of_routes(client: Client) -> Iterator[Finding]:
             found = Finding("problem", "route", text, "heartbeatctl gateway init --start")
             if GatewayPaths().settings.exists():
                 found = _of_route(load_gateway_settings(), route)
-            if found.level != "ok" and any(path.stem != "gateway" for path in client.paths.readers.glob("*.json")):
+            readers = client.paths.readers.glob("*.json")
+            if found.level != "ok" and any(not path.stem.startswith("gateway") for path in readers):
                 found = found._replace(level="warning", fix="nothing, if another reader of the outbox delivers it")
             yield found
 

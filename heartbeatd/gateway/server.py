@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from heartbeatd import __version__
 from heartbeatd.base.back_off import back_off
 from heartbeatd.base.errors import HeartbeatError, SettingsError
+from heartbeatd.base.paths import state_home
 from heartbeatd.client.fleet import fleet_file
 from heartbeatd.config.gateway import GatewaySettings, load_gateway_settings
 from heartbeatd.gateway import extra, secrets, services
@@ -142,8 +143,7 @@ class Gateway:
         self._progress = ChatProgress(settings, self._access, progress_messages)
         self._old_agents = agents_at_first_start(self._paths)
         router = ChatRouter(settings, self._paths, self._chats, self._agents, self._access, self._courier, health)
-        if not settings.nats:
-            fleet_file().unlink(missing_ok=True)
+        self._clear_what_pools_left()
         self._courier.recover()
         progress_messages.recover()
         try:
@@ -175,6 +175,14 @@ class Gateway:
             await progress_messages.close()
             for part in (router, self._presence, self._watcher):
                 part.close()
+
+    def _clear_what_pools_left(self) -> None:
+        """A pool that was removed must not hold up the rotation of its members' outboxes."""
+        readers = state_home().glob("*/readers/gateway-pool-*.json")
+        left = [path for path in readers if path.stem.removeprefix("gateway-pool-") not in self._settings.pools]
+        for path in left if self._settings.nats else [*left, fleet_file()]:
+            with suppress(OSError):
+                path.unlink()
 
     def _announce(self, notifier: Notifier) -> None:
         for channel, section in self._settings.chat_sections.items():

@@ -28,7 +28,7 @@ class Host:
         self.name, self.shared, self.real = name, root, real
         self.sandbox = Sandbox(root / name, model)
         self.sandbox.env["SSL_CERT_FILE"] = os.devnull
-        self.wait_for, self.ctl = lambda c: self.sandbox.wait_for(c, float(os.environ.get("PW", 45))), self.sandbox.ctl
+        self.wait_for, self.ctl = self.sandbox.wait_for, self.sandbox.ctl
         self.gateway = Gateway(self.sandbox)
         self.state = self.sandbox.state("team")
         self.members = dict.fromkeys(members)

@@ -30,6 +30,7 @@ from heartbeatd.gateway.outbound.cursor import Reading
 from heartbeatd.gateway.outbound.deliveries import UNKNOWN_CHANNEL, Delivery
 from heartbeatd.gateway.outbound.presence import Presence
 from heartbeatd.gateway.paths import GatewayPaths
+from heartbeatd.mail import pooled
 from heartbeatd.mail.failed import file_name
 from heartbeatd.mail.outbox import Reader, parse
 from heartbeatd.plugins.schedule import check_result
@@ -205,6 +206,8 @@ class Follower:
     def _route_of(self, line: dict[str, Any]) -> Route | None:
         """None for a line that is meant for some other reader of the outbox."""
         channel, address = _text(line, "channel").lower(), (_text(line, "channelId") or _text(line, "channel_id"))
+        if (via := pooled.via_of(_text(line, "channel"))) and via.pool not in self._settings.pools:
+            channel = pooled.unwrap(channel)  # No pool relays it any more, so it goes as the agent's own.
         if not (address := address.strip()[:200]) or address.lower() == channel:
             return None
         if channel:

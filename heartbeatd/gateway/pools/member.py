@@ -147,7 +147,7 @@ class Member:
     def hold_rotation(self, pool: str, position: follow.Position) -> None:
         if position != self._held_from and self.client.paths.state.is_dir():
             with suppress(OSError):  # Rotated files are followed too.
-                records.save(self.client.paths.readers / f"pool-{pool}.json", Reader(position=position))
+                records.save(self.client.paths.readers / f"gateway-pool-{pool}.json", Reader(position=position))
                 self._held_from = position
 
     @property
