@@ -37,7 +37,9 @@ class Host:
 
     def configure(self, member, claude=None, **settings):
         claude = (claude or {}) | ({} if self.real else {"command": sys.executable, "approvals": "1m"})
-        self.gateway.add_agent(member, claude=claude, tools={"enabled": True}, threads={"busy": "steer"}, **settings)
+        # A daemon marks only a workspace of its own making as trusted.
+        add = self.sandbox.configure if self.real else self.gateway.add_agent
+        add(member, claude=claude, tools={"enabled": True}, threads={"busy": "steer"}, **settings)
 
     def settings(self, patience="1m", members=None, **more):
         return {"pools": {"team": {"agents": list(members or self.members), "patience": patience}}, **more}
