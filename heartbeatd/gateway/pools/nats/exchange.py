@@ -11,6 +11,7 @@ from collections import defaultdict
 from contextlib import suppress
 
 from nats.aio.msg import Msg
+from nats.errors import NoRespondersError
 from nats.js import api
 from nats.js.errors import KeyNotFoundError, KeyWrongLastSequenceError, NotFoundError
 
@@ -228,7 +229,8 @@ class Exchange:
                 answer = await self._call(origin, list(claims))
             except (*TROUBLES, ValueError) as error:
                 if origin not in self._unreachable:
-                    log.info("Cannot reach %s for the pool %s: %s", origin, pool.name, why(error))
+                    reason = "its gateway is not connected" if isinstance(error, NoRespondersError) else why(error)
+                    log.info("Cannot reach %s for the pool %s: %s", origin, pool.name, reason)
                 self._unreachable.add(origin)
             else:
                 self._unreachable.discard(origin)
