@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := install --quiet --constraint constraints.txt
 MINIMUM := .venv/minimum
-TEST_TOOLS := aiosmtpd|claude-agent-sdk|hypothesis|pyte|pytest|pytest-timeout|pytest-xdist
+TEST_TOOLS := aiosmtpd|axe-playwright-python|claude-agent-sdk|hypothesis|playwright|pyte|pytest|pytest-timeout|pytest-xdist
 
 .PHONY: try tools test test-all test-minimum lint format docs bench bench-recall chaos chaos-hosts soak deb test-packages clean
 

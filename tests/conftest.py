@@ -36,6 +36,10 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if "installed" in item.fixturenames:  # One worker gets them all, so that the wheel is built once.
             item.add_marker(pytest.mark.xdist_group("installed"))
+        if {"world", "browser"} & set(item.fixturenames):  # Likewise, for one browser and one gateway.
+            item.add_marker(pytest.mark.xdist_group("web"))
+        if "browser" in item.fixturenames:
+            item.add_marker(pytest.mark.needs("chromium"))
     if config.getoption("quick"):
         left_out = []
         for marker, cut in LEFT_OUT.items():

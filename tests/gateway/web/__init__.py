@@ -1,0 +1,1 @@
+"""A package, so that the browser and the world end with the last test here."""
