@@ -152,9 +152,6 @@ def test_units_from_another_version_are_noticed(home):
 
 
 def test_under_systemd_the_gateway_serves_and_a_unit_that_fails_for_good_is_told_of(rig, telegram):
-    def told():
-        return [text for text in telegram.texts() if "your message waits" not in text]
-
     gateway = Gateway(rig)
     gateway.add_agent(notify="telegram:4711", claude={"modle": "opus"})
     gateway.configure(
@@ -167,13 +164,13 @@ def test_under_systemd_the_gateway_serves_and_a_unit_that_fails_for_good_is_told
     assert gateway.inbox(1)[0]["content"] == "hello"
 
     rig.systemctl("start", "heartbeat@coder", check=False)
-    assert "heartbeat@coder.service has failed" in rig.wait_for(told)[0]
+    assert "heartbeat@coder.service has failed" in rig.wait_for(telegram.texts)[0]
     gateway.drained()
 
     rig.processes(UNIT)[0].kill()
     rig.wait_for(lambda: rig.property(UNIT, "SubState") == "auto-restart")
     (rig.config / "gateway.toml").write_text((rig.config / "gateway.toml").read_text() + 'http = {token = "env:NO"}')
     rig.systemctl("restart", UNIT, check=False)
-    rig.wait_for(lambda: len(told()) == 2)
-    assert f"{UNIT} has failed and will not restart by itself: its settings are wrong" in told()[1]
+    rig.wait_for(lambda: len(telegram.texts()) == 2)
+    assert f"{UNIT} has failed and will not restart by itself: its settings are wrong" in telegram.texts()[1]
     assert TOKEN not in str(rig.journal(UNIT))

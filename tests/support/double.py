@@ -63,6 +63,10 @@ class Double:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(30)
 
     def texts(self, chat=None):
+        """Without the word that a stopped agent's message waits, which comes or not with the machine's speed."""
+        return [text for text in self.all_texts(chat) if "so your message waits" not in text]
+
+    def all_texts(self, chat=None):
         return [each.text for each in self.sent if chat in (None, each.chat) and not each.file]
 
     def fault_for(self, chat):

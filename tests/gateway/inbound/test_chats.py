@@ -182,7 +182,7 @@ def test_telegram_falls_back_to_plain_text_and_says_when_a_message_waits(gateway
     gateway.wait_for(telegram.texts)
     telegram.say("anyone?")
     gateway.wait_for(lambda: len(telegram.sent) == 2)
-    assert telegram.texts() == ["a < b (https://h.test)", "coder is stopped, so your message waits."]
+    assert telegram.all_texts() == ["a < b (https://h.test)", "coder is stopped, so your message waits."]
 
 
 def test_slack_answers_in_a_thread_and_goes_on_listening_there(gateway, slack):

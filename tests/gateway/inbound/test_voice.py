@@ -81,7 +81,7 @@ def test_each_failure_is_told_with_its_cause_and_the_file_still_goes(gateway, te
     assert "no-such-program is not found" in gateway.sandbox.ctl("doctor", check=False).stdout
     gateway.reload(telegram=telegram.settings())
     telegram.say(None, video_note=telegram.file(b"hello"))
-    gateway.wait_for(lambda: len(telegram.sent) >= 6)
+    gateway.wait_for(lambda: len(telegram.texts()) >= 6)
     causes = ("status 1: no such model", "no words", "more than 256 KB", "timed out", "cannot be started", "[voice]\n")
     told = [text for text in telegram.texts() if "not transcribed" in text]
     assert all(cause in text for cause, text in zip(causes, told, strict=True))
