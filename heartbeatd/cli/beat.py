@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.cli import common
+from heartbeatd.client import schedule
 from heartbeatd.client.agent import Client
 from heartbeatd.mail.history import TROUBLE
 from heartbeatd.plugins.schedule.schedule import BEAT
@@ -30,21 +31,14 @@ def run(arguments: Namespace) -> int:
 def follow(client: Client, key: str, asked: float, arguments: Namespace) -> int:
     """Say what became of a request for a beat or a job."""
     if not arguments.wait:
-        if why := _obstacle(client):
+        if why := schedule.obstacle(client):
             common.warn(why)
         common.print_result(arguments.json, {"outcome": "queued"}, "Queued.")
         return 0
     while (progress := load_timetable(client.paths).progress.get(key, Progress(served=asked))).served < asked:
-        if why := _obstacle(client):
+        if why := schedule.obstacle(client):
             raise HeartbeatError(why)
         time.sleep(0.05)
     outcome, text = progress.outcome, progress.text
     common.print_result(arguments.json, {"outcome": outcome, "content": text}, f"{outcome}: {text}")
     return 1 if outcome in TROUBLE else 0
-
-
-def _obstacle(client: Client) -> str:
-    status = client.status()
-    if status.state not in ("stopped", "paused", "blocked"):
-        return ""
-    return " ".join(filter(None, (f"{client.name} is {status.state}, so the run waits.", status.reason)))

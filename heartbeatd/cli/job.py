@@ -1,22 +1,16 @@
 """`heartbeatctl job`: adding, listing and removing jobs, and running one at once."""
 
-import math
 import os
-import time
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from heartbeatd.base.errors import HeartbeatError, UsageError
-from heartbeatd.base.routes import Route
-from heartbeatd.base.text import mend, one_line
+from heartbeatd.base.errors import HeartbeatError
+from heartbeatd.base.text import one_line
 from heartbeatd.cli import beat, common
+from heartbeatd.client import schedule
 from heartbeatd.client.agent import Client
-from heartbeatd.mail.message import new_id
-from heartbeatd.plugins.schedule import when
-from heartbeatd.plugins.schedule.added import AddedJob
-from heartbeatd.plugins.schedule.schedule import key_of, next_slot, schedules
-from heartbeatd.plugins.schedule.state import Progress, load_added, load_timetable
-from heartbeatd.store import records
+from heartbeatd.plugins.schedule.schedule import key_of
+from heartbeatd.plugins.schedule.state import load_added
 
 
 def add_arguments(parser: ArgumentParser, verb: str) -> None:
@@ -66,25 +60,16 @@ def run(arguments: Namespace) -> int:
 
 
 def _add(client: Client, arguments: Namespace) -> None:
-    settings, now = client.settings, time.time()
-    try:
-        route = "" if arguments.notify is None else str(Route.parse(mend(arguments.notify)))
-    except ValueError as error:
-        raise UsageError(f"cannot add the job: {error}") from None
-    times = when.parse({kind: getattr(arguments, kind) for kind in ("in", "at", "every", "cron")}, settings, now)
-    job = AddedJob(new_id(), arguments.job, times, now, mend(arguments.prompt), mend(arguments.text), route=route)
-    job.check(settings)
-    client.command("add a job", job=records.encoder.encode(job).decode())
-    first, where = job.first_run(settings), job.destination(settings) or "the outbox only"
-    sentences = f"Added {job.name}: {job.timing(first, settings, now)}", times.remark, f"It goes to {where}."
-    shown = {"id": job.id, "name": job.name, "next": settings.local(first).isoformat(timespec="seconds")}
-    common.print_result(arguments.json, shown, ". ".join(filter(None, sentences)))
+    times = {kind: getattr(arguments, kind) for kind in ("in", "at", "every", "cron")}
+    job, words = schedule.add_job(client, arguments.job, times, arguments.prompt, arguments.text, arguments.notify)
+    first = schedule.local_time(client, job.first_run(client.settings))
+    common.print_result(arguments.json, {"id": job.id, "name": job.name, "next": first}, words)
     if client.status().state == "stopped":
         common.warn(f"{client.name} is stopped, so the job waits until it is started.")
 
 
 def _list(client: Client, as_json: bool) -> None:
-    jobs = _jobs(client)
+    jobs = [_fields(client, job) for job in schedule.jobs(client)]
     if as_json:
         common.print_json(jobs)
     elif jobs:
@@ -104,54 +89,19 @@ def _list(client: Client, as_json: bool) -> None:
         common.say(f"There are no jobs. Use `heartbeatctl job add`, or add [[jobs]] to {client.paths.settings}.")
 
 
-def _jobs(client: Client) -> list[dict[str, Any]]:
-    """Times are in the agent's zone. A next run in the past is one that waits to be caught up on."""
-
-    def local(moment: float | None) -> str | None:
-        return settings.local(moment).isoformat(timespec="seconds") if moment and moment < math.inf else None
-
-    def past(progress: Progress) -> dict[str, Any]:
-        return {
-            "last": local(progress.last),
-            "outcome": progress.outcome or None,
-            "missed": progress.missed,
-            "gate_errors": progress.gate_errors or None,
-        }
-
-    settings, timetable, found = client.settings, load_timetable(client.paths), []
-    wanted = schedules(settings)
-    for job in settings.jobs:
-        text, schedule = wanted[key_of(job.name)]
-        progress = timetable.progress.get(key_of(job.name), Progress())
-        through = schedule.resume(progress.through if progress.schedule == text else None, time.time())
-        found.append(
-            {
-                "name": job.name,
-                "schedule": job.when,
-                "reading": job.cron.reading if job.cron else None,
-                "next": local(next_slot(schedule, through)),
-                **past(progress),
-                "id": None,
-                "owner": None,
-                "route": str(job.notify or settings.notify or "") or None,
-                "prompt": job.prompt,
-                "text": None,
-            }
-        )
-    for added in load_added(client.paths).jobs:
-        progress = timetable.progress_of(added, settings)
-        found.append(
-            {
-                "name": added.name,
-                "schedule": f"at {local(added.when.at)}" if added.when.at else added.when.asked,
-                "reading": added.when.remark or None,
-                "next": local(progress.next),
-                **past(progress),
-                "id": added.id,
-                "owner": added.owner or None,
-                "route": str(added.destination(settings)) or None,
-                "prompt": added.prompt or None,
-                "text": added.text or None,
-            }
-        )
-    return found
+def _fields(client: Client, job: schedule.Listed) -> dict[str, Any]:
+    return {
+        "name": job.name,
+        "schedule": job.schedule,
+        "reading": job.reading or None,
+        "next": schedule.local_time(client, job.next),
+        "last": schedule.local_time(client, job.progress.last),
+        "outcome": job.progress.outcome or None,
+        "missed": job.progress.missed,
+        "gate_errors": job.progress.gate_errors or None,
+        "id": job.id or None,
+        "owner": job.owner or None,
+        "route": job.route or None,
+        "prompt": job.prompt or None,
+        "text": job.text or None,
+    }

@@ -6,17 +6,14 @@ import time
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from msgspec.structs import replace
-
-from heartbeatd.base.errors import HeartbeatError, describe, the_one
-from heartbeatd.base.paths import is_name
+from heartbeatd.base.errors import describe
 from heartbeatd.base.text import count, span
 from heartbeatd.claude.home import private_holding
 from heartbeatd.cli import common
-from heartbeatd.client.agent import Client, runs_in
-from heartbeatd.mail.commands import closed_records
+from heartbeatd.client import history
+from heartbeatd.client.agent import Client
 from heartbeatd.mail.history import FAILURES, Record, RunRecord
-from heartbeatd.mail.ledger import PEOPLE, Entry
+from heartbeatd.mail.ledger import PEOPLE
 
 
 def add_arguments(parser: ArgumentParser, verb: str) -> None:
@@ -27,8 +24,8 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
 
 def run(arguments: Namespace) -> None:
     client = Client.existing(arguments.name)
-    record = _find(client, arguments.id)
-    branch = next((each.branch for each in reversed(record.runs) if each.branch), "")
+    record = history.find(client, arguments.id)
+    branch = history.branch_of(record)
     if arguments.json:
         common.print_json(common.as_json(record) | {"usage": record.usage, "branch": branch})
         return
@@ -50,26 +47,9 @@ def run(arguments: Namespace) -> None:
         ("Failure" if record.outcome in FAILURES else "Reply", record.reply),
     )
     if record.runs and record.runs[-1].transcript:
-        common.say(f"\n{_how_to_open(Client(record.agent) if is_name(record.agent) else client, record)}")
+        common.say(f"\n{_how_to_open(history.worker_of(client, record), record)}")
     if record.outcome in FAILURES and record.source == PEOPLE:
         common.say(f"To send it again: heartbeatctl retry {client.name} {shlex.quote(record.id)}")
-
-
-def _find(client: Client, prefix: str) -> Record:
-    # Open ones first: one that closes in between is then found twice, rather than not at all.
-    known = {each.id: _so_far(each) for each in client.waiting() if each.id.startswith(prefix)}
-    for run in runs_in(client.status()) if known and client.is_pool else ():
-        if run.id in known:
-            known[run.id] = replace(known[run.id], outcome="running", agent=run.agent, host=run.host)
-    known |= closed_records(client.history, prefix)
-    if not (id := the_one(prefix, known)):
-        raise HeartbeatError(f"cannot show {prefix}: no message has that id. See `heartbeatctl history {client.name}`")
-    return known[id]
-
-
-def _so_far(entry: Entry) -> Record:
-    state = "running" if entry.running else "queued"
-    return Record(entry.id, 0, entry.source, state, entry.shown_message, runs=tuple(entry.runs))
 
 
 def _describe(run: RunRecord) -> str:
@@ -100,11 +80,11 @@ def _how_to_open(client: Client, record: Record) -> str:
     if run.transcript == os.devnull:
         return "There is no transcript: the session did not name one of its own."
     if not Path(run.transcript).exists():
-        if not (fork := _last_fork(client, record)):
+        if not (fork := history.last_fork(client, record, run)):
             if record.host:
                 return f"The transcript was written on {record.host}, at {run.transcript}"
             return f"The transcript is no longer at {run.transcript}"
-        run, note = fork, "The conversation went on, and this turn is part of a later turn's transcript.\n"
+        run, note = fork.run, "The conversation went on, and this turn is part of a later turn's transcript.\n"
     if home := private_holding(Path(run.transcript), client.paths.private_home):
         try:
             home.fence.open(Path(run.transcript)).close()
@@ -113,17 +93,6 @@ def _how_to_open(client: Client, record: Record) -> str:
         return f"{note}Transcript: {run.transcript}\nThe agent could edit it: do not resume it outside the sandbox."
     workspace = shlex.quote(str(client.settings.workspace_of(client.paths)))
     return f"{note}Transcript: {run.transcript}\nTo open it: cd {workspace} && claude --resume {run.id}"
-
-
-def _last_fork(client: Client, record: Record) -> RunRecord | None:
-    """The newest run that descends from the record's last, of those that still have a transcript."""
-    sessions, found = {record.runs[-1].id}, None
-    for run in (run for later in client.history.oldest(record.closed) for run in later.runs):
-        if run.forked in sessions:
-            sessions.add(run.id)
-            if Path(run.transcript).is_file():
-                found = run
-    return found
 
 
 def _moment(moment: float) -> str:

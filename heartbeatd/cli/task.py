@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from heartbeatd.base.errors import UsageError
 from heartbeatd.base.text import one_line
 from heartbeatd.cli import common
+from heartbeatd.client import schedule
 from heartbeatd.client.agent import Client
 from heartbeatd.client.api import Agent
 from heartbeatd.plugins.schedule.state import load_tasks
@@ -48,7 +49,7 @@ def run(arguments: Namespace) -> None:
 
 def _list(client: Client, as_json: bool) -> None:
     known = load_tasks(client.paths)
-    tasks = sorted(known.tasks, key=lambda task: (task.has_ended, -task.priority))
+    tasks = schedule.in_order(known)
     if as_json:
         common.print_json(tasks)
     elif not tasks:

@@ -1,10 +1,9 @@
 """`heartbeatctl usage`: tokens and cost, by day and agent."""
 
-import time
 from argparse import ArgumentParser, Namespace
-from datetime import date, timedelta
 
 from heartbeatd.cli import common
+from heartbeatd.client.usage import Spent, spent
 from heartbeatd.mail.history import Usage
 
 
@@ -20,20 +19,15 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    rows = []
     found = common.clients(arguments.name)
     if arguments.name and found[0].is_pool:
         found = found[0].workers()
-    for client in (each for each in found if not each.is_pool):  # A pool's runs are its members'.
-        today = date.fromisoformat(client.status().day or time.strftime("%Y-%m-%d"))
-        first = (today - timedelta(min(max(arguments.days, 0), 10_000) - 1)).isoformat()
-        rows += [(day, client.name, usage) for day, usage in client.ledger().usage.items() if day >= first]
-    rows.sort(key=lambda row: row[:2])
+    rows = spent(found, arguments.days)
     if arguments.json:
         common.print_json([{"day": day, "agent": name, **_fields(usage)} for day, name, usage in rows])
     elif rows:
         if len(rows) > 1:
-            rows.append(("total", "", sum((usage for *_, usage in rows), Usage())))
+            rows.append(Spent("total", "", sum((usage for *_, usage in rows), Usage())))
         header = "DAY", "AGENT", "RUNS", "INPUT", "OUTPUT", "CACHE WRITE", "CACHE READ", "CACHED", "COST"
         common.print_table(header, [(day, name, *_figures(usage)) for day, name, usage in rows])
     else:

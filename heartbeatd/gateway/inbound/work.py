@@ -1,20 +1,17 @@
 """`/diff` and `/merge`, for a chat's own work only. They wait for git, so they run in a thread."""
 
 from collections.abc import Iterator
-from functools import partial
-from pathlib import Path
 
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.routes import Route
 from heartbeatd.base.text import count, one_line
 from heartbeatd.client.agent import Client
+from heartbeatd.client.work import review_of
 from heartbeatd.mail.pooled import unwrap
 from heartbeatd.plugins.schedule.added import chat_of
 from heartbeatd.plugins.schedule.state import load_tasks
 from heartbeatd.plugins.worktrees import patch
-from heartbeatd.plugins.worktrees.review import Found, Review, find_among
-from heartbeatd.plugins.worktrees.workshop import Workshop
-from heartbeatd.system.git import run_directly
+from heartbeatd.plugins.worktrees.review import Found, find_among
 
 _LONGEST_DIFF = 7000  # A few messages.
 
@@ -40,11 +37,8 @@ def review_in_chat(client: Client, names: list[Route], verb: str, id: str, sign:
 
 def _works_of(agent: Client) -> Iterator[tuple[Found, Route]]:
     """Each with the place where it was asked for."""
-    paths, settings = agent.paths, agent.settings
-    # Our unit's umask would make each merged file private. git's own folder shows what the owner's is.
-    git_folder = Path(Workshop(paths, settings).git("rev-parse", "--absolute-git-dir"))
-    review = Review(Workshop(paths, settings, partial(run_directly, umask=~git_folder.stat().st_mode & 0o077)))
-    task_routes = {task.id: task.route for task in load_tasks(paths).tasks}
+    review = review_of(agent)
+    task_routes = {task.id: task.route for task in load_tasks(agent.paths).tasks}
     for work in review.works():
         if not work.discarded:
             yield Found(review, work), Route(unwrap(work.route or task_routes.get(work.ids[0] if work.ids else "", "")))

@@ -140,6 +140,13 @@ class Index:
         listing = "SELECT number FROM entries WHERE day BETWEEN ? AND ? ORDER BY day DESC LIMIT ?"
         return [number for (number,) in self._db.execute(listing, (first.toordinal(), last.toordinal(), most))]
 
+    def newest(self, most: int) -> list[IndexedEntry]:
+        """Those in force. Entries without a date come last."""
+        listing = "SELECT number FROM entries WHERE id NOT IN (SELECT old FROM corrections)"
+        numbers = [number for (number,) in self._db.execute(f"{listing} ORDER BY day DESC, line DESC LIMIT ?", [most])]
+        entries = self.fetch(numbers)
+        return [entries[number] for number in numbers if number in entries]
+
     def numbers_of(self, ids: Iterable[str]) -> dict[int, str]:
         """Of an entry that is repeated, only the newest copy."""
         listing = "SELECT number, id, max(day) FROM entries WHERE id IN (SELECT value FROM json_each(?)) GROUP BY id"

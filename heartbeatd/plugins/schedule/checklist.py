@@ -13,7 +13,7 @@ from heartbeatd.store.fence import NO_FENCE, Fence
 
 NAME = "HEARTBEAT.md"
 EMPTY = f"{NAME} is missing or has nothing to check"
-_LARGEST = 256 * 1024
+LARGEST = 256 * 1024
 _SOUL_BYTES = 8000
 
 _FENCED = r"^[ \t]*(?P<fence>`{3,}|~{3,}).*?(?:\n[ \t]*(?P=fence)|\Z)"
@@ -104,10 +104,10 @@ def _read(path: Path, fence: Fence) -> str:
     try:
         if not path.is_symlink() and not path.exists():
             return ""
-        if path.stat().st_size > _LARGEST or not path.is_file():
+        if path.stat().st_size > LARGEST or not path.is_file():
             raise HeartbeatError(f"cannot read {path}: it is not a text file of at most 256 KB")
         with fence.open(path) as file:
-            return decode(file.read(_LARGEST))
+            return decode(file.read(LARGEST))
     except OSError as error:
         raise HeartbeatError(f"cannot read {describe(error)}") from None
 
