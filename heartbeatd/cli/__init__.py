@@ -22,6 +22,7 @@ VERBS = {
     "send": ("send", "send a message, and optionally wait for the reply"),
     "chat": ("chat", "talk with an agent: see its steps, steer it and answer its requests"),
     "watch": ("watch", "follow what an agent does, step by step"),
+    "web": ("web", "open the web page, signed in"),
     "status": ("status", "show what all agents, or one, are doing"),
     "history": ("history", "list past runs"),
     "show": ("show", "show one message: its attempts, tools and reply"),

@@ -49,18 +49,24 @@ def run(arguments: Namespace) -> None:
     actions[arguments.action](arguments)
 
 
-def _init(arguments: Namespace) -> None:
+def write_settings() -> bool:
+    """Commented settings and a token. Says whether it wrote them: a file of the user's own stays as it is."""
     paths = GatewayPaths()
     token = paths.settings.with_name("http.token")
     so_far = pools_file.read()
     # A file that `pool create` made has only pools, and gets the rest now.
-    if is_complete := not so_far.startswith(pools_file.OPENING) or "\n[http]" in so_far:
-        say(f"{paths.settings} exists already, and was left as it is.")
-    else:
-        durable.create(token, f"{os.urandom(32).hex()}\n".encode())
-        pools_file.write(_template(token) + so_far.removeprefix(pools_file.OPENING))
-        say("Created the gateway's settings. To add a service, take the # from its lines.")
-        common.print_fields(("Settings", paths.settings), ("HTTP token", token))
+    if not so_far.startswith(pools_file.OPENING) or "\n[http]" in so_far:
+        return False
+    durable.create(token, f"{os.urandom(32).hex()}\n".encode())
+    pools_file.write(_template(token) + so_far.removeprefix(pools_file.OPENING))
+    say("Created the gateway's settings. To add a service, take the # from its lines.")
+    common.print_fields(("Settings", paths.settings), ("HTTP token", token))
+    return True
+
+
+def _init(arguments: Namespace) -> None:
+    if is_complete := not write_settings():
+        say(f"{GatewayPaths().settings} exists already, and was left as it is.")
     load_gateway_settings()
     if not is_complete:
         reload_gateway()

@@ -120,7 +120,7 @@ def start(*names: str) -> None:
         say(step)
     units.activate()
     units.systemctl("enable", "--now", *names)
-    if not units.lingers() and _agrees("Keep it running after you log out (loginctl enable-linger)?"):
+    if not units.lingers() and agrees("Keep it running after you log out (loginctl enable-linger)?"):
         try:
             units.enable_lingering()
         except HeartbeatError as error:
@@ -129,7 +129,7 @@ def start(*names: str) -> None:
         warn(units.lingering_warning())
 
 
-def _agrees(question: str) -> bool:
+def agrees(question: str) -> bool:
     try:
         return sys.stdin.isatty() and input(f"{question} [Y/n] ").strip().lower() in ("", "y", "yes")
     except EOFError:

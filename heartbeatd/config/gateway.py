@@ -94,6 +94,20 @@ class Http(Section, frozen=True):
             raise ValueError(f"no_token is only for a loopback address, and {self.listen} is not one. Set a token")
 
 
+class Web(Section, frozen=True):
+    """The `[web]` settings."""
+
+    enabled: Annotated[bool, about("Serve the web page at `[http] listen`, under `/ui/`.")] = False
+    url: Annotated[
+        Url | None,
+        about("Behind a reverse proxy: the address that leads to `/ui/`, like `https://example.org/agents/`."),
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.url and re.search(r"[?#@\s]", self.url):
+            raise ValueError('its url has more than a host and a path. Write it like "https://example.org/agents/"')
+
+
 class Chat(Section, frozen=True):
     """What the settings of every chat service have."""
 
@@ -244,6 +258,7 @@ class GatewaySettings(Section, frozen=True):
     """The whole of `gateway.toml`."""
 
     http: Annotated[Http | None, about("Messages and metrics over HTTP.")] = None
+    web: Annotated[Web, about("The web page.")] = Web()
     telegram: Annotated[Telegram | None, about("A Telegram bot.")] = None
     discord: Annotated[Discord | None, about("A Discord bot.")] = None
     slack: Annotated[Slack | None, about("A Slack app, in Socket Mode.")] = None
@@ -257,7 +272,7 @@ class GatewaySettings(Section, frozen=True):
     delivery: Annotated[DeliverySettings, about("Retries and files.")] = DeliverySettings()
 
     def __post_init__(self) -> None:
-        if self.http and self.http.token is None and not self.http.no_token and not self.inbound:
+        if self.http and self.http.token is None and not self.http.no_token and not (self.inbound or self.web.enabled):
             raise ValueError(
                 "[http] has no token. Set one (`heartbeatctl gateway init` makes one), or on loopback no_token = true"
             )
@@ -278,6 +293,10 @@ class GatewaySettings(Section, frozen=True):
         if not members and not self.nats:
             return f'has no members. List them, as in agents = ["{name}-1", "{name}-2"]'
         return ""
+
+    @property
+    def listens(self) -> bool:
+        return bool(self.http or self.inbound or self.web.enabled)
 
     @property
     def chat_sections(self) -> dict[str, Chat]:

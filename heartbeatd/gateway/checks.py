@@ -55,7 +55,7 @@ def of_gateway() -> Iterator[Finding]:
         with extra.libraries(), as_the_unit_sees_it(paths.environment, forgiving=True):
             if settings.voice:
                 yield _of_voice(settings.voice)
-            if settings.channels or settings.http or settings.inbound:
+            if settings.channels or settings.listens:
                 yield from asyncio.run(_of_services(settings, now.running))
     except SettingsError as error:
         yield Finding("problem", "libraries", str(error), "install that extra")
@@ -125,5 +125,5 @@ async def _of_services(settings: GatewaySettings, is_running: bool) -> list[Find
             return Finding("warning" if is_unknown else "problem", name, explain(error), "check it in gateway.toml")
 
     async with new_session() as session:
-        names = [*settings.channels, "http"] if settings.http or settings.inbound else settings.channels
+        names = [*settings.channels, "http"] if settings.listens else settings.channels
         return await asyncio.gather(*map(check, [*names, "nats"] if settings.nats else names))

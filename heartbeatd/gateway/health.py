@@ -35,6 +35,7 @@ class Published(records.Versioned):
     pid: int
     version: str
     troubles: dict[str, Trouble] = {}
+    page: str = ""  # The web page's address on this host, while it is served.
 
 
 class Health:
@@ -44,6 +45,7 @@ class Health:
         self._paths = paths
         self._show = show
         self.troubles: dict[str, Trouble] = {}
+        self.page = ""
         self.counts: Counter[tuple[str, str]] = Counter()  # By what happened and the channel, for the metrics.
 
     def failing(self, what: str, error: str) -> int:
@@ -63,7 +65,8 @@ class Health:
     def publish(self) -> None:
         self._show(f"failing: {', '.join(list(self.troubles)[:5])}" if self.troubles else "serving")
         with suppress(OSError):
-            records.save(self._paths.health, Published(pid=os.getpid(), version=__version__, troubles=self.troubles))
+            now = Published(pid=os.getpid(), version=__version__, troubles=self.troubles, page=self.page)
+            records.save(self._paths.health, now)
 
 
 def is_running(paths: GatewayPaths) -> bool:

@@ -34,6 +34,7 @@ class GatewayPaths:
         self.progress = self.state / "progress.json"
         self.models = self.state / "models.json"
         self.buttons = self.state / "buttons.json"
+        self.web = self.state / "web"
         self.held = self.state / "held"
         self.hooks = self.state / "hooks"
         self.incoming = self.state / "incoming"

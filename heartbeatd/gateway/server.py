@@ -126,7 +126,7 @@ class Gateway:
 
             self._pools = Pools(settings, self._agents, health)
         self.http = None
-        if settings.http or settings.inbound:
+        if settings.listens:
             from heartbeatd.gateway.http.server import HttpServer
 
             self.http = HttpServer(settings, self._agents, health)
@@ -135,6 +135,7 @@ class Gateway:
     async def serve(self, notifier: Notifier) -> None:
         settings, health = self._settings, self._health
         health.troubles.clear()
+        health.page = ""
         self._watcher = Watcher()
         self._access = Access(settings, self._paths)
         self._courier = Courier(settings, self._paths, self._services, self._agents, self._access, health)

@@ -73,6 +73,11 @@ class HttpServer:
         self._listener: asyncio.Server | None = None
         self._connections = Connections(on_shed=self._count_refusal)
         self._streams = EventStreams(agents, self._connections)
+        self._site = None
+        if settings.web.enabled:
+            from heartbeatd.gateway.web.site import Site
+
+            self._site = Site(settings, agents, most_streams=self._connections.most // 8)
 
     async def start(self) -> None:
         app = web.Application(middlewares=[self._answer_errors])
@@ -82,6 +87,8 @@ class HttpServer:
         app.router.add_post("/hooks/{name}", self._hook)
         app.router.add_get("/healthz", self._healthz)
         app.router.add_get("/metrics", self._metrics)
+        if self._site:
+            await self._site.mount(app)
         logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=2, handler_cancellation=True)
         await self._runner.setup()
@@ -91,7 +98,11 @@ class HttpServer:
             self._listener = await self._connections.listen(self._runner.server, listen.host, listen.port)
         except OSError as error:
             raise self._cannot_listen(error) from None
-        log.info("Listening on %s port %d", *self._listener.sockets[0].getsockname()[:2])
+        host, port = self._listener.sockets[0].getsockname()[:2]
+        log.info("Listening on %s port %d", host, port)
+        if self._site:
+            host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+            self._health.page = f"http://{f'[{host}]' if ':' in host else host}:{port}/ui/"
 
     def check_move_from(self, old: "HttpServer | None") -> None:
         """A reload to an address that cannot be had must not end the gateway."""
@@ -106,6 +117,8 @@ class HttpServer:
     async def close(self) -> None:
         self._is_closing = True
         self._streams.close()
+        if self._site:
+            self._site.close()
         for agent in self._agents.by_name.values():
             for bell in agent.waiters:
                 bell.ring()
