@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
+from typing import cast
 
 from msgspec.structs import replace
 
@@ -19,7 +20,7 @@ from heartbeatd.mail.ledger import PEOPLE, Block, Entry, Ledger
 from heartbeatd.supervisor import policy
 from heartbeatd.supervisor.blocks import Blocks
 from heartbeatd.supervisor.events import Requeued
-from heartbeatd.supervisor.plugin import Conclusion, Source
+from heartbeatd.supervisor.plugin import Chores, Conclusion, Source
 from heartbeatd.supervisor.policy import Decision
 from heartbeatd.supervisor.run import Run
 from heartbeatd.supervisor.services import Services
@@ -161,6 +162,8 @@ class Outcomes:
             # After a crash the work is half done, and later messages may build on it.
             delay = policy.retry_delay(self._services.settings.limits, entry.attempts)
             ledger.back_off(entry.id, time.time(), delay, holds_place=ending.cause is Cause.CRASH)
+        elif decision is Decision.PUT_OFF:
+            ledger.close(entry, time.time(), *cast(Chores, self._sources[entry.source]).put_off(entry, ending.text))
         elif decision is Decision.REFUSE:
             self._give_up(ledger, entry, "refused", f"Refused: {ending.text}")
         elif decision is Decision.GIVE_UP:

@@ -42,6 +42,13 @@ class Source(Protocol):
     def give_up(self, entry: Entry, why: str) -> Conclusion: ...
 
 
+class Chores(Source, Protocol):
+    """A source whose entries are chores."""
+
+    def put_off(self, entry: Entry, why: str) -> Conclusion:
+        """The model was out of reach. The entry is closed, so that the agent is idle until the next try."""
+
+
 class RunPlugin:
     """A plug-in's part in one run, gone with it. Each method does nothing unless it is overridden."""
 

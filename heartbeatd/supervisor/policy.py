@@ -18,6 +18,7 @@ class Decision(Enum):
     REQUEUE = auto()  # The attempt is refunded.
     BLOCK = auto()  # So is this one.
     DEFER = auto()  # And this: only the entry's own model is out of reach, so the others go on.
+    PUT_OFF = auto()  # And this: a chore met an outage, and its source brings it up again later.
     RETRY = auto()
     GIVE_UP = auto()
     REFUSE = auto()
@@ -35,7 +36,7 @@ _SHORTEST_PACE = 0.2
 _STALE_AFTER = 3600
 _CLOCK_SLACK = 60
 
-REFUNDED = {Decision.REQUEUE, Decision.BLOCK, Decision.DEFER}
+REFUNDED = {Decision.REQUEUE, Decision.BLOCK, Decision.DEFER, Decision.PUT_OFF}
 OF_ONE_MODEL = {Cause.USAGE_LIMIT, Cause.OUTAGE, Cause.MODEL}
 # Only a request to the model shows that these have ended.
 PROBED = {"login", "cloud_login", "account", "billing", "usage_limit", "outage", "model", "brief"}
@@ -74,9 +75,7 @@ def judge(ending: Ending, probe: Ending | None, attempts: int, limits: Limits) -
 def judge_chore(ending: Ending, attempts: int, limits: Limits) -> Decision:
     """A chore is worth neither a probe nor a block, since a message would have to wait for those."""
     decision = judge(ending, None, attempts, limits)
-    if decision is not Decision.BLOCK:
-        return decision
-    return Decision.RETRY if attempts < limits.attempts else Decision.GIVE_UP
+    return Decision.PUT_OFF if decision is Decision.BLOCK or ending.cause is Cause.OUTAGE else decision
 
 
 def may_refund(entry: Entry, did_work: bool) -> bool:

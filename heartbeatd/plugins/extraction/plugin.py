@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from heartbeatd.base.back_off import back_off
 from heartbeatd.base.errors import describe
 from heartbeatd.base.events import Event
-from heartbeatd.base.text import count, one_line, shortened
+from heartbeatd.base.text import count, one_line, shortened, span
 from heartbeatd.claude.events import Compacted
 from heartbeatd.claude.launch import SERVER
 from heartbeatd.mail import outbox
@@ -38,10 +39,12 @@ EXTRACTION = "extraction"
 _PRIORITY = 9  # After all other work.
 _SUMMARY_KEPT = 3000
 _MOST_CALLS = 30  # Of each tool.
+_FIRST_WAIT, _LONGEST_WAIT = 300, 6 * 3600
+_MOST_OUTAGES = 40  # With those waits, this outlasts a weekly limit.
 
 
 class ExtractionPlugin(Plugin):
-    """It is also the `Source` of its entries, whose `subject` is the id of a stretch."""
+    """It is also the source (`Chores`) of its entries, whose `subject` is the id of a stretch."""
 
     def __init__(self, services: Services, memory_tools: MemoryTools) -> None:
         super().__init__(services)
@@ -95,7 +98,7 @@ class ExtractionPlugin(Plugin):
         services, now = self.services, time.time()
         if not (stretch := self._first_in_line(now)):
             return
-        wait = stretch.due_at(self._quiet) - now
+        wait = max(stretch.due_at(self._quiet) - now, self._wait_after_outage(now))
         if wait <= 0 and self._over_budget:
             wait = policy.next_midnight(now, services.settings.zone) - now
         if wait > 0:
@@ -117,9 +120,18 @@ class ExtractionPlugin(Plugin):
 
     def conclude(self, entry: Entry, reply: str, record: RunRecord) -> Conclusion:
         stretch = self._unread.find(entry.subject)
-        self._unread.has_told_of_failure = False
+        self._unread.has_told_of_failure, self._unread.outages = False, 0
         self._drop(entry.subject)
         return Conclusion("ok", f"Added {count(len(stretch.noted), 'note')}." if stretch else "")
+
+    def put_off(self, entry: Entry, why: str) -> Conclusion:
+        self._unread.outages, self._unread.outage_at = self._unread.outages + 1, time.time()
+        if self._unread.outages > _MOST_OUTAGES:
+            return self.give_up(entry, why)
+        self._file.save()
+        return Conclusion(
+            "skipped", f"It is tried again in {span(self._wait_after_outage(self._unread.outage_at))}: {why}"
+        )
 
     def give_up(self, entry: Entry, why: str) -> Conclusion:
         name, lines = self.services.paths.name, []
@@ -143,6 +155,12 @@ class ExtractionPlugin(Plugin):
             return None
         answered = (each for each in self._unread.stretches if not any(ledger.find(turn.id) for turn in each.turns))
         return min(answered, key=lambda each: each.due_at(self._quiet), default=None)
+
+    def _wait_after_outage(self, now: float) -> float:
+        if not (outages := self._unread.outages):
+            return 0
+        wait = back_off(_FIRST_WAIT, outages - 1, _LONGEST_WAIT)
+        return min(self._unread.outage_at + wait - now, wait)  # The clock may have been set back.
 
     def _queue(self, stretch: Stretch) -> None:
         if not stretch.is_over:  # Its thread has gone quiet.

@@ -48,6 +48,8 @@ class Unread(Versioned):
 
     stretches: list[Stretch] = []
     has_told_of_failure: bool = False  # Since the last run that ended well.
+    outages: int = 0  # Runs in a row that met one.
+    outage_at: float = 0
 
     def find(self, id: str) -> Stretch | None:
         return next((each for each in self.stretches if each.id == id), None)

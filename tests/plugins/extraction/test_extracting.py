@@ -205,7 +205,23 @@ def test_it_waits_for_the_next_days_budget_in_silence(fake):
     assert len(briefs(fake)) == 1 and fake.status().today.runs == 1 and not fake.lines("notice")
 
 
-@pytest.mark.parametrize("cause", [Cause.MODEL, Cause.USAGE_LIMIT, Cause.CRASH])
+@pytest.mark.parametrize("cause", [Cause.OUTAGE, Cause.USAGE_LIMIT, Cause.LOGIN])
+def test_it_waits_out_an_outage_across_a_restart_but_not_for_ever(fake, cause):
+    fake.script = failing = extracting(lambda _: Ending(cause, "no luck"))
+    fake.start(**ON).ask("one", thread="t")
+    fake.wait(2 * HOUR)
+    assert len(briefs(fake)) == 5 and (fake.status().state, fake.status().today.runs) == ("idle", 1)
+    fake.kill()
+    fake.script = noting([], {"text": "Ana has a cat"})
+    fake.start().wait(2 * HOUR)
+    assert said(briefs(fake)[-1]) == ["one"] and records(fake)[-1].outcome == "ok" and not fake.lines("notice")
+    fake.script = failing
+    fake.ask("two", thread="t")
+    fake.wait(10 * DAY)
+    assert records(fake)[-1].outcome == "failed" and len(fake.lines("notice")) == 1 and not fake.probes
+
+
+@pytest.mark.parametrize("cause", [Cause.MODEL, Cause.CRASH])
 def test_failures_block_nothing_and_are_told_once(fake, cause):
     fake.script = extracting(lambda _: Ending(cause, "no luck"))
     fake.start(**ON)
