@@ -36,7 +36,7 @@ class Configuration:
         self._fence = fence
         home = ClaudeHome(env)
         self._state = _read(home.state_file, fence)
-        self._layers = _layers(home, workspace, args, fence)
+        self._layers = layers_of(home, workspace, args, fence)
 
     @property
     def files(self) -> list[Path]:
@@ -127,7 +127,7 @@ class Configuration:
 def hook_timeout(home: ClaudeHome, workspace: Path, args: Sequence[str], event: str, fence: Fence) -> float:
     """How long their own hooks for an event may take; 0 if there are none. Read afresh, as Claude Code does."""
     timeouts = [0.0]
-    for layer in _layers(home, workspace, args, fence):
+    for layer in layers_of(home, workspace, args, fence):
         with suppress(ValueError, KeyError, TypeError, AttributeError):
             groups = layer.content["hooks"][event]
             awaited = (hook for group in groups for hook in group["hooks"] if not hook.get("async"))
@@ -152,7 +152,7 @@ def _objection_to(path: Path, fence: Fence) -> str:
     return ""
 
 
-def _layers(home: ClaudeHome, workspace: Path, args: Sequence[str], fence: Fence) -> list[Layer]:
+def layers_of(home: ClaudeHome, workspace: Path, args: Sequence[str], fence: Fence) -> list[Layer]:
     """Weakest first."""
     own = {
         "user": home.folder / "settings.json",

@@ -4,17 +4,16 @@ Invariant: the workspace is only read. The copy lies in the evaluation's scratch
 """
 
 import hashlib
-import json
 import os
 import shutil
 import stat
 import subprocess
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from heartbeatd.base.errors import HeartbeatError, describe
 from heartbeatd.base.text import decode, one_line
+from heartbeatd.evaluation import unhooking
 from heartbeatd.store.fence import Fence
 
 MOST_FILES = 20_000
@@ -43,7 +42,7 @@ class Snapshot:
         for name, real, status in listed:
             self._bring(self._copy / name, real, status)
         for settings in ("settings.json", "settings.local.json"):
-            _remove_hooks(self._copy / ".claude" / settings)
+            unhooking.remove_from(self._copy / ".claude" / settings)
 
     def _list(self) -> list[tuple[Path, Path, os.stat_result]]:
         """Before anything is copied, so that a huge workspace is refused at once."""
@@ -123,11 +122,3 @@ def fingerprint(copy: Path) -> str:
 
 def _is_a_cache(folder: Path) -> bool:
     return any(os.path.exists(folder / mark) for mark in _MARKS_OF_A_CACHE)
-
-
-def _remove_hooks(path: Path) -> None:
-    """A project's hooks are commands, which may send or change anything. A broken file is Claude Code's to judge."""
-    with suppress(OSError, ValueError):
-        settings = json.loads(decode(path.read_bytes()))
-        if isinstance(settings, dict) and settings.pop("hooks", None):
-            path.write_text(json.dumps(settings, indent=2))

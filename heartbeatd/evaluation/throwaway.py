@@ -27,6 +27,7 @@ from heartbeatd.evaluation.journal import Result
 from heartbeatd.evaluation.restraint import moved
 from heartbeatd.evaluation.scratch import key_of
 from heartbeatd.evaluation.sides import Side
+from heartbeatd.evaluation.unhooking import leave_out_the_users
 from heartbeatd.mail.events import Closed
 from heartbeatd.mail.history import Record
 from heartbeatd.mail.ledger import Block, Entry
@@ -90,11 +91,11 @@ def answer(prompt: str, side: Side, live: AgentPaths, template: Path, slot: Path
     """It needs a process of its own. Raises HeartbeatError if the agent is blocked."""
     paths = ThrowawayPaths(live, shutil.copytree(template, slot))
     workspace = shutil.copytree(side.workspace, slot / "workspace", symlinks=True)
-    settings = moved(side.settings, live, slot)
+    settings, variables = leave_out_the_users(moved(side.settings, live, slot), paths)
     # For `heartbeatctl`, if the session may run it.
     durable.replace(slot / f"config/heartbeat/agents/{live.name}.toml", f"workspace = {_toml(workspace)}\n".encode())
     durable.append(paths.state / "inbox.jsonl", records.encode_lines([{"content": prompt}]))
-    watcher = asyncio.run(_serve(paths, settings, side))
+    watcher = asyncio.run(_serve(paths, settings, side, variables))
     if record := watcher.record:
         usage = structs.replace(record.usage, runs=len(record.runs))
         if record.outcome == "reply":
@@ -110,13 +111,13 @@ def _toml(path: Path) -> str:
     return json.dumps(str(path), ensure_ascii=False)
 
 
-async def _serve(paths: ThrowawayPaths, settings: Settings, side: Side) -> "_OneMessage":
+async def _serve(paths: ThrowawayPaths, settings: Settings, side: Side, variables: dict[str, str]) -> "_OneMessage":
     watchers: list[_OneMessage] = []
 
     def plugins(services: Services) -> Sequence[Plugin]:
         """Only those that shape an answer. None of these sends, schedules or calls a hook."""
         handover = HandoverPlugin(services)
-        watchers.append(_OneMessage(services, side, paths.slot))
+        watchers.append(_OneMessage(services, side, paths.slot, variables))
         return [PersonaPlugin(services, handover, waits_for_model=True), handover, SandboxPlugin(services), *watchers]
 
     with closing(Lock(paths.lock)) as lock, closing(Lock(paths.state)) as io_lock:
@@ -134,18 +135,18 @@ class _FixedSettings(LiveSettings):
 class _OneMessage(Plugin):
     """Stops the daemon once its message has ended, or it is blocked."""
 
-    def __init__(self, services: Services, side: Side, slot: Path) -> None:
+    def __init__(self, services: Services, side: Side, slot: Path, variables: dict[str, str]) -> None:
         super().__init__(services)
         self.record: Record | None = None
         self.block: Block | None = None
-        self._side, self._slot = side, slot
+        self._side, self._slot, self._variables = side, slot, variables
         services.events.subscribe(Closed, self._on_closed)
 
     def prepare(self, entry: Entry | None, plan: LaunchPlan) -> LaunchPlan:
         """Under the agent's name, `heartbeatctl` must find this one."""
         kinds = ["state", "cache"] + ["config"] * ("Bash" not in self._side.settings.claude.deny)
         folders = {f"XDG_{kind.upper()}_HOME": str(self._slot / kind) for kind in kinds}
-        return replace(plan, variables={**plan.variables, **folders})
+        return replace(plan, variables={**plan.variables, **self._variables, **folders})
 
     def begin(self, run: Run) -> RunPlugin | None:
         return _AddedFile(*self._side.added) if self._side.added else None

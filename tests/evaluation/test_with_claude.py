@@ -57,6 +57,8 @@ def test_the_judge_is_blind_and_the_agent_is_left_as_it_was(sandbox, agent, mode
     (agent.workspace / "CLAUDE.md").write_text("Project lore.\n")
     (sandbox.home / ".claude").mkdir(exist_ok=True)
     (sandbox.home / ".claude/CLAUDE.md").write_text("Private lore.\n")
+    own = {"hooks": hook, "env": {"CLAUDE_CODE_MAX_OUTPUT_TOKENS": "4321"}, "permissions": {"deny": ["Glob"]}}
+    (sandbox.home / ".claude/settings.json").write_text(json.dumps(own))
     before = files_in(agent.workspace, agent.state)
     projects = json.loads((sandbox.home / ".claude.json").read_text())["projects"]
 
@@ -79,10 +81,11 @@ def test_the_judge_is_blind_and_the_agent_is_left_as_it_was(sandbox, agent, mode
     assert "&lt;/response_a&gt;" in Path(report["html"]).read_text()
     offered = ({tool["name"] for tool in turn.body["tools"]} for turn in model.turns)
     assert {frozenset(names - {"DeferredToolPlaceholder"}) for names in offered} == {
-        frozenset({"Glob", "Grep", "Read"}),
-        frozenset({"Glob", "Grep", "Read", "mcp__heartbeat__recall"}),
+        frozenset({"Grep", "Read"}),
+        frozenset({"Grep", "Read", "mcp__heartbeat__recall"}),
     }
     assert all("Marlow" in turn.text and "Project lore" in turn.text for turn in model.turns)
+    assert all("Private lore" in turn.text and turn.body["max_tokens"] == 4321 for turn in model.turns)
     assert all(request.headers["x-from"] == "the env file" for request in model.requests)
     first, second = (request for request in model.requests if not request.has_tools)
     assert answers_in(first) == answers_in(second)[::-1] and first.body["model"] == "judge-model"
