@@ -68,6 +68,7 @@ _UNWRITABLE = sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY
 
 _in_memory: dict[Path, sqlite3.Connection] = {}  # By the cache that each stands in for.
 _in_memory_turn = threading.Lock()
+_stemmer_turn = threading.Lock()
 
 
 class IndexedEntry(NamedTuple):
@@ -102,14 +103,22 @@ class Index:
 
     def __init__(self, db: sqlite3.Connection, folder: Folder) -> None:
         self._db = db
-        self._folder = folder
+        self.folder = folder
         self.errors: list[OSError] = []  # Of the files that could not be read.
         self._allowance = math.inf
 
-    def update(self, most: float = math.inf) -> bool:
-        """Take in what has changed, newest first, doing the work of about `most` entries. Says whether more is left."""
-        known = dict(self._db.execute("SELECT name, stamp FROM files"))
-        present = dict(self._stamps())
+    def update(self, most: float = math.inf, only: Iterable[str] | None = None) -> bool:
+        """Take in what has changed, newest first, doing the work of about `most` entries. Says whether more is left.
+
+        With `only`, it looks at no other files, and at none that it does not know.
+        """
+        if only is None:
+            known, names = dict(self._db.execute("SELECT name, stamp FROM files")), self.names()
+        else:
+            rows = (self._db.execute("SELECT name, stamp FROM files WHERE name = ?", [_key(name)]) for name in only)
+            known = dict(chain.from_iterable(rows))
+            names = [name.decode(errors="surrogateescape") for name in known]
+        present = dict(self._stamps(names))
         changed = [name for name, stamp in present.items() if known.pop(name, None) != stamp]
         changed += known  # What is left of them has gone.
         self._allowance = most
@@ -121,6 +130,21 @@ class Index:
             if changed:
                 self._db.execute("DELETE FROM backlog")
         return False
+
+    def names(self) -> list[str]:
+        """Those of the files to index, relative to the workspace: MEMORY.md, the logs from the newest, the archive."""
+        names = [self.folder.file(files.MEMORY).name, *(f"memory/{log.name}" for log in self.folder.logs[::-1])]
+        for folder, archived in self._archive():
+            inside = os.path.relpath(folder, self.folder.root)
+            names += (f"{inside}/{name}" for name in archived if name.lower().endswith(files.SUFFIXES))
+        return names
+
+    def folders(self) -> list[str]:
+        """Those of the logs and the archive, relative to the workspace."""
+        return ["memory", *(os.path.relpath(folder, self.folder.root) for folder, _ in self._archive())]
+
+    def number_of_files(self) -> int:
+        return int(self._db.execute("SELECT count(*) FROM files").fetchone()[0])
 
     def size(self) -> int:
         return int(self._db.execute("SELECT count(*) FROM entries").fetchone()[0])
@@ -152,6 +176,12 @@ class Index:
         listing = "SELECT number, id, max(day) FROM entries WHERE id IN (SELECT value FROM json_each(?)) GROUP BY id"
         return {number: id for number, id, _ in self._db.execute(listing, [json.dumps(list(ids))])}
 
+    def ages_of(self, numbers: Iterable[int]) -> dict[int, tuple[str, date | None, bool]]:
+        """Each one's id, day and pin."""
+        listing = "SELECT number, id, day, pinned FROM entries WHERE number IN (SELECT value FROM json_each(?))"
+        rows = self._db.execute(listing, [json.dumps(list(numbers))])
+        return {number: (id, date.fromordinal(day) if day else None, bool(pinned)) for number, id, day, pinned in rows}
+
     def fetch(self, numbers: Iterable[int]) -> dict[int, IndexedEntry]:
         return self._select("number IN (SELECT value FROM json_each(?))", json.dumps(list(numbers)))
 
@@ -165,7 +195,7 @@ class Index:
 
     def files_with(self, id: str) -> list[Path]:
         names = self._db.execute("SELECT DISTINCT file FROM entries WHERE id = ?", [id])
-        return [self._folder.root / name.decode(errors="surrogateescape") for (name,) in names]
+        return [self.folder.root / name.decode(errors="surrogateescape") for (name,) in names]
 
     def facts_about(self, name: str) -> list[tuple[int, Fact]]:
         """Those in force, oldest first, each with its entry's number."""
@@ -197,26 +227,23 @@ class Index:
             for number, id, file, _, line, day, pinned, heading, text in rows
         }
 
-    def _stamps(self) -> Iterator[tuple[bytes, int]]:
+    def _stamps(self, names: Iterable[str]) -> Iterator[tuple[bytes, int]]:
         """Plain strings, since pathlib would take longer than the thousand calls to stat."""
-        root = f"{self._folder.root}/"
-        names = [self._folder.file(files.MEMORY).name, *(f"memory/{log.name}" for log in self._folder.logs[::-1])]
+        root = f"{self.folder.root}/"
         # What was read under another fence, or none, may be out of bounds now.
-        salt = zlib.crc32(ascii(self._folder.fence).encode()) if self._folder.fence else 0
-        for folder, archived in self._archive():
-            names += (f"{folder[len(root) :]}/{name}" for name in archived if name.lower().endswith(files.SUFFIXES))
+        salt = zlib.crc32(ascii(self.folder.fence).encode()) if self.folder.fence else 0
         for name in names:
             try:
-                yield name.encode(errors="surrogateescape"), files.stamp(root + name) ^ salt
+                yield _key(name), files.stamp(root + name) ^ salt
             except OSError as error:
                 self._note(error)
 
     def _archive(self) -> Iterator[tuple[str, list[str]]]:
         """Each of its folders, with the names of the files there."""
-        if not (fence := self._folder.fence):
-            yield from ((folder, names) for folder, _, names in os.walk(self._folder.archive, onerror=self._note))
+        if not (fence := self.folder.fence):
+            yield from ((folder, names) for folder, _, names in os.walk(self.folder.archive, onerror=self._note))
             return
-        ahead = [self._folder.archive]
+        ahead = [self.folder.archive]
         while ahead:
             try:
                 names = fence.names_in(folder := ahead.pop())
@@ -228,7 +255,7 @@ class Index:
             yield str(folder), [name for name in names if name not in inner]
 
     def _note(self, error: OSError) -> None:
-        if not isinstance(error, FileNotFoundError):
+        if not isinstance(error, FileNotFoundError) and str(error) not in map(str, self.errors):
             self.errors.append(error)
 
     def _take_in(self, name: bytes, stamp: int | None) -> bool:
@@ -236,7 +263,7 @@ class Index:
         parsed = _Parsed({}, {}, [])
         try:
             if stamp is not None:
-                parsed = _parse(self._folder.root / name.decode(errors="surrogateescape"), self._folder.fence, stamp)
+                parsed = _parse(self.folder.root / name.decode(errors="surrogateescape"), self.folder.fence, stamp)
                 self._allowance -= 1 + len(parsed.parts.get(0, ()))  # Reading is work too.
         except OSError as error:
             self.errors.append(error)
@@ -285,13 +312,26 @@ class Index:
         self._allowance -= len(parsed.parts[part])
 
 
+def _key(name: str) -> bytes:
+    return name.encode(errors="surrogateescape")
+
+
 def _stems(words: Sequence[str]) -> list[str]:
+    with _stemmer_turn:
+        (db := _stemmer()).execute("INSERT INTO words VALUES (?)", [" ".join(words)])
+        try:
+            return [stem for (stem,) in db.execute("SELECT term FROM stems")]
+        finally:
+            db.rollback()
+
+
+@lru_cache(maxsize=1)
+def _stemmer() -> sqlite3.Connection:
     """SQLite's stemmer can be reached only through a table."""
-    with closing(sqlite3.connect(":memory:")) as db:
-        db.execute(f"CREATE VIRTUAL TABLE words USING fts5(terms, {_TOKENIZER})")
-        db.execute("CREATE VIRTUAL TABLE stems USING fts5vocab(words, row)")
-        db.execute("INSERT INTO words VALUES (?)", [" ".join(words)])
-        return [stem for (stem,) in db.execute("SELECT term FROM stems")]
+    db = sqlite3.connect(":memory:", check_same_thread=False)
+    db.execute(f"CREATE VIRTUAL TABLE words USING fts5(terms, {_TOKENIZER})")
+    db.execute("CREATE VIRTUAL TABLE stems USING fts5vocab(words, row)")
+    return db
 
 
 @lru_cache(maxsize=1)

@@ -26,6 +26,7 @@ _FROM_SECTION = 0.3
 _DEVIATIONS = 5  # A likeness so far above the mean is worth as much as the best match in words.
 _FRESH = 0.3
 _BY_STEPS = (0.25, 0.1)
+_EQUAL = 0.9
 
 # Shares of a message's words.
 _MOSTLY = 0.5
@@ -48,12 +49,7 @@ class Likeness(NamedTuple):
 
 def rough(holders: Holders, total: int) -> dict[int, float]:
     """The weight of the terms that each entry holds. It picks those that are worth a closer look."""
-    weights: dict[int, float] = {}
-    for held in holders.values():
-        weight = _rarity(len(held), total)
-        for number in held:
-            weights[number] = weights.get(number, 0) + weight
-    return weights
+    return _summed((held, _rarity(len(held), total)) for held in holders.values())
 
 
 def with_neighbours(numbers: Iterable[int]) -> set[int]:
@@ -154,8 +150,40 @@ def half_lives(day: date | None, today: date, pinned: bool, uses: int) -> float:
     return age / ((PINNED_HALF_LIFE if pinned else HALF_LIFE) * (1 + math.log2(1 + uses)))
 
 
+def holding_it_all(rough: Mapping[int, float], holders: Holders, total: int) -> list[int]:
+    """The entries that have just about all of those of a query's terms that any entry has."""
+    enough = _EQUAL * sum(_rarity(len(held), total) for held in holders.values() if held)
+    return [number for number, weight in rough.items() if weight >= enough]
+
+
+def equals(scores: Mapping[int, float], whole: Collection[int], likeness: Mapping[int, Likeness]) -> list[int]:
+    """Those that match about as well as the best one, whatever their length and their neighbours.
+
+    They all hold the `whole` query and are not far apart in meaning, or else they are very near in meaning.
+    """
+    best = max(scores, key=scores.__getitem__)
+    closeness = likeness[best].closeness if best in likeness else 0
+    if best in whole:
+        return [n for n in scores if n in whole and (n not in likeness or likeness[n].closeness >= closeness / 2)]
+    if closeness < _AKIN:
+        return []
+    return [
+        n
+        for n in scores
+        if n in likeness
+        and scores[n] >= CLOSE * scores[best]
+        and _EQUAL * closeness <= likeness[n].closeness <= closeness / _EQUAL
+    ]
+
+
+def youngest_first(scores: Mapping[int, float], ages: Mapping[int, float]) -> dict[int, float]:
+    """The entries in `ages` trade their scores, so the others keep their places."""
+    by_age = sorted(ages, key=lambda number: (ages[number], -scores[number]))
+    return {**scores, **dict(zip(by_age, sorted((scores[number] for number in ages), reverse=True), strict=True))}
+
+
 def freshened(score: float, half_lives: float) -> float:
-    """Age decides among entries that match about equally well, so an old answer still beats a fresh near miss."""
+    """Only a little, so an old answer still beats a fresh near miss."""
     return score * (1 + _FRESH / (1 + half_lives))
 
 
@@ -167,8 +195,14 @@ def _shares(holders: Holders, total: int) -> dict[int, float]:
     """For each entry that holds a term, its share of the query. Rarer terms weigh more, and unknown ones most."""
     weights = {term: math.log(1 + total / max(len(held), 1)) for term, held in holders.items()}
     whole = sum(weights.values())
-    shares: dict[int, float] = {}
-    for term, held in holders.items():
-        for number in held:
-            shares[number] = shares.get(number, 0) + weights[term] / whole
-    return shares
+    return _summed((held, weights[term] / whole) for term, held in holders.items())
+
+
+def _summed(weighted: Iterable[tuple[Mapping[int, int], float]]) -> dict[int, float]:
+    """Few entries hold two of the terms, so only those are added up one by one."""
+    sums: dict[int, float] = {}
+    for held, weight in weighted:
+        both = {number: sums[number] + weight for number in sums.keys() & held.keys()}
+        sums |= dict.fromkeys(held, weight)
+        sums |= both
+    return sums

@@ -56,14 +56,7 @@ def rank(
     def may_show(entry: IndexedEntry) -> bool:
         return entry.id not in hidden and entry.text not in shown and not (unasked and _quotes_a_message(entry))
 
-    relevance, entries = _Search(found, query, today, unasked, may_show).run(limit, compare)
-
-    def score(number: int) -> float:
-        entry = entries[number]
-        age = ranking.half_lives(entry.day, today, entry.pinned, uses.get(entry.id, 0))
-        return ranking.freshened(relevance[number], age)
-
-    scores = {number: score(number) for number in relevance}
+    scores, entries = _Search(found, query, today, uses, unasked, may_show).run(limit, compare)
     hits: dict[str, Hit] = {}
     for number in sorted(scores, key=lambda at: (scores[at], entries[at].file, entries[at].line, at), reverse=True):
         if len(hits) >= limit:
@@ -77,8 +70,16 @@ class _Search:
     """Each channel names its best entries. Those and their neighbours are then scored by all channels."""
 
     def __init__(
-        self, found: Index, query: str, today: date, unasked: bool, may_show: Callable[[IndexedEntry], bool]
+        self,
+        found: Index,
+        query: str,
+        today: date,
+        uses: Mapping[str, int],
+        unasked: bool,
+        may_show: Callable[[IndexedEntry], bool],
     ) -> None:
+        self._today = today
+        self._uses = uses
         self._found = found
         self._query = query
         self._unasked = unasked
@@ -94,14 +95,18 @@ class _Search:
         self._likeness: dict[int, Likeness] = {}
 
     def run(self, limit: int, compare: Compare | None) -> tuple[dict[int, float], dict[int, IndexedEntry]]:
-        """The relevance of the entries that may be shown, and the entries."""
+        """The scores of the entries that may be shown, and the entries."""
         most, rough = (
             limit + (_SHORTLIST // 2 if self._unasked else _SHORTLIST),
             ranking.rough(self._holders, self._total),
         )
+        whole = set(ranking.holding_it_all(rough, self._holders, self._total))
+        if len(whole) > most:
+            rows = self._found.ages_of(whole)
+            self._shortlist(sorted(rows, key=lambda number: self._age(*rows[number])), most)
         for number in rough.keys() & self._dated.keys():
             rough[number] *= 2
-        self._shortlist(sorted(rough, key=lambda number: (rough[number], number), reverse=True), most)
+        self._shortlist(sorted(sorted(rough, reverse=True), key=rough.__getitem__, reverse=True), most)
         self._look_at(set(self._related))
         if self._wants_the_days:
             self._shortlist(list(self._dated), most)
@@ -116,7 +121,7 @@ class _Search:
             fit = rough.keys() | {number for number, each in self._likeness.items() if ranking.is_akin(each)}
         fit |= {*self._related, *(self._dated if self._wants_the_days else ())}
         wanted = [number for number in fit & self._entries.keys() if self._may_show(self._entries[number])]
-        return self._relevance(wanted) if wanted else {}, self._entries
+        return self._scores(wanted, whole) if wanted else {}, self._entries
 
     def _shortlist(self, best_first: Sequence[int], most: int) -> None:
         """Goes further down the list in place of those that may not be shown."""
@@ -141,7 +146,20 @@ class _Search:
         if by_id:  # The neighbours that this brought in are not among the nearest.
             self._likeness |= dict.fromkeys(self._entries.keys() - known.keys() - self._likeness.keys(), Likeness(0, 1))
 
-    def _relevance(self, wanted: list[int]) -> dict[int, float]:
+    def _scores(self, wanted: list[int], whole: set[int]) -> dict[int, float]:
+        scores, least = self._relevance(wanted)
+        ages = {n: self._age(each.id, each.day, each.pinned) for n in scores if (each := self._entries[n])}
+        equals = ranking.equals(scores, whole, self._likeness)
+        # The days that a query names outrank the newest.
+        equals = [number for number in equals if number in self._dated] or equals
+        scores = ranking.youngest_first(scores, {number: ages[number] for number in equals})
+        return {n: ranking.freshened(score, ages[n]) for n, score in scores.items() if score >= least}
+
+    def _age(self, id: str, day: date | None, pinned: bool) -> float:
+        return ranking.half_lives(day, self._today, pinned, self._uses.get(id, 0))
+
+    def _relevance(self, wanted: list[int]) -> tuple[dict[int, float], float]:
+        """Also the least that is worth showing."""
         lengths = {number: len(entry.text) for number, entry in self._entries.items()}
         scores = ranking.joined(ranking.by_words(self._holders, self._total, lengths), self._likeness)
         scores = ranking.in_context(
@@ -154,7 +172,7 @@ class _Search:
         best = max(scores.values()) or 1
         for number in scores.keys() & self._related.keys():
             scores[number] = ranking.by_fact(scores[number], best, self._related[number])
-        return {number: score for number, score in scores.items() if not self._unasked or score >= ranking.CLOSE * best}
+        return scores, ranking.CLOSE * best if self._unasked else 0
 
 
 def _quotes_a_message(entry: IndexedEntry) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +16,7 @@ from heartbeatd.plugins.memory import apart, files, index, search, state
 from heartbeatd.plugins.memory.faults import carrying_on_without
 from heartbeatd.plugins.memory.files import Folder
 from heartbeatd.plugins.memory.index import Index
+from heartbeatd.plugins.memory.lookout import Lookout
 from heartbeatd.plugins.memory.search import Hit
 from heartbeatd.plugins.persona import advisor, excerpt
 from heartbeatd.plugins.persona.chat_days import Step
@@ -84,10 +85,19 @@ def _resuming(items: str, is_shown_for_you: bool) -> Section:
     return Section("Unfinished work", f"{advice}\n\n{quoted('items', items)}")
 
 
+@cache
+def _lookout(cache_file: Path) -> Lookout:
+    return Lookout(cache_file)
+
+
+def _update(paths: AgentPaths, found: Index) -> bool:
+    return _lookout(state.cache_file(paths)).update(found, _INDEXED_AT_ONCE)
+
+
 def index_some(paths: AgentPaths, folder: Folder) -> bool:
     """Says whether more is left. A failure is left for the next brief to report."""
     try:
-        return index.using(state.cache_file(paths), folder, lambda found: found.update(_INDEXED_AT_ONCE), patience=1)
+        return index.using(state.cache_file(paths), folder, partial(_update, paths), patience=1)
     except (OSError, HeartbeatError):
         return False
 
@@ -112,7 +122,7 @@ class Briefing:
         """Also learns which entries were corrected, so call it first."""
 
         def look(found: Index) -> None:
-            self.is_index_behind = found.update(_INDEXED_AT_ONCE)
+            self.is_index_behind = _update(self.paths, found)
             self._hidden = frozenset(found.corrections())
             if query and limit:
                 shown = "\n".join(each.text for each in self._shown().values() if isinstance(each, Excerpt))

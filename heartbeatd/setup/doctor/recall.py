@@ -17,7 +17,7 @@ def of_recall(paths: AgentPaths, settings: Settings) -> Iterator[Finding]:
     alone, search = "goes by words alone", f"heartbeatctl memory search {paths.name} WORDS"
     if not model_files.is_extra_installed():
         text = f"{alone}: [persona] embedding needs the extra `recall`"
-        yield Finding("warning", "recall", text, "install heartbeatd[recall] as you installed heartbeatd")
+        yield Finding("warning", "recall", text, "install heartbeatd with it, by pipx or uv: see guides/install.md")
         return
     last = ""
     with suppress(OSError):

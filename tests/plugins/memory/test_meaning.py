@@ -100,6 +100,10 @@ def test_a_message_gets_what_it_means_and_an_unrelated_one_nothing(home, workspa
         memory.forget(newer)
         assert newer not in stored()
 
+        workspace.log(90, "- Ana lives in Berlin, near the river, with two cats and a very old dog")
+        workspace.log(60, "- Ana lives in Oslo")
+        assert memory.search_with(running, "Where does Ana live?", patience=60).hits[0].text == "Ana lives in Oslo"
+
         [process] = embedders_of(home)
         process.send_signal(signal.SIGSTOP)
         assert recalled("staging database") == [NOTES[0]]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.config.persona import Persona
-from heartbeatd.plugins.memory import housekeeping, ranking, state, terms
+from heartbeatd.plugins.memory import files, housekeeping, lookout, ranking, state, terms
 from heartbeatd.plugins.memory.files import Folder
 from heartbeatd.plugins.persona.briefing import Briefing, index_some
 
@@ -76,6 +76,37 @@ def test_age_orders_equal_matches_but_does_not_bury_the_only_answer(memory, work
     assert found(memory, "heron port") == [*expected, "the port is shut"]
     assert recalled(workspace, "Which port does heron use?") == expected
     assert recalled(workspace, "heron port", {memory.search("heron c").hits[0].id: 15})[0] == "heron port c"
+
+
+@pytest.mark.parametrize(("back", "pin", "uses"), [(20, "", 0), (60, " 📌", 0), (60, "", 7)])
+def test_of_equal_matches_the_newer_pinned_or_more_used_beats_a_longer_one(memory, workspace, back, pin, uses):
+    workspace.log(30, "- Set up Ana's desk\n- Ana lives in Berlin, near the river, with two cats and a very old dog")
+    workspace.log(back, f"- Ana lives in Oslo{pin}")
+    assert "Oslo" in recalled(workspace, "Where does Ana live now?", {memory.search("Oslo").hits[0].id: uses})[0]
+
+
+def test_the_newest_of_many_equal_matches_is_found(memory, workspace):
+    for back in range(1, 80):
+        workspace.log(back, f"- The backup took {back} minutes")
+    assert found(memory, "backup")[0] == recalled(workspace, "How is the backup?")[0] == "The backup took 1 minutes"
+
+
+def test_among_many_files_a_brief_looks_only_at_those_that_changed(memory, workspace, tmp_path):
+    logs = [workspace.log(back, f"- filler{back}") for back in range(1, lookout.MANY + 1)]
+    archived = workspace.log(400, "- old", "archive/2020/{}.md")
+    (linked := tmp_path / "linked.md").touch()
+    workspace.root.joinpath("memory/archive/link.md").symlink_to(linked)
+    (twin := tmp_path / "twin.md").hardlink_to(logs[1])
+    assert recalled(workspace, "heron") == recalled(workspace, "heron") == []
+    with patch.object(files, "stamp", wraps=files.stamp) as stamp:
+        for number, path in enumerate([logs[50], archived, linked, twin, workspace.root / "memory/2001-01-01.md"]):
+            assert stamp.call_count < lookout.MANY
+            path.write_text(f"- heron{number}\n")
+            assert recalled(workspace, f"heron{number}") == [f"heron{number}"]
+    state.cache_file(AgentPaths("coder")).unlink()
+    assert recalled(workspace, "heron0") == recalled(workspace, "heron0") == ["heron0"]
+    archived.parent.rename(tmp_path / "gone")
+    assert recalled(workspace, "heron1") == []
 
 
 @pytest.mark.parametrize(
