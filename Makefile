@@ -5,10 +5,13 @@ INSTALL := install --quiet --constraint constraints.txt
 MINIMUM := .venv/minimum
 TEST_TOOLS := aiosmtpd|axe-playwright-python|claude-agent-sdk|hypothesis|playwright|pyte|pytest|pytest-timeout|pytest-xdist
 
-.PHONY: try tools test test-all test-minimum lint format docs bench bench-recall chaos chaos-hosts soak deb test-packages clean
+.PHONY: try try-web screenshot tools test test-all test-minimum lint format docs bench bench-recall chaos chaos-hosts soak deb test-packages clean
 
 try: .venv/demo  ## The real daemon and the real Claude Code, against a scripted model.
 	@$(BIN)/heartbeatctl demo
+
+try-web: .venv/demo,gateway  ## The web page, with four such agents. It stays up until Ctrl-C.
+	@$(BIN)/heartbeatctl demo --web
 
 test: tools lint
 	$(BIN)/pytest --numprocesses=4 --dist=loadgroup --quick
@@ -67,7 +70,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 # uv takes a sixth of pip's time, but knows nothing of a mirror that is set up for pip.
-.venv/demo .venv/dev: .venv/%: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/demo .venv/demo,gateway .venv/dev: .venv/%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip $(INSTALL) uv
 	$(BIN)/uv pip $(INSTALL) --python $(BIN)/python --editable '.[$*]' || $(BIN)/pip $(INSTALL) --editable '.[$*]'
 	@touch $@

@@ -1,0 +1,1 @@
+"""`demo --web`: four scripted agents in a throwaway home, with a past, and with work under way."""
