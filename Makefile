@@ -42,6 +42,9 @@ format: .venv/dev
 docs: .venv/dev  ## Rewrites the parts of the docs that are made from the code.
 	PYTHONPATH=tests $(BIN)/python tests/docs/generate.py
 
+screenshot: .venv/dev  ## The README's picture. TO=folder puts one of every screen there instead.
+	PYTHONPATH=tests $(BIN)/python tests/docs/screenshot.py $(TO)
+
 bench: .venv/dev  ## ONLY=name runs some of them.
 	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ONLY)
 

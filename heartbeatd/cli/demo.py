@@ -43,6 +43,7 @@ def _serve(port: int) -> None:
 
     with extra.libraries():
         import aiohttp  # noqa: F401
+        import jinja2  # noqa: F401
     for number in _STOPS:
         signal.signal(number, _stop)
     say("\nStarting four agents…")

@@ -72,8 +72,8 @@ class Past:
 
     def _run(self, started: float, size: int, commands: Sequence[str]) -> RunRecord:
         scale = size * self._random.uniform(0.6, 1.6)
-        tokens = [round(each * scale) for each in (900, 350, 3800, 21_000)]
-        usage = Usage(0, *tokens, cost=round(0.028 * scale, 4))
+        sent, said, written, read = (round(each * scale) for each in (900, 350, 3800, 21_000))
+        usage = Usage(input=sent, output=said, cache_write=written, cache_read=read, cost=round(0.028 * scale, 4))
         run = RunRecord(str(uuid.uuid4()), started, self.settings.claude.model, round(11 * scale, 1), "replied")
         return replace(run, usage=usage, commands=tuple(commands), tools=dict(Counter("Bash" for _ in commands)))
 

@@ -1,7 +1,6 @@
 """Starts the demo's daemons and gateway, and keeps a run under way and an approval waiting."""
 
 import os
-import secrets
 import shutil
 import socket
 import subprocess
@@ -55,7 +54,7 @@ class Stage:
     def start(self, port: int) -> None:
         if not shutil.which("git"):
             raise HeartbeatError("cannot start the demo: its branch to review needs git. Install git")
-        http = {"listen": f"127.0.0.1:{_free(port)}", "token": secrets.token_hex(16)}
+        http = {"listen": f"127.0.0.1:{_free(port)}"}
         write_toml(self.sandbox.config / "gateway.toml", {"http": http, "web": {"enabled": True}})
         for name, tell in STORIES.items():
             agents.set_up(self.sandbox, name)
