@@ -4,6 +4,7 @@ import os
 import sys
 import time
 import uuid
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -87,13 +88,12 @@ def _add_past(agent):
 
 
 def _pages(gateway, cookie, addresses):
-    """As a browser asks when it follows a link."""
+    def get(address):
+        assert gateway.request(address[address.index("/ui/") :], token=None, Cookie=cookie).status == 200
+
     for pattern, address in addresses.items():
-
-        def get(path=address[address.index("/ui/") :]):
-            assert gateway.request(path, token=None, Cookie=cookie).status == 200
-
-        yield Figure(f"web: {pattern}", 1000 * median(seconds_of(get) for _ in range(ROUNDS)), "ms", 100)
+        took = [seconds_of(partial(get, address)) for _ in range(ROUNDS)]
+        yield Figure(f"web: {pattern} (first: {1000 * took[0]:.0f} ms)", 1000 * median(took), "ms", 100)
 
 
 def _heaviest(page, addresses):
