@@ -19,21 +19,24 @@ COMPLETIONS = {
     "zsh": "zsh/vendor-completions/_{}",
     "fish": "fish/vendor_completions.d/{}.fish",
 }
-# Listing the folder takes a few milliseconds; starting heartbeatctl would be felt at each Tab.
-_LIST_AGENTS = (
-    """find "${XDG_CONFIG_HOME:-$HOME/.config}/heartbeat/agents" -maxdepth 1 -name '*.toml' -printf '%f\\n'"""
+# Reading the files takes a few milliseconds; starting heartbeatctl would be felt at each Tab.
+_CONFIG = "${XDG_CONFIG_HOME:-$HOME/.config}/heartbeat"
+_POOLS = r"sed -n 's/^.pools[.]\([A-Za-z0-9_-]*\).*/\1/p'"
+_NAMES = (
+    f"""(find "{_CONFIG}/agents" -maxdepth 1 -name '*.toml' -printf '%f\\n'; {_POOLS} "{_CONFIG}/gateway.toml") """
+    "2>/dev/null | cut -d. -f1"
 )
-_STEMS = "2>/dev/null | cut -d. -f1"
 AGENTS = {
     "bash": "_heartbeat_agents",
     "zsh": "_heartbeat_agents",
     "fish": "(__heartbeat_agents)",
     "preamble": {
-        "bash": f'_heartbeat_agents() {{ compgen -W "$({_LIST_AGENTS} {_STEMS})" -- "$1"; }}',
-        "zsh": f"_heartbeat_agents() {{ compadd -- $({_LIST_AGENTS} {_STEMS}) }}",
+        "bash": f'_heartbeat_agents() {{ compgen -W "$( {_NAMES})" -- "$1"; }}',
+        "zsh": f"_heartbeat_agents() {{ compadd -- $( {_NAMES}) }}",
         "fish": "function __heartbeat_agents\n"
         "  set -q XDG_CONFIG_HOME; or set -l XDG_CONFIG_HOME ~/.config\n"
         "  for file in $XDG_CONFIG_HOME/heartbeat/agents/*.toml; basename $file .toml; end\n"
+        f"  {_POOLS} $XDG_CONFIG_HOME/heartbeat/gateway.toml 2>/dev/null\n"
         "end",
     },
 }

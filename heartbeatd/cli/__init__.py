@@ -13,44 +13,57 @@ from heartbeatd import __version__
 from heartbeatd.base.errors import UsageError, exit_status_of, suggest
 from heartbeatd.base.paths import is_name
 
-# For each verb: its module, and what it does.
-VERBS = {
-    "init": ("init", "create an agent: its settings, workspace and inbox"),
-    "pool": ("pool", "give several agents one name and one queue"),
-    "install": ("install", "put the systemd user units in place"),
-    "uninstall": ("install", "stop all agents and remove the units; data is kept"),
-    "send": ("send", "send a message, and optionally wait for the reply"),
-    "chat": ("chat", "talk with an agent: see its steps, steer it and answer its requests"),
-    "watch": ("watch", "follow what an agent does, step by step"),
-    "web": ("web", "open the web page, signed in"),
-    "status": ("status", "show what all agents, or one, are doing"),
-    "history": ("history", "list past runs"),
-    "show": ("show", "show one message: its attempts, tools and reply"),
-    "usage": ("usage", "show tokens and cost by day and agent"),
-    "logs": ("logs", "show an agent's journal"),
-    "report": ("report", "show an agent's last 24 hours"),
-    "beat": ("beat", "run the heartbeat cycle now"),
-    "task": ("task", "add, list, finish or answer tasks"),
-    "job": ("job", "add, list, run or remove scheduled jobs"),
-    "work": ("work", "list, diff, merge or discard the branches that an agent has made"),
-    "trigger": ("trigger", "fire an event of your own for the event hooks"),
-    "pause": ("control", "start no more runs until resumed"),
-    "resume": ("control", "undo pause, and test a block at once"),
-    "cancel": ("control", "cancel a queued or running message, or dismiss a failed one"),
-    "retry": ("control", "send a failed message again"),
-    "approve": ("control", "allow a waiting permission request"),
-    "deny": ("control", "refuse a waiting permission request"),
-    "health": ("health", "show context, memory, advisor and unfinished work"),
-    "memory": ("memory", "search, add to or tidy an agent's memory"),
-    "eval": ("eval", "test blindly whether memory, a file or a setting improves the answers"),
-    "attach": ("attach", "watch the live Claude Code screen, or answer a dialog"),
-    "sandbox": ("sandbox", "list what a confined agent can reach, or run a command in its sandbox"),
-    "doctor": ("doctor", "check the set-up, and say how to mend it"),
-    "adopt": ("adopt", "take over a claude-heartbeat folder"),
-    "remove": ("remove", "stop an agent for good; data is kept unless --purge"),
-    "gateway": ("gateway", "set up, test and inspect the chat and webhook gateway"),
-    "demo": ("demo", "try it offline, with a scripted model and no account"),
+# For each verb, under its heading in the help: its module, and what it does.
+_GROUPS = {
+    "start here": {
+        "init": ("init", "create an agent: its settings, workspace and inbox"),
+        "send": ("send", "send a message, and optionally wait for the reply"),
+        "chat": ("chat", "talk with an agent, see its steps and answer its requests"),
+        "status": ("status", "show what all agents, or one, are doing"),
+        "doctor": ("doctor", "check the set-up, and say how to mend it"),
+    },
+    "see what happens": {
+        "web": ("web", "open the web page, signed in"),
+        "watch": ("watch", "follow what an agent does, step by step"),
+        "history": ("history", "list past runs"),
+        "show": ("show", "show one message: its attempts, tools and reply"),
+        "usage": ("usage", "show tokens and cost by day and agent"),
+        "report": ("report", "sum up the last 24 hours"),
+        "logs": ("logs", "show the journal"),
+        "attach": ("attach", "watch the live Claude Code screen, or answer a dialog"),
+    },
+    "steer": {
+        "approve": ("control", "allow a waiting permission request"),
+        "deny": ("control", "refuse a waiting permission request"),
+        "cancel": ("control", "cancel a queued or running message, or dismiss a failed one"),
+        "retry": ("control", "send a failed message again"),
+        "pause": ("control", "start no more runs until resumed"),
+        "resume": ("control", "undo pause, and test a block at once"),
+    },
+    "give it work": {
+        "task": ("task", "add, list, finish or answer tasks"),
+        "job": ("job", "add, list, run or remove scheduled jobs"),
+        "beat": ("beat", "run the heartbeat cycle now"),
+        "trigger": ("trigger", "fire an event of your own for the event hooks"),
+        "work": ("work", "list, diff, merge or discard an agent's branches"),
+    },
+    "its memory": {
+        "memory": ("memory", "search, add, forget or tidy memories, and list facts"),
+        "health": ("health", "show context, memory, advisor and unfinished work"),
+        "eval": ("eval", "test blindly whether memory, a file or a setting helps"),
+    },
+    "set up": {
+        "demo": ("demo", "try it offline, with a scripted model and no account"),
+        "install": ("install", "put the systemd user units in place"),
+        "gateway": ("gateway", "set up, test and inspect the chat and webhook gateway"),
+        "pool": ("pool", "give several agents one name and one queue"),
+        "sandbox": ("sandbox", "list what a confined agent reaches, or run a command there"),
+        "adopt": ("adopt", "take over a claude-heartbeat folder"),
+        "remove": ("remove", "stop an agent for good; data is kept unless --purge"),
+        "uninstall": ("install", "stop all agents and remove the units; data is kept"),
+    },
 }
+VERBS = {verb: about for group in _GROUPS.values() for verb, about in group.items()}
 
 _NOT_FOR_A_POOL = ("report", "beat", "task", "job", "trigger", "health", "memory", "attach", "sandbox", "eval")
 _OF_SYSTEMCTL = ("start", "stop", "restart", "reload", "enable", "disable")
@@ -66,13 +79,25 @@ examples:
 Exit status: 0 done, 1 failed, 2 wrong usage, 78 bad settings."""
 
 
+class _GroupedHelp(argparse.RawDescriptionHelpFormatter):
+    """argparse can list verbs only in one block."""
+
+    def _format_action(self, action: argparse.Action) -> str:
+        if action.dest != "verb":
+            return super()._format_action(action)
+        return "\n".join(
+            f"  {title}:\n" + "".join(f"    {verb:<11}{summary}\n" for verb, (_, summary) in group.items())
+            for title, group in _GROUPS.items()
+        )
+
+
 def parser(only: str | None = None) -> argparse.ArgumentParser:
     """The whole parser, or with `only` one that knows the arguments of just that verb."""
     top = argparse.ArgumentParser(
         prog="heartbeatctl",
         description="Set up, talk to and control heartbeatd agents.",
         epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
+        formatter_class=_GroupedHelp,
     )
     top.add_argument("--version", action="version", version=f"heartbeatctl {__version__}")
     verbs = top.add_subparsers(dest="verb", metavar="COMMAND", title="commands", required=True)
@@ -131,7 +156,7 @@ def _run(argv: list[str]) -> int | None:
         if left[0].startswith("--"):
             hint = suggest(left[0], re.findall(r"--[\w-]+", _usage_of(verb))) or hint
         raise UsageError(f"cannot {verb}: {' '.join(left)} is not expected.{hint} See `heartbeatctl {verb} --help`")
-    if verb in _NOT_FOR_A_POOL:
+    if verb in _NOT_FOR_A_POOL and arguments.name:
         from heartbeatd.client.agent import Client
 
         Client(arguments.name).need_an_agent(f"`{verb}`")

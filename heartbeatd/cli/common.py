@@ -5,11 +5,12 @@ import os
 import sys
 import time
 from argparse import ArgumentParser, ArgumentTypeError
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
+from heartbeatd.base.errors import HeartbeatError, describe
 from heartbeatd.base.paths import agent_names, gateway_settings
 from heartbeatd.base.text import one_line, printable
 from heartbeatd.client.agent import Client
@@ -21,6 +22,9 @@ if TYPE_CHECKING:
 
     from heartbeatd.mail.status import Status
 
+T = TypeVar("T")
+
+NO_AGENTS = "There are no agents yet. Make one: heartbeatctl init NAME --start"
 _COLOURS = {
     **dict.fromkeys(("idle", "reply", "ok", "done"), "green"),
     **dict.fromkeys(("busy", "starting"), "cyan"),
@@ -35,6 +39,12 @@ def add_name(parser: ArgumentParser, optional: bool = False) -> None:
         parser.add_argument("name", metavar="NAME", nargs="?", help="the agent; default: all")
     else:
         parser.add_argument("name", metavar="NAME", help="the agent")
+
+
+def add_name_or_all(parser: ArgumentParser) -> None:
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("name", metavar="NAME", nargs="?", help="the agent; default: all")
+    either.add_argument("--all", action="store_true", help="all agents, as without a name")
 
 
 def add_actions(parser: ArgumentParser, **summaries: str) -> dict[str, ArgumentParser]:
@@ -59,7 +69,7 @@ def duration(text: str) -> float:
 
 def clients(name: str | None) -> list[Client]:
     """With no name, all agents and then all pools."""
-    if name:
+    if name is not None:  # An empty variable in a script must not stand for all.
         return [Client.existing(name)]
     names = agent_names()
     if gateway_settings().exists():
@@ -67,6 +77,20 @@ def clients(name: str | None) -> list[Client]:
 
         names += pool_names()
     return [Client(each) for each in names]
+
+
+def for_each(chosen: Sequence[Client], work: Callable[[Client], T]) -> Iterator[T]:
+    """One agent's trouble does not keep the others from their turn. It is raised at the end."""
+    troubles = []
+    for client in chosen:
+        try:
+            yield work(client)
+        except (HeartbeatError, OSError) as error:
+            if len(chosen) == 1:
+                raise
+            troubles.append(f"{client.name}: {describe(error) if isinstance(error, OSError) else error}")
+    if troubles:
+        raise HeartbeatError("\n".join(troubles))
 
 
 def member_at(agent: str, host: str) -> str:

@@ -3,13 +3,15 @@
 from argparse import ArgumentParser, Namespace
 
 from heartbeatd.base.errors import UsageError
-from heartbeatd.cli.common import add_name, say
-from heartbeatd.client.agent import Client
+from heartbeatd.cli import common
 from heartbeatd.mail.message import new_id
 
 
 def add_arguments(parser: ArgumentParser, verb: str) -> None:
-    add_name(parser)
+    if verb in ("pause", "resume"):
+        common.add_name_or_all(parser)
+    else:
+        common.add_name(parser)
     if verb in ("cancel", "retry"):
         parser.add_argument("id", metavar="ID", help="the message's id, or the start of it")
     if verb in ("approve", "deny"):
@@ -24,4 +26,7 @@ def run(arguments: Namespace) -> None:
         raise UsageError(f"cannot {arguments.verb}: the id is empty")
     if arguments.verb == "retry":
         given["new_id"] = new_id()  # Chosen here, so that a command which is applied twice sends once.
-    say(Client.existing(arguments.name).command(arguments.verb, **given))
+    if not (chosen := common.clients(arguments.name)):
+        common.say(common.NO_AGENTS)
+    for answer in common.for_each(chosen, lambda client: client.command(arguments.verb, **given)):
+        common.say(answer)

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from heartbeatd.gateway.status import Report
 
 _HEADER = ("AGENT", "STATE", "QUEUE", "BEAT", "NEXT", "TODAY", "WORK")
-_NO_AGENTS = "There are no agents yet. Make one: heartbeatctl init NAME --start"
 _REFRESH = 0.5
 
 
@@ -127,7 +126,7 @@ def _watch(arguments: Namespace) -> None:
 def _text(arguments: Namespace, statuses: list[Status]) -> str:
     """All that is not the table: one agent's details, and then whatever needs a person."""
     if not statuses:
-        return _NO_AGENTS
+        return common.NO_AGENTS
     from heartbeatd.system import units
 
     pool = statuses[0] if arguments.name and _is_pool(statuses[0]) else None

@@ -1,7 +1,8 @@
 """Choosing records of an agent's history, and finding one with its transcript."""
 
+import heapq
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -59,6 +60,19 @@ def last(history: History, wanted: Filter, limit: int) -> Iterable[Record]:
     if limit <= 0:
         return filter(wanted.matches, history.oldest(wanted.since))
     return reversed(list(islice(filter(wanted.matches, history.newest(wanted.since)), limit)))
+
+
+def last_of_all(clients: Sequence[Client], wanted: Filter, limit: int) -> Iterable[Record]:
+    """As `last`, with `agent` set. What a pool's member ran is listed once, as the member's."""
+
+    def own(client: Client) -> Iterator[Record]:
+        members = client.members
+        for record in client.history.newest(wanted.since) if limit > 0 else client.history.oldest(wanted.since):
+            if record.agent not in members and wanted.matches(record):
+                yield replace(record, agent=record.agent or client.name)
+
+    merged = heapq.merge(*map(own, clients), key=lambda record: record.closed, reverse=limit > 0)
+    return reversed(list(islice(merged, limit))) if limit > 0 else merged
 
 
 def find(client: Client, prefix: str) -> Record:

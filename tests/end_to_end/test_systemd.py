@@ -54,6 +54,7 @@ def test_the_journal_has_the_run_but_not_its_text(rig):
     assert fields == ["6", "coder", "m1", run]
     assert "private" not in str(rig.journal(UNIT))
     assert "Run of m1 ended" in rig.ctl("logs", "coder").stdout
+    assert any(UNIT in line and "Run of m1 ended" in line for line in rig.ctl("logs").stdout.splitlines())
 
 
 def test_the_watchdog_restarts_a_stopped_daemon(rig):

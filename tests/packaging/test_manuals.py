@@ -26,6 +26,8 @@ COMPLETED = {
     "heartbeatctl task list mo": "heartbeatctl task list monitor",
     "heartbeatctl init new --preset res": "heartbeatctl init new --preset research",
     "heartbeatctl init new --workspace proj": "heartbeatctl init new --workspace project",
+    "heartbeatctl work me": "heartbeatctl work merge",
+    "heartbeatctl history te": "heartbeatctl history team",
     "heartbeatd mo": "heartbeatd monitor",
 }
 
@@ -43,6 +45,7 @@ def host(new_host):
         (rig.home / "project").mkdir()
         for name in ("coder", "monitor"):
             rig.ctl("init", name)
+        (rig.config / "gateway.toml").write_text('[pools.team]\nagents = ["coder"]\n')
         yield rig
 
 
