@@ -93,6 +93,7 @@ class AgentPaths:
         self.history = self.state / "history"
         self.failed = self.state / "failed"
         self.threads = self.state / "threads"
+        self.requests = self.state / "requests"  # The whole input of each long request that waits for approval.
         self.verdicts = self.state / "verdicts.json"
         self.terminal = self.state / "terminal"
         self.control = self.state / "control"

@@ -6,6 +6,7 @@ still open, which its closing then replaces or removes.
 
 import fnmatch
 import os
+from contextlib import suppress
 from hashlib import blake2b
 from pathlib import Path
 
@@ -49,6 +50,19 @@ def forget(folder: Path, id: str) -> None:
 def count(folder: Path) -> int:
     """How many need a person. Those that were cancelled do not."""
     return len(fnmatch.filter(os.listdir(folder), "*.failed.json")) if folder.is_dir() else 0
+
+
+def newest(folder: Path, most: int) -> list[tuple[Message, float]]:
+    """Of those that need a person, each with when it failed."""
+    found, times = [], {}
+    for path in folder.glob("*.failed.json"):
+        with suppress(OSError):  # It may be retried at this moment.
+            times[path] = path.stat().st_mtime
+    for path in sorted(times, key=times.__getitem__, reverse=True)[:most]:
+        with suppress(records.Damaged):
+            if kept := records.load(path, _FailedMessage):
+                found.append((kept.message, times[path]))
+    return found
 
 
 def _files(folder: Path, id: str) -> tuple[Path, Path]:

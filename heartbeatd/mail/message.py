@@ -19,7 +19,9 @@ SUMMARY = 4000
 THREAD_AFTER = "after:"  # With an id: the thread that goes on from that message, which had none.
 TOO_LARGE = "it is larger than the limit of 8 MiB, JSON escapes included. Put the text in a file and send its path"
 
-_READ_BY_PEOPLE = ("discord", "slack", "telegram", "apprise")
+WEB_PAGE = "web-page"  # The channel of what a person writes there.
+
+_READ_BY_PEOPLE = ("discord", "slack", "telegram", "apprise", WEB_PAGE)
 _OF_PROGRAMS = ("hook", "http", "webhook")
 _LABELS = ("id", "channel", "channel_id", "author", "thread", "model", "ts", "retry_of")
 _LABEL_BY_KEY = {name.replace("_", ""): name for name in _LABELS}

@@ -75,6 +75,7 @@ def prune(queue: Queue, limits: Retention, now: float) -> None:
     threads.mark_forgotten(paths.threads, now - limits.history)
     for folder in (paths.failed, paths.threads, paths.attachments):
         _remove_older(folder, "**/*", now - limits.history)
+    _remove_older(paths.requests, "*", now - 7 * DAY)  # Left by a crash.
     _remove_older(paths.control, "*.result", now - DAY)
     _remove_older(paths.control, ".*.tmp", now - DAY)
 

@@ -18,6 +18,7 @@ from heartbeatd.store import records
 from heartbeatd.store.files import is_still_at, open_regular, open_to_read, try_lock
 
 State = Literal["stopped", "starting", "idle", "busy", "paused", "blocked"]
+INPUT_IN_STATUS = 300  # Characters of an approval's input.
 _RESERVED = 16 * 1024
 
 

@@ -19,8 +19,9 @@ from heartbeatd.mail import outbox
 from heartbeatd.mail.ledger import PEOPLE, Entry
 from heartbeatd.mail.message import Message
 from heartbeatd.mail.outbox import Line
-from heartbeatd.mail.status import Approval
+from heartbeatd.mail.status import INPUT_IN_STATUS, Approval
 from heartbeatd.mail.verdicts import Verdict, note_verdict
+from heartbeatd.store import durable
 from heartbeatd.supervisor.events import ApprovalAsked, StatusChanged
 from heartbeatd.supervisor.services import Services
 
@@ -112,6 +113,8 @@ class Approvals:
     def _ask(self, request: PermissionRequest, patience: float) -> None:
         id, name, message = os.urandom(3).hex(), self._services.paths.name, self._entry.message
         given = printable(request.input)
+        if len(given) > INPUT_IN_STATUS:
+            durable.replace(self._services.paths.requests / id, given.encode())
         if len(given) > _INPUT_SHOWN:
             given = f"{given[:_INPUT_SHOWN]}\n[{len(given) - _INPUT_SHOWN:,} more characters are NOT shown]"
         text = (
@@ -122,7 +125,7 @@ class Approvals:
         with self._services.queue.change() as ledger:
             ledger.unsent += lines
         route = f"{lines[-1].channel}:{lines[-1].channel_id}"
-        approval = Approval(id, message.id, route, request.tool, clip(given, 300), time.time() + patience)
+        approval = Approval(id, message.id, route, request.tool, clip(given, INPUT_IN_STATUS), time.time() + patience)
         timer = asyncio.get_running_loop().call_later(patience, self._time_out, id)
         self._waiting[id] = _Waiting(approval, request, timer)
         self._services.events.publish(ApprovalAsked(approval))
@@ -146,6 +149,8 @@ class Approvals:
     def _stop_waiting(self, id: str, verdict: Verdict) -> PermissionRequest:
         waiting = self._waiting.pop(id)
         waiting.timer.cancel()
+        with suppress(OSError):
+            (self._services.paths.requests / id).unlink()
         note_verdict(self._services.paths, id, verdict)
         self._services.events.publish(StatusChanged())
         return waiting.request

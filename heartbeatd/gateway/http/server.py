@@ -29,7 +29,7 @@ from heartbeatd.gateway.http.guards import HttpError, RateLimit, read_body
 from heartbeatd.gateway.http.hooks import Hook
 from heartbeatd.gateway.secrets import reveal_token
 from heartbeatd.mail.history import Record
-from heartbeatd.mail.message import Message, parse
+from heartbeatd.mail.message import WEB_PAGE, Message, parse
 from heartbeatd.mail.pooled import via_of
 from heartbeatd.store.watch import Bell
 
@@ -289,7 +289,7 @@ def _message_in(text: str, is_plain: bool) -> Message:
 def _as_callers(message: Message) -> Message:
     """A caller's labels get a namespace of their own, so that they can pass for no chat's and reach no route."""
     channel = message.channel or "http"
-    if ":" in channel or via_of(channel) or (channel.strip().lower() in CHANNELS and message.channel_id):
+    if ":" in channel or via_of(channel) or (channel.strip().lower() in (*CHANNELS, WEB_PAGE) and message.channel_id):
         channel = f"http-{channel}"
     id, thread = (label and f"http:{label.removeprefix('http:')}" for label in (message.id, message.thread))
     return replace(message, id=id, thread=thread, channel=channel, retry_of="")

@@ -49,16 +49,20 @@ def arriving(message_id: str) -> Iterator[None]:
 
 
 async def keep(client: Client, message_id: str, name: str, data: bytes, limit: Size) -> Path:
+    return await asyncio.to_thread(save, client, message_id, name, data, limit)
+
+
+def save(client: Client, message_id: str, name: str, data: bytes, limit: Size) -> Path:
     """Save an incoming file, removing older ones if that makes room."""
-    path = client.paths.attachments / _folder_of(message_id) / name  # A repeat of the message writes the same one.
-
-    def save() -> None:
-        with _one_at_a_time:
-            _make_room(client, path, len(data), limit)
-            durable.replace(path, data)
-
-    await asyncio.to_thread(save)
+    path = folder_for(client, message_id) / name  # A repeat of the message writes the same one.
+    with _one_at_a_time:
+        _make_room(client, path, len(data), limit)
+        durable.replace(path, data)
     return path
+
+
+def folder_for(client: Client, message_id: str) -> Path:
+    return client.paths.attachments / _folder_of(message_id)
 
 
 def _make_room(client: Client, new: Path, size: int, limit: Size) -> None:

@@ -13,6 +13,7 @@
 Both run in a worker thread, after the guards, so they may block. A `HeartbeatError` is shown to the person.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -95,6 +96,13 @@ def path(*parts: str, **query: object) -> str:
     """`path("agents", name, "runs", id, page=2)`, escaped. A last part of "" gives a closing slash."""
     given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
     return "/" + "/".join(quote(part, safe="") for part in parts) + (f"?{given}" if given else "")
+
+
+def thread_path(agent: str, thread: str, **query: object) -> str:
+    """Browsers and proxies rewrite dots and slashes in a path, so a name that has any goes in the query."""
+    if re.fullmatch(r"\w[\w:-]*", thread, re.ASCII):
+        return path("agents", agent, "threads", thread, **query)
+    return path("agents", agent, "threads", "-", name=thread, **query)
 
 
 Handler = Callable[[Visit], Page | Done | Download]
