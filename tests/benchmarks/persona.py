@@ -101,7 +101,7 @@ def measure():
 
         command = [sys.executable, "-m", __name__, agent.name]
         times = json.loads(subprocess.check_output(command, env=made.env | {"PYTHONPATH": ":".join(sys.path)}))
-        yield Figure("persona's part of the brief, median", median(times), "ms", at_most=20)
+        yield Figure("persona's part of the brief, median", median(times), "ms", at_most=10)
         yield Figure("persona's part of the brief, 95th percentile", quantiles(times, n=20)[-1], "ms", at_most=20)
 
 

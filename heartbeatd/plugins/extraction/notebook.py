@@ -21,7 +21,10 @@ _BOOKKEEPING = re.compile(r"^\W*\d{4}-\d\d-\d\d\W*(?:Noted: )?|\((?:source: [^()
 
 
 class Notebook:
-    """Its methods read files of any size, so they belong in a worker."""
+    """Its methods read files of any size, so they belong in a worker.
+
+    It searches by words alone: a message needs that worker too, and would have to wait while a model loads.
+    """
 
     def __init__(self, paths: AgentPaths, settings: Settings) -> None:
         self._paths = paths
@@ -34,7 +37,7 @@ class Notebook:
 
     def known(self, said: Sequence[str]) -> str:
         """First the entries that match each message best, and then the newest of MEMORY.md, as many as fit."""
-        found = [self._memory.search(text, _HITS_FOR_A_MESSAGE).hits for text in said if text.strip()]
+        found = [self._memory.search_with(None, text, _HITS_FOR_A_MESSAGE).hits for text in said if text.strip()]
         # The logs quote messages and summaries, which would make all that was just said seem known.
         hits = [hit for hit in chain(*zip_longest(*found)) if hit and not hit.text.startswith(">")]
         lines: dict[str, str] = {}
@@ -51,7 +54,7 @@ class Notebook:
         """The new entry's id, or None if the memory has these words already."""
         if not (text := " ".join(text.split())):
             raise HeartbeatError("Not saved: the text is empty")
-        if not corrects and any(gist(hit.text) == gist(text) for hit in self._memory.search(text).hits):
+        if not corrects and any(gist(hit.text) == gist(text) for hit in self._memory.search_with(None, text).hits):
             return None
         if corrects and self._is_pinned(corrects.strip().lower()):  # A correction would inherit the pin.
             raise HeartbeatError(f"Not saved: {corrects} is pinned, and stays. Save the note without `corrects`")

@@ -12,7 +12,7 @@ MOST_OF_AN_ENTRY = 20
 LONGEST_PART = 200
 _LONGEST_NAME = 8  # In words. A longer one is still found by `memory about`, but not in a message.
 _PART = r"((?:\\.|[^\\|\n])+)"
-_LINE = re.compile(rf"\n[ \t]+[-*+][ \t]+fact:{_PART}\|{_PART}\|{_PART}(?=\n|\Z)", re.IGNORECASE)
+_LINE = re.compile(rf"\n[^\S\n]+[-*+][^\S\n]+fact:{_PART}\|{_PART}\|{_PART}(?=\n|\Z)", re.IGNORECASE)
 _TO_ESCAPE = re.compile(r"[\\|]|(?<=<)!|(?<=--)>")
 _ARTICLES = ("the", "a", "an", "my", "our")
 

@@ -174,6 +174,15 @@ def test_notes_are_new_unpinned_and_bounded(fake):
     assert [hit.id for hit in memory.search("deploys").hits] == [pinned]
 
 
+def test_it_loads_no_model_of_its_own_for_a_message_to_wait_behind(fake, monkeypatch):
+    monkeypatch.setattr("heartbeatd.plugins.persona.embedding.Embedding.start", lambda _: None)
+    monkeypatch.delattr("heartbeatd.plugins.memory.embedder.started")
+    fake.script = noting([], {"text": "Ana has a cat"})
+    fake.start(persona=ON["persona"] | {"embedding": "~/model"}, threads=ON["threads"]).ask("one", thread="t")
+    fake.wait(HOUR)
+    assert [each.reply for each in records(fake)] == ["Added 1 note."] and "could not be read" not in briefs(fake)[0]
+
+
 def test_it_gives_way_to_any_number_of_messages_and_notes_nothing_twice(fake):
     fake.script = noting([], {"text": "Ana has a cat"}, then=120)
     fake.start(**ON, limits={"attempts": 1}).ask("one", thread="t")

@@ -40,6 +40,11 @@ def test_facts_live_in_the_file_and_follow_its_edits_and_the_archive(memory, wor
     assert (fact.id, fact.file[:15]) == (id, "memory/archive/")
 
 
+def test_a_pasted_fact_may_have_no_break_spaces(memory, workspace):
+    workspace.write("MEMORY.md", "- A note\n  -\xa0fact:\xa0Mia\xa0|\xa0likes\xa0|\xa0tea\n")
+    assert stated(memory, "Mia") == [("Mia", "likes", "tea")]
+
+
 @given(st.lists(st.lists(st.text("ab |\\<!->\n:", min_size=1).filter(str.strip), min_size=3, max_size=3), max_size=3))
 def test_any_fact_is_read_back_as_it_was_given(given_facts):
     checked = facts.checked(given_facts)
