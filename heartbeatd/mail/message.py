@@ -86,6 +86,12 @@ class Message(
         is_a_hooks = self.author.startswith("hook:") or self.own_channel.partition("-")[0] in ("hook", "webhook")
         return not self.hops and not self.delegation and not is_a_hooks and (self.is_from_a_chat or not self.outside)
 
+    @property
+    def is_the_owners(self) -> bool:
+        """From the terminal or the web page. Nobody else gets at another's conversation by naming it."""
+        is_local = self.own_channel == WEB_PAGE or not (self.own_channel or self.channel_id)
+        return is_local and self.is_a_persons and not self.id.startswith("http:")
+
     def described(self) -> dict[str, Any]:
         """For an event's context."""
         labels = {"channel": self.channel, "channelId": self.channel_id, "author": self.author, "thread": self.thread}

@@ -125,14 +125,9 @@ class Dispatcher:
     def _last_seat(self, message: Message) -> Seat | None:
         folder = self._queue.paths.threads
         thread = threads.load_thread(folder, message.thread)
-        if not thread.exchanges and message.thread.startswith(THREAD_AFTER) and _is_local(message):
+        if not thread.exchanges and message.thread.startswith(THREAD_AFTER) and message.is_the_owners:
             earlier = next(self._queue.history.find(message.thread.removeprefix(THREAD_AFTER), whole=True), None)
             if earlier and not earlier.message.thread and _is_local(earlier.message):
                 threads.note_exchange(folder, replace(earlier, message=replace(earlier.message, thread=message.thread)))
                 thread = threads.load_thread(folder, message.thread)
         return replace(thread.seat, host=HERE) if thread.seat and thread.seat.host == self._host else thread.seat
-
-
-def _is_local(message: Message) -> bool:
-    """Nobody gets at another's conversation through the gateway by naming it."""
-    return message.is_a_persons and not (message.channel or message.channel_id or message.id.startswith("http:"))

@@ -12,7 +12,7 @@ from heartbeatd.supervisor.services import Services
 
 def take_up(services: Services, message: Message) -> None:
     """Note the earlier message as the thread's first exchange, if it has none yet."""
-    if not message.thread.startswith(THREAD_AFTER) or not _is_local(message):
+    if not message.thread.startswith(THREAD_AFTER) or not message.is_the_owners:
         return
     if threads.load_thread(services.paths.threads, message.thread).exchanges:
         return
@@ -30,8 +30,3 @@ def _closed(services: Services, id: str) -> Record | None:
     unrecorded = (record for record in services.queue.ledger.unrecorded if original_id(record.id) == id)
     recorded = (record for record in services.queue.history.find(id) if original_id(record.id) == id)
     return next(unrecorded, None) or next(recorded, None)
-
-
-def _is_local(message: Message) -> bool:
-    """Nobody gets at another's conversation through the gateway by naming it."""
-    return message.is_a_persons and not (message.own_channel or message.channel_id or message.id.startswith("http:"))

@@ -64,7 +64,7 @@ class Works(records.Versioned):
         """A retry, and `send --continue`, go on with the work of the message that they follow."""
         message = entry.message
         ids = {name_of(entry), message.retry_of}
-        if message.thread.startswith(THREAD_AFTER) and not message.own_channel:
+        if message.thread.startswith(THREAD_AFTER) and (not message.own_channel or message.is_the_owners):
             ids.add(message.thread.removeprefix(THREAD_AFTER))
         for work in reversed(self.all):
             is_its = (
