@@ -23,8 +23,10 @@ def today_of(client: Client) -> date:
 
 def spent(clients: Iterable[Client], days: int) -> list[Spent]:
     """Oldest first. Pools are left out, since their runs are their members'."""
-    rows = []
-    for client in (each for each in clients if not each.is_pool):
-        first = (today_of(client) - timedelta(min(max(days, 0), 10_000) - 1)).isoformat()
-        rows += [Spent(day, client.name, usage) for day, usage in client.ledger().usage.items() if day >= first]
+    rows = (row for each in clients if not each.is_pool for row in spent_until(each, today_of(each), days))
     return sorted(rows, key=lambda row: row[:2])
+
+
+def spent_until(client: Client, today: date, days: int) -> list[Spent]:
+    first = (today - timedelta(min(max(days, 0), 10_000) - 1)).isoformat()
+    return [Spent(day, client.name, usage) for day, usage in client.ledger().usage.items() if day >= first]

@@ -131,7 +131,7 @@ class Memory:
         stated = fact_lines.checked([*fact_lines.stated_in(text), *facts])
         text = fact_lines.without_facts(text)
         if corrects:
-            replaced = self._to_correct(corrects.strip().lower())
+            replaced = self.to_correct(corrects.strip().lower())
             text, pinned = f"{text} (corrects {replaced.id})", pinned or replaced.pinned
         entry = self._stamped(markdown.without_bullet(text), to_log)
         if pinned and "📌" not in text:
@@ -210,7 +210,7 @@ class Memory:
 
         return self._using_index(look)
 
-    def _to_correct(self, id: str) -> IndexedEntry:
+    def to_correct(self, id: str) -> IndexedEntry:
         def look(found: Index) -> tuple[IndexedEntry | None, str | None]:
             found.update()
             entry = found.find(id)

@@ -70,6 +70,12 @@ class Review:
     def works(self) -> list[Work]:
         return self._with_commits(self._workshop.file.read())
 
+    def merged_branches(self) -> set[str]:
+        """Those that the owner's checkout has all of."""
+        head = self.git.commit_of("HEAD")
+        listing = head and self.git("for-each-ref", "--format=%(refname:lstrip=2)", f"--merged={head}", "refs/heads")
+        return set((listing or "").split())
+
     def find(self, id: str, works: list[Work]) -> Work:
         return find_among(id, [Found(self, work) for work in works], self._name).work
 
