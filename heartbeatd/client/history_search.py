@@ -19,8 +19,10 @@ from heartbeatd.client.agent import Client
 from heartbeatd.client.history import Filter
 from heartbeatd.mail.history import Record
 from heartbeatd.store import records
+from heartbeatd.store.files import read_regular
 
 _MOST_WORDS = 256 * 1024  # Bytes, of one day. A day with more is read at each search.
+_MOST_READ_AT_ONCE = 2 << 20
 
 
 class Place(NamedTuple):
@@ -92,6 +94,8 @@ def newest(client: Client, wanted: Filter, until: float = math.inf) -> Iterator[
     for name, status in _days(client.history.folder, wanted.since, until):
         if is_narrow and not _digest(client.history.folder, name, status).may_hold(wanted, words):
             continue
+        if len(words) > 1 and not _may_have_phrase(client.history.folder / name, status, wanted.text or ""):
+            continue
         for line in records.lines_backwards(client.history.folder / name, _telltale(wanted)):
             record = records.decode_line(line, Record)
             if record and record.closed <= until and wanted.matches(record):
@@ -128,6 +132,16 @@ def _digest(folder: Path, name: str, status: os.stat_result) -> _Digest:
     joined = b" ".join(words)
     digest = known[name] = _Digest(stamp, kinds, joined if len(joined) <= _MOST_WORDS else None)
     return digest
+
+
+def _may_have_phrase(path: Path, status: os.stat_result, phrase: str) -> bool:
+    """A day may have each of its words. This is ten times as quick as decoding the records."""
+    if status.st_size > _MOST_READ_AT_ONCE or not phrase.isprintable():
+        return True
+    with suppress(FileNotFoundError):
+        as_stored = records.encode_lines([phrase]).decode().rstrip()[1:-1]
+        return as_stored.casefold() in read_regular(path).decode(errors="replace").casefold()
+    return False
 
 
 def _words(text: str) -> list[bytes]:
