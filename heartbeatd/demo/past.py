@@ -13,12 +13,11 @@ from heartbeatd.config.agent import load_settings
 from heartbeatd.mail import failed, outbox
 from heartbeatd.mail.history import RunRecord, Usage
 from heartbeatd.mail.ledger import Entry, Ledger
-from heartbeatd.mail.message import Message, new_id
+from heartbeatd.mail.message import WEB_PAGE, Message, new_id
 from heartbeatd.mail.outbox import Line
 from heartbeatd.store import durable, records
 
 HOUR = 3600
-CHANNEL = "web"
 
 
 class Past:
@@ -68,7 +67,7 @@ class Past:
         records.save(self.paths.ledger, self._ledger)
 
     def _message(self, hours_ago: float, thread: str, text: str) -> Message:
-        return Message(new_id(), text, self.at(hours_ago), channel=CHANNEL, thread=thread)
+        return Message(new_id(), text, self.at(hours_ago), channel=WEB_PAGE, channel_id=thread, thread=thread)
 
     def _run(self, started: float, size: int, commands: Sequence[str]) -> RunRecord:
         scale = size * self._random.uniform(0.6, 1.6)

@@ -15,8 +15,9 @@ from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.paths import program
 from heartbeatd.client.agent import Client
 from heartbeatd.demo import agents, script
-from heartbeatd.demo.past import CHANNEL, Past
+from heartbeatd.demo.past import Past
 from heartbeatd.demo.story import STORIES
+from heartbeatd.mail.message import WEB_PAGE
 from heartbeatd.mail.status import live_status
 from heartbeatd.testing import Sandbox, ScriptedModel
 from heartbeatd.testing.sandbox import write_toml
@@ -105,7 +106,7 @@ class Stage:
 
 
 def _send(name: str, thread: str, text: str, new: bool = False) -> str:
-    return Client(name).send(text, channel=CHANNEL, thread=thread, new=new)
+    return Client(name).send(text, channel=WEB_PAGE, channelId=thread, thread=thread, new=new)
 
 
 def _free(port: int) -> int:

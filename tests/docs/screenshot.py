@@ -7,7 +7,7 @@ from itertools import product
 from pathlib import Path
 
 from support.browser import SIZES, THEMES, Visitor, launch, signed_in_cookies
-from support.demo import base_of, demo
+from support.demo import BUSIEST, base_of, demo
 from support.screens import one_of_each
 
 PICTURE = Path(__file__).parents[2] / "docs/web.png"
@@ -15,7 +15,7 @@ PICTURE = Path(__file__).parents[2] / "docs/web.png"
 
 def of_every_screen(visit, folder):
     folder.mkdir(parents=True, exist_ok=True)
-    screens = one_of_each(visit().request, visit.base, "agents/monitor/schedule", "agents/coder/")
+    screens = one_of_each(visit().request, visit.base, *BUSIEST)
     for width, theme in product(SIZES, THEMES):
         page = visit("", width, theme)
         for pattern, address in screens.items():

@@ -5,6 +5,13 @@ from contextlib import contextmanager
 
 from heartbeatd.base.paths import program
 
+BUSIEST = (
+    "agents/coder/",
+    "agents/coder/threads/discounts",
+    "agents/monitor/schedule",
+    "agents/monitor/schedule/checklist",
+)
+
 
 @contextmanager
 def demo(folder):
