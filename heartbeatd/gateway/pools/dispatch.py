@@ -127,7 +127,7 @@ class Dispatcher:
         thread = threads.load_thread(folder, message.thread)
         if not thread.exchanges and message.thread.startswith(THREAD_AFTER) and message.is_the_owners:
             earlier = next(self._queue.history.find(message.thread.removeprefix(THREAD_AFTER), whole=True), None)
-            if earlier and not earlier.message.thread and _is_local(earlier.message):
+            if earlier and not earlier.message.thread and earlier.message.is_the_owners:
                 threads.note_exchange(folder, replace(earlier, message=replace(earlier.message, thread=message.thread)))
                 thread = threads.load_thread(folder, message.thread)
         return replace(thread.seat, host=HERE) if thread.seat and thread.seat.host == self._host else thread.seat

@@ -20,7 +20,8 @@ from heartbeatd.mail.status import live_status
 from heartbeatd.store.watch import Bell, Listener, Watcher
 
 _SETTLE = 0.015  # One change is several writes.
-_PACE = 0.08
+_PACE = 0.06
+_PACE_FOR_EACH = 0.003  # Many pages are told less often, since each of them then asks.
 _LOOK_AROUND = 2  # A daemon that is killed writes nothing, and new folders need a watch.
 _KEEP_ALIVE = 20  # It also moves on the words that tell of time.
 _TIME_TO_READ = 10
@@ -40,7 +41,6 @@ class Changes:
     """Watches only while a page is open."""
 
     def __init__(self, agents: Agents, keys: Keys, most: int) -> None:
-        self.version = 0  # It goes up with each change.
         self._agents = agents
         self._keys = keys
         self._most = most
@@ -81,8 +81,7 @@ class Changes:
         for stream in self._streams:
             stream.bell.ring()
 
-    def note(self, name: str, *_: object) -> None:
-        self.version += 1
+    def _note(self, name: str, *_: object) -> None:
         self._changed.add(name)
         self._bell.ring()
 
@@ -97,14 +96,15 @@ class Changes:
                     running, watched = await asyncio.to_thread(self._survey, list(self._agents.by_name.values()))
                     for name, folder in watched:
                         with suppress(OSError):
-                            watcher.watch(folder, self._listeners.setdefault(name, partial(self.note, name)))
+                            watcher.watch(folder, self._listeners.setdefault(name, partial(self._note, name)))
                     if (running, watched) != before:
-                        self.note("*")
+                        self._note("*")
                     look_at = time.monotonic() + _LOOK_AROUND
                 await self._bell.wait(look_at - time.monotonic())
-                await asyncio.sleep(_SETTLE)
-                await self._tell()
-                await asyncio.sleep(_PACE)
+                if self._changed:
+                    await asyncio.sleep(_SETTLE)
+                    await self._tell()
+                    await asyncio.sleep(_PACE + _PACE_FOR_EACH * len(self._streams))
 
     async def _tell(self) -> None:
         changed, self._changed = self._changed, set()
@@ -113,7 +113,7 @@ class Changes:
             revoked = await asyncio.to_thread(lambda: {key for key in keys if not self._keys.is_signed_in(key)})
             for stream in self._streams:
                 stream.is_signed_out |= stream.key in revoked
-        for stream in self._streams if changed else ():
+        for stream in self._streams:
             stream.names |= changed
             stream.bell.ring()
 

@@ -5,6 +5,7 @@ import hmac
 import logging
 import pkgutil
 import re
+import sys
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -24,6 +25,7 @@ from heartbeatd.gateway.web import guards, rendering, screens
 from heartbeatd.gateway.web.changes import Changes
 from heartbeatd.gateway.web.filters import sentence
 from heartbeatd.gateway.web.keys import BROWSER_LASTS, LINK_LASTS, Keys, form_token, is_for_tls
+from heartbeatd.gateway.web.refresher import Refresher
 from heartbeatd.gateway.web.screen import Done, Download, Handler, NotFound, Page, Visit
 from heartbeatd.mail.message import MAX_CONTENT
 
@@ -32,6 +34,7 @@ log = logging.getLogger(__name__)
 _ROOT = "/ui"
 _TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _BY_SCRIPT = "X-Requested-With"
+_SWITCH_INTERVAL = 0.0005  # A delivery waits this long for a thread that renders, at each of its system calls.
 _TITLES = {401: "Sign in", 403: "Not allowed", 404: "Not found"}
 
 Step = Callable[[web.Request, Visit], Awaitable[web.StreamResponse]]
@@ -46,13 +49,13 @@ class Site:
         self._keys = Keys()
         self._changes = Changes(agents, self._keys, most_streams)
         self._flashes: dict[str, tuple[str, str]] = {}  # By browser: what its next page says first.
-        # Threads of their own, so that no delivery waits for a page. Those that only keep a page fresh share one.
-        self._workers = ThreadPoolExecutor(8, "page")
-        self._refresher = ThreadPoolExecutor(1, "live-page")
+        self._workers = ThreadPoolExecutor(8, "page")  # Their own, so that no delivery waits for a page.
+        self._refresher: Refresher[web.Response] = Refresher()
 
     async def mount(self, app: web.Application) -> None:
         await asyncio.to_thread(lambda: self._keys.cookie)
-        self._refresher.submit(rendering.warm_up)
+        self._workers.submit(rendering.warm_up)
+        sys.setswitchinterval(_SWITCH_INTERVAL)
         steps: list[tuple[str, str, Step]] = [
             ("GET", "", self._add_slash),
             ("GET", "/static/{name}", self._static),
@@ -69,8 +72,8 @@ class Site:
 
     def close(self) -> None:
         self._changes.close()
-        for threads in (self._workers, self._refresher):
-            threads.shutdown(wait=False)
+        self._refresher.close()
+        self._workers.shutdown(wait=False)
 
     async def _guarded(self, step: Step, request: web.Request) -> web.StreamResponse:
         here, key = request.raw_path.removeprefix(_ROOT), request.cookies.get(self._keys.cookie, "")
@@ -157,8 +160,11 @@ class Site:
         is_by_script = _BY_SCRIPT in request.headers
         if request.method == "POST":
             await self._read_form(request, visit)
-        threads = self._refresher if is_by_script and request.method == "GET" else self._workers
-        return await asyncio.get_running_loop().run_in_executor(threads, self._answer, handler, visit, is_by_script)
+        answer = partial(self._answer, handler, visit, is_by_script)
+        if is_by_script and request.method == "GET":
+            shared = await self._refresher.result_of((visit.key, visit.here), answer)
+            return web.Response(body=shared.body, status=shared.status, headers=shared.headers.copy())
+        return await asyncio.get_running_loop().run_in_executor(self._workers, answer)
 
     async def _read_form(self, request: web.Request, visit: Visit) -> None:
         limit = self._settings.delivery.max_file

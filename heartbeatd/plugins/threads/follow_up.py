@@ -17,7 +17,7 @@ def take_up(services: Services, message: Message) -> None:
     if threads.load_thread(services.paths.threads, message.thread).exchanges:
         return
     earlier = _closed(services, message.thread.removeprefix(THREAD_AFTER))
-    if not earlier or earlier.source != PEOPLE or earlier.message.thread or not _is_local(earlier.message):
+    if not earlier or earlier.source != PEOPLE or earlier.message.thread or not earlier.message.is_the_owners:
         return
     runs = earlier.runs
     if services.settings.threads.context == "resume":

@@ -16,6 +16,8 @@ function say(where, kind, text) {
 // Changes only what differs, so that focus, selection, open details and typed text stay.
 function morph(old, fresh) {
   if (old.isEqualNode(fresh)) return;
+  // Its hidden fields say what the text was based on, so they must not move on without it.
+  if (old.nodeName === "FORM" && [...old.querySelectorAll("textarea")].some((box) => box.value !== box.defaultValue)) return;
   if (old.nodeType !== Node.ELEMENT_NODE) return void (old.nodeValue = fresh.nodeValue);
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
@@ -76,6 +78,7 @@ function refresh(selector = "[data-live]") {
       const html = await answer?.text().catch(() => "");
       if (answer?.status === 401) location.assign(new URL("signed-out", root));
       else if (answer?.ok && html) show(parse(html), parts);
+      else if (answer && !answer.ok) say("connection", "warn", "This page is out of date. Load it again to see why.");
     }
     refreshing = null;
   })();
@@ -141,7 +144,8 @@ async function send(form, body) {
   const { error, text, to } = await answer.json();
   if (error) return say("flash", "error", error);
   if (to) return location.assign(new URL(to, address));
-  if (!("keep" in form.dataset)) clear(form, body);
+  if ("keep" in form.dataset) for (const box of form.querySelectorAll("textarea")) box.defaultValue = body.get(box.name);
+  else clear(form, body);
   say("flash", "ok", text);
   await refresh("#content");
 }
@@ -178,6 +182,7 @@ document.addEventListener("submit", async (event) => {
 
 // With a keyboard, Enter sends and Shift+Enter starts a line.
 document.addEventListener("keydown", (event) => {
+  if (event.key === "Escape") say("flash", "", "");
   const isPlainEnter = event.key === "Enter" && !event.shiftKey && !event.isComposing;
   if (isPlainEnter && event.target.matches("[data-enter-sends]") && !matchMedia("(pointer: coarse)").matches) {
     event.preventDefault();
