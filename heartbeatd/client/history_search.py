@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from heartbeatd.base.paths import AgentPaths, agent_names
 from heartbeatd.client.agent import Client
 from heartbeatd.client.history import Filter
 from heartbeatd.mail.history import Record
@@ -102,10 +103,11 @@ def newest(client: Client, wanted: Filter, until: float = math.inf) -> Iterator[
                 yield record
 
 
-def prepare(client: Client) -> None:
-    """Make the digests, so that the first search need not."""
-    for name, status in _days(client.history.folder, 0, math.inf):
-        _digest(client.history.folder, name, status)
+def prepare() -> None:
+    """Make every agent's digests, so that the first search need not."""
+    for folder in (AgentPaths(agent).history for agent in agent_names()):
+        for name, status in _days(folder, 0, math.inf):
+            _digest(folder, name, status)
 
 
 def _days(folder: Path, since: float, until: float) -> Iterator[tuple[str, os.stat_result]]:

@@ -10,7 +10,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from heartbeatd.base.text import mend
 from heartbeatd.gateway.web.filters import FILTERS
 from heartbeatd.gateway.web.keys import form_token
-from heartbeatd.gateway.web.screen import Page, Visit, path, thread_path
+from heartbeatd.gateway.web.screen import Page, Visit, path, run_path, thread_path
 
 _FOLDER = Path(__file__).parent
 _visit: ContextVar[Visit] = ContextVar("visit")  # For macros, which do not see a template's values.
@@ -46,6 +46,7 @@ def _environment() -> Environment:
     environment.filters |= FILTERS
     environment.globals |= {
         "url": lambda *parts, **query: _visit.get().url(path(*parts, **query)),
+        "run_url": lambda *names, **query: _visit.get().url(run_path(*names, **query)),
         "thread_url": lambda *names, **query: _visit.get().url(thread_path(*names, **query)),
         "static": lambda name: _visit.get().url(_static_path(name)),
         "form_token": lambda: form_token(_visit.get().key),

@@ -98,6 +98,13 @@ def path(*parts: str, **query: object) -> str:
     return "/" + "/".join(quote(part, safe="") for part in parts) + (f"?{given}" if given else "")
 
 
+def run_path(agent: str, id: str, **query: object) -> str:
+    """An id that a browser or a proxy would rewrite in a path goes in the query."""
+    if re.fullmatch(r"\w[\w.:~-]*", id, re.ASCII):
+        return path("agents", agent, "runs", id, **query)
+    return path("agents", agent, "runs", "", id=id, **query)
+
+
 def thread_path(agent: str, thread: str, **query: object) -> str:
     """Browsers and proxies rewrite dots and slashes in a path, so a name that has any goes in the query."""
     if re.fullmatch(r"\w[\w:-]*", thread, re.ASCII):

@@ -16,6 +16,7 @@ from aiohttp import web
 
 from heartbeatd.base.errors import HeartbeatError, describe
 from heartbeatd.base.text import mend
+from heartbeatd.client import history_search
 from heartbeatd.config.gateway import GatewaySettings
 from heartbeatd.gateway.agents import Agents
 from heartbeatd.gateway.files import Upload, safe_name
@@ -56,6 +57,7 @@ class Site:
         await asyncio.to_thread(lambda: self._keys.cookie)
         self._workers.submit(rendering.warm_up)
         sys.setswitchinterval(_SWITCH_INTERVAL)
+        self._workers.submit(history_search.prepare)
         steps: list[tuple[str, str, Step]] = [
             ("GET", "", self._add_slash),
             ("GET", "/static/{name}", self._static),

@@ -1,6 +1,7 @@
 """History, a run, work, the schedule, memory and usage, in a browser."""
 
 import time
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -44,23 +45,24 @@ def shows(page, text):
     expect(page.get_by_text(text).first).to_be_visible()
 
 
-def served(world, visit, name, **settings):
-    agent = world.agent(name, **settings)
-    page = visit("static/icon.svg")
+def served(world, visit, name, width="desktop", **settings):
+    """An agent that the gateway has learnt of, and a page to look at it with."""
+    agent, page = world.agent(name, **settings), visit("account", width)
     world.wait_for(lambda: page.request.get(f"agents/{name}/work").ok)
-    page.close()
-    return agent
+    return agent, page
 
 
 def test_a_failed_run_is_found_and_retried_and_each_turn_shows_its_own_steps(world, visit, width):
     settings = {"claude": {"allow": ["Bash"]}, "threads": {"context": "resume"}}
-    agent = served(world, visit, f"runs-{width}", limits={"attempts": 1, "tokens_per_day": 900_000}, **settings)
+    agent, page = served(
+        world, visit, f"runs-{width}", width, limits={"attempts": 1, "tokens_per_day": 900_000}, **settings
+    )
     first, second = f"{HOSTILE} Größe", "and then?"
     world.scripts[first] = steps(Fail(400, "invalid_request_error"))
     assert agent.ask(first, id=ODD_ID, thread="t")["kind"] == "failure"
     agent.record(ODD_ID)
 
-    page = visit("history", width)
+    page.goto("history")
     page.get_by_label("Search").fill("GRÖSSE")
     page.get_by_label("Agent").select_option(agent.name)
     page.get_by_label("Outcome").select_option(label="Any failure")
@@ -82,12 +84,13 @@ def test_a_failed_run_is_found_and_retried_and_each_turn_shows_its_own_steps(wor
     world.scripts[second] = lambda request: next(calls, Say("That is all"))
     agent.ask(second, id="second", thread="t")
     assert agent.record("second")["runs"][0]["forked"]
-    later = visit(f"agents/{agent.name}/runs/second", width)
-    shows(later.locator("#steps"), "later-step")
-    expect(later.get_by_text("42-found")).to_have_count(0)
-    own, fork = (world.sandbox.home / run["transcript"] for each in agent.json("history")[1:] for run in each["runs"])
+    earlier = page.url
+    page.goto(f"agents/{agent.name}/runs/second")
+    shows(timeline, "later-step")
+    expect(page.get_by_text("42-found")).to_have_count(0)
+    own, fork = (Path(run["transcript"]) for each in agent.json("history")[1:] for run in each["runs"])
     own.unlink(missing_ok=True)
-    page.reload()
+    page.goto(earlier)
     shows(timeline, "42-found")
     expect(page.get_by_text("later-step")).to_have_count(0)
     fork.unlink()
@@ -105,8 +108,9 @@ def test_a_failed_run_is_found_and_retried_and_each_turn_shows_its_own_steps(wor
 
 
 def test_pages_of_the_history_miss_and_repeat_nothing_and_stay_light(world, visit):
-    agent, now, heavy = served(world, visit, "archive", start=False), time.time(), '"<' * 50_000
-    page = visit("history?agent=archive")
+    agent, page = served(world, visit, "archive", start=False)
+    now, heavy = time.time(), '"<' * 50_000
+    page.goto("history?agent=archive")
     shows(page, "No runs yet")
     runs = (RunRecord("s", now, "m", result="crash", detail=heavy),) * 30
     History(agent.state / "history").append(
@@ -134,8 +138,8 @@ def test_pages_of_the_history_miss_and_repeat_nothing_and_stay_light(world, visi
 def test_a_branch_is_reviewed_discarded_restored_and_merged(world, visit, width):
     owner = OwnersRepository(world.sandbox.home / f"app-{width}", world.sandbox.home).commit({"app.py": "one\n"})
     settings = {"workspace": str(owner.folder), "worktree": {"enabled": True}, "claude": {"allow": ["Bash"]}}
-    agent = served(world, visit, f"work-{width}", **settings)
-    page = visit(f"agents/{agent.name}/work", width)
+    agent, page = served(world, visit, f"work-{width}", width, **settings)
+    page.goto(f"agents/{agent.name}/work")
     shows(page, "No work to review")
     command = f"echo '{HOSTILE}{'x' * 200}' > app.py; seq -f '%060g' 900 > zeros"
     world.scripts["Change the app"] = steps(Call("Bash", {"command": command}), Say("Changed"))
@@ -170,8 +174,8 @@ def test_a_branch_is_reviewed_discarded_restored_and_merged(world, visit, width)
 
 
 def test_jobs_tasks_and_the_heartbeat_are_run_from_the_schedule(world, visit, width):
-    agent = served(world, visit, f"plans-{width}")
-    page = visit(f"agents/{agent.name}/schedule", width)
+    agent, page = served(world, visit, f"plans-{width}", width)
+    page.goto(f"agents/{agent.name}/schedule")
     shows(page, "No jobs or reminders")
     page.get_by_label("Name").fill("tea")
     page.get_by_label("Schedule").select_option("every")
@@ -210,9 +214,9 @@ def test_jobs_tasks_and_the_heartbeat_are_run_from_the_schedule(world, visit, wi
 
 
 def test_the_checklist_is_not_saved_over_an_edit_made_meanwhile(world, visit, width):
-    agent = served(world, visit, f"checks-{width}", start=False)
+    agent, page = served(world, visit, f"checks-{width}", width, start=False)
     (file := agent.workspace / "HEARTBEAT.md").write_bytes(b"\r\n- disk\r\n")
-    page = visit(f"agents/{agent.name}/schedule", width)
+    page.goto(f"agents/{agent.name}/schedule")
     follow(page, "Edit HEARTBEAT.md")
     box = page.get_by_label("Checklist")
     expect(box).to_have_value("\n- disk\n")
@@ -230,12 +234,12 @@ def test_the_checklist_is_not_saved_over_an_edit_made_meanwhile(world, visit, wi
 
 
 def test_a_sandboxed_agents_links_lead_the_page_nowhere(world, visit):
-    agent = served(world, visit, "fenced", start=False, sandbox={"enabled": True})
+    agent, page = served(world, visit, "fenced", start=False, sandbox={"enabled": True})
     (outside := world.sandbox.home / "private.md").write_text("- the owner's own\n")
     for name in ("HEARTBEAT.md", "MEMORY.md"):
         (agent.workspace / name).unlink(missing_ok=True)
         (agent.workspace / name).symlink_to(outside)
-    page = visit("agents/fenced/work")
+    page.goto("agents/fenced/work")
     for path in ("schedule", "schedule/checklist", "memory"):
         text = page.request.get(f"agents/fenced/{path}").text()
         assert "leads out of the sandbox" in text and "s own" not in text
@@ -245,8 +249,8 @@ def test_a_sandboxed_agents_links_lead_the_page_nowhere(world, visit):
 
 
 def test_a_memory_is_added_found_corrected_and_forgotten(world, visit, width):
-    agent = served(world, visit, f"notes-{width}", start=False)
-    page = visit(f"agents/{agent.name}/memory", width)
+    agent, page = served(world, visit, f"notes-{width}", width, start=False)
+    page.goto(f"agents/{agent.name}/memory")
     page.get_by_label("New memory").fill(f"Staging listens on 8443 {HOSTILE}")
     page.get_by_text("It states a fact").click()
     for label, text in (("Subject", "staging"), ("Relation", "listens on"), ("Object", "8443")):

@@ -12,7 +12,7 @@ from heartbeatd.claude.home import private_holding
 from heartbeatd.client import history
 from heartbeatd.client.agent import Client
 from heartbeatd.gateway.web.bounds import Excerpt, excerpt, number_in, part_of, weight
-from heartbeatd.gateway.web.screen import Done, NotFound, Page, Routes, Visit, path
+from heartbeatd.gateway.web.screen import Done, NotFound, Page, Routes, Visit, run_path
 from heartbeatd.mail import failed
 from heartbeatd.mail.history import FAILURES, Record, RunRecord
 from heartbeatd.mail.message import new_id
@@ -45,7 +45,6 @@ class Steps(NamedTuple):
 
 @routes.page("/agents/{agent}/runs/{id:[^/]*}")
 def run(visit: Visit) -> Page:
-    """An id that a browser or a proxy would not leave alone in a path, such as `..`, is in the query."""
     client = visit.client
     try:
         record = history.find(client, visit.parts["id"] or visit.query.get("id", ""))
@@ -73,7 +72,7 @@ def run(visit: Visit) -> Page:
 @routes.action("/agents/{agent}/runs/retry")
 def retry(visit: Visit) -> Done:
     id = visit.client.command("retry", id=visit.query.get("id", ""), new_id=new_id())
-    return Done("Sent again.", path("agents", visit.client.name, "runs", id))
+    return Done("Sent again.", run_path(visit.client.name, id))
 
 
 def _steps(worker: Client, record: Record, run: RunRecord, first: int) -> Steps:
