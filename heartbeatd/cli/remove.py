@@ -39,6 +39,9 @@ def run(arguments: Namespace) -> None:
     if client.is_pool:
         _remove_pool(client, arguments.purge)
         return
+    if _is_a_removed_pool(client):
+        _clear_pool(client, arguments.purge)
+        return
     if not paths.removed_settings.exists():
         Client.existing(client.name)
     with suppress(HeartbeatError):  # There may be no manager, or no unit.
@@ -72,24 +75,37 @@ def _leave_pools(name: str) -> None:
 
 
 def _remove_pool(client: Client, purge: bool) -> None:
-    name, paths, members = client.name, client.paths, [each.name for each in client.workers()]
+    name, members = client.name, [each.name for each in client.workers()]
     if keys := [key for key, choice in load_gateway_settings().agents() if choice == name]:
         raise HeartbeatError(f"cannot remove the pool {name}: gateway.toml names it in {keys[0]}. Change that first")
     status = client.status()
     pools_file.write(pools_file.without(pools_file.read(), name))
     reload_gateway()
     say(f"Removed the pool {name}.")
-    if purge:
-        with locked(paths.lock, _TIME_TO_STOP) as held:
-            if not held:
-                raise HeartbeatError(f"cannot delete {paths.state}: the gateway still uses it. Restart the gateway")
-            NO_FENCE.remove(paths.state)
-        say(f"Deleted {paths.state}")
-    else:
-        waiting = status.queued + len(status.running)
-        say(f"Kept {paths.state}" + (f", with {count(waiting, 'unanswered message')}." if waiting else "."))
+    _clear_pool(client, purge, status.queued + len(status.running))
     if members:
         say(f"Its members stay as agents: {', '.join(members)}. `heartbeatctl remove MEMBER` stops one.")
+
+
+def _is_a_removed_pool(client: Client) -> bool:
+    """Only its state is left. If no gateway ever served it, that has no ledger."""
+    paths = client.paths
+    if paths.settings.exists() or paths.removed_settings.exists() or not paths.state.is_dir():
+        return False
+    return not paths.ledger.exists() or bool(client.ledger().pool)
+
+
+def _clear_pool(client: Client, purge: bool, waiting: int = 0) -> None:
+    paths = client.paths
+    if not purge:
+        say(f"Kept {paths.state}" + (f", with {count(waiting, 'unanswered message')}." if waiting else "."))
+        say(f"`heartbeatctl remove {client.name} --purge` deletes it.")
+        return
+    with locked(paths.lock, _TIME_TO_STOP) as held:
+        if not held:
+            raise HeartbeatError(f"cannot delete {paths.state}: the gateway still uses it. Restart the gateway")
+        NO_FENCE.remove(paths.state)
+    say(f"Deleted {paths.state}")
 
 
 def _retire(client: Client) -> None:

@@ -50,6 +50,7 @@ def test_a_pool_is_made_grown_and_removed_and_the_users_file_is_kept(ctl):
 
     ctl("remove coders-2")
     assert Client("coders").members == ("coders-1", "coders-3")
+    assert "remove coders --purge" in ctl("remove coders") and AgentPaths("coders").state.exists()
     ctl("remove coders --purge")
     assert agent_names() == ["coders-1", "coders-3"] and not AgentPaths("coders").state.exists()
     assert gateway_settings().read_text().strip() == own.strip()
