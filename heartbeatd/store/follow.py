@@ -5,6 +5,7 @@ generation is the number that it will get. The newest rotated file is never prun
 """
 
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
@@ -34,8 +35,12 @@ def mark(fd: int, offset: int) -> int:
 
 def rotated(path: Path) -> dict[int, Path]:
     """The rotated files by generation, oldest first."""
-    found = ((old.suffixes[-2][1:], old) for old in path.parent.glob(f"{path.stem}.*{path.suffix}"))
-    return dict(sorted((int(number), old) for number, old in found if len(number) == 6 and number.isdecimal()))
+    try:
+        names = os.listdir(path.parent)  # Every read comes here, and `glob` takes several times as long.
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return {}
+    pattern = re.compile(rf"{re.escape(path.stem)}\.(\d{{6}}){re.escape(path.suffix)}")
+    return dict(sorted((int(found[1]), path.with_name(found[0])) for found in map(pattern.fullmatch, names) if found))
 
 
 def generation(path: Path) -> int:

@@ -1,14 +1,15 @@
 """Decides what runs next, and runs the queue's entries one at a time, each in a session of its own."""
 
+import asyncio
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 from heartbeatd.base.errors import describe
 from heartbeatd.claude.launch import CannotLaunch
 from heartbeatd.claude.session import Session
-from heartbeatd.mail import outbox
+from heartbeatd.mail import outbox, pooled
 from heartbeatd.mail.events import QueueChanged
 from heartbeatd.mail.ledger import PEOPLE, Entry
 from heartbeatd.mail.unusable import cause_of
@@ -25,6 +26,7 @@ from heartbeatd.supervisor.sessions import PlanAgain, Sessions, StartSession, St
 
 # No single wait of a busy supervisor is nearly this long, so one that is has hung.
 _HUNG_AFTER = 600
+_UNDER_WAY_AFTER = 0.5  # By then a run waits for the model, and another start does not slow it.
 
 
 class Supervisor:
@@ -120,8 +122,8 @@ class Supervisor:
         try:
             with run.listening():
                 await run.start(self.sessions)
-                self._start_next_early(run.entry)
-                ending = await run.follow(self.sessions)
+                with self._starting_next_early(run.entry):
+                    ending = await run.follow(self.sessions)
                 await self._outcomes.settle(run, ending)
         finally:
             self.current = None
@@ -148,9 +150,21 @@ class Supervisor:
                 return None
         return brief.request_of(message)
 
-    def _start_next_early(self, running: Entry) -> None:
-        """In a backlog or a chore, the next session starts while this one works. On two cores, two gain nothing."""
-        if (self._queue.ledger.backlog or running.is_chore) and self._services.settings.claude.warm:
+    @contextmanager
+    def _starting_next_early(self, running: Entry) -> Iterator[None]:
+        """In a backlog or a chore, the next session starts while this one works. On two cores, two gain nothing.
+
+        A pool keeps its backlog to itself, perhaps on another host, so its members assume one once a run has lasted.
+        """
+        with ExitStack() as stack:
+            if self._queue.ledger.backlog or running.is_chore:
+                self._start_next()
+            elif pooled.ticket_in(running.id):
+                stack.callback(asyncio.get_running_loop().call_later(_UNDER_WAY_AFTER, self._start_next).cancel)
+            yield
+
+    def _start_next(self) -> None:
+        if self._services.settings.claude.warm and not self.sessions.stopping:
             with suppress(CannotLaunch, OSError):
                 self.sessions.start_spare(self.sessions.launch_for(None))
 

@@ -44,6 +44,6 @@ def _seconds_for_all(root, model, size):
         began = time.monotonic()
         for number in range(MESSAGES):
             host.send(f"message {number}")
-        while len(host.closings()) < MESSAGES:
-            time.sleep(0.1)
+        while (so_far := len(host.closings())) < MESSAGES:
+            host.wait_for(lambda so_far=so_far: time.sleep(0.1) or len(host.closings()) > so_far)
         return time.monotonic() - began

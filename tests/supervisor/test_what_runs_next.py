@@ -1,5 +1,6 @@
 """The order of runs, what a run is told of earlier ones, and the session that is parked for the next."""
 
+from heartbeatd.mail.pooled import member_id
 from support.fake_agent import HOUR
 from support.fake_session import reply, taking
 
@@ -24,6 +25,17 @@ def test_a_thread_gets_a_recap_of_itself_alone(fake):
         fake.ask(text, thread=thread)
     assert [fruit in fake.turns[-1].brief for fruit in ("echo: apples", "pears", "plums")] == [True, False, False]
     assert "apples" not in fake.turns[2].brief
+
+
+def test_the_next_session_starts_during_a_pools_run_but_not_a_lone_one(fake):
+    fake.script = taking(60)
+    fake.start()
+    for id, has_a_spare in [("lone", False), (member_id("shared", "0" * 12), True)]:
+        fake.send("work", id=id)
+        fake.wait(30)
+        assert bool(fake.supervisor.sessions.spare) == has_a_spare
+        fake.closing(id)
+    assert len(fake.sessions) == 3
 
 
 def test_a_parked_session_is_renewed_when_it_goes_stale_for_no_request(fake):

@@ -44,6 +44,7 @@ _BATCH = 20
 _BATCH_IN_AN_EDIT = 500  # Most of these are old, and cost nothing.
 _MOST_WAITING = 10_000  # Past this, lines wait in the outbox.
 _MOST_FILES = 20
+_POOL_GOES_FIRST = 0.025
 _LOOK_AGAIN = 0.2
 # A Discord id does not show whether it is a direct chat.
 _GROUP = re.compile(r"telegram:-|slack:[CG]|discord:")
@@ -86,6 +87,7 @@ class Follower:
         self._blocks = BlockWatch(agent, paths, courier)
         self._registered: Position | None = None
         self._register_at = 0.0
+        self._is_a_member = any(agent.name in pool.agents for pool in settings.pools.values())
 
     async def run(self, watcher: Watcher) -> None:
         blocks = asyncio.create_task(self._blocks.run())  # Apart, since a broken outbox holds up the loop below.
@@ -149,9 +151,17 @@ class Follower:
     def _on_event(self, name: str, deleted: bool) -> None:
         if name == self.agent.paths.progress.name:
             self.agent.ring_progress()
-        elif not name.startswith(("inbox.", "ledger.", ".")):
-            self.bell.ring()
-            self._blocks.bell.ring()
+        elif name.startswith(("inbox.", "ledger.", ".")):
+            return
+        elif self._is_a_member or (self.agent.name in self._settings.pools and not name.startswith("outbox.")):
+            # The pool shares this loop, and has a message to pass on before we write to the disk.
+            asyncio.get_running_loop().call_later(_POOL_GOES_FIRST, self._ring)
+        else:
+            self._ring()
+
+    def _ring(self) -> None:
+        self.bell.ring()
+        self._blocks.bell.ring()
 
     def _register(self) -> bool:
         """Makes rotation wait for us, and says whether that is done. It waits a little, to delay no delivery."""

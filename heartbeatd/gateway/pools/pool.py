@@ -135,12 +135,19 @@ class Pool:
         calls, answers, claims = self._calls, self._answers, self._claims
         self._calls, self._answers, self._claims = [], [], []
         try:
-            await self._take_in(watcher)
+            if is_time_to_tidy := time.monotonic() >= self._tidy_at:
+                self._tidy_at = time.monotonic() + _LOOK_AGAIN
+                self._keep_the_folder()
+                self._mailroom.watch(watcher)
+            await self._take_in()
             members = [member for member, _ in claims]
             await self._turn(watcher, [each[:2] for each in calls], [each[:2] for each in answers], members)
             for host, call, answered in calls:
                 if not answered.done():
                     answered.set_result(self._desk.answer(self.ledger, self.book, host, call))
+            if is_time_to_tidy:  # Last, so that no message waits for it.
+                self.crew.hold_rotation(self.book)
+                await self._mailroom.tidy(self._agent.client.settings)
         except (OSError, HeartbeatError) as error:
             self.failure = describe(error) if isinstance(error, OSError) else str(error)
             self._health.failing(f"the pool {self.name}", self.failure)
@@ -154,15 +161,9 @@ class Pool:
                 waiting.set_result(None)
         self._publish()
 
-    async def _take_in(self, watcher: Watcher) -> None:
+    async def _take_in(self) -> None:
         queue, settings = self._queue, self._agent.client.settings
         queue.notify = settings.notify
-        if time.monotonic() >= self._tidy_at:
-            self._tidy_at = time.monotonic() + _LOOK_AGAIN
-            self._keep_the_folder()
-            self._mailroom.watch(watcher)
-            self.crew.hold_rotation(self.book)
-            await self._mailroom.tidy(settings)
         handlers = queue_commands(queue, daemon_runs=True)
         del handlers["withdraw"]
         handlers |= {"approve": partial(self._decide, True), "deny": partial(self._decide, False)}
