@@ -83,7 +83,7 @@ class Desk:
                 answer.has_more = True
             elif order := self._order_for(entry):
                 answer.orders.append(order)
-                room -= len(order.message.content) + len(order.message.outside) + sum(map(len, order.files.values()))
+                room -= order.size
         answer.void = [ticket for ticket in call.held if ticket not in posted]
         return answer
 

@@ -48,6 +48,10 @@ class Order(msgspec.Struct, frozen=True, omit_defaults=True):
     message: Message
     files: dict[str, bytes] = {}  # Its attachments, by the path that its text has.
 
+    @property
+    def size(self) -> int:
+        return len(self.message.content) + len(self.message.outside) + sum(map(len, self.files.values()))
+
 
 class Answer(msgspec.Struct, omit_defaults=True):
     """From a desk to a crew."""

@@ -10,8 +10,8 @@ import time
 from collections import defaultdict
 from contextlib import suppress
 
+import nats.errors
 from nats.aio.msg import Msg
-from nats.errors import NoRespondersError
 from nats.js import api
 from nats.js.errors import KeyNotFoundError, KeyWrongLastSequenceError, NotFoundError
 
@@ -33,6 +33,7 @@ _CLAIM_HOLDS = 2  # A member waits no longer than this for a host that does not 
 _OFFERS_ARE_LOST_AFTER = 1
 _LONGEST_CALL = 120
 _TO_AGREE = 1
+_SLOWEST_BYTES_A_SECOND = 512 * 1024
 
 
 class Exchange:
@@ -46,6 +47,7 @@ class Exchange:
         self._callers: dict[str, Bell] = {}
         self._calling: dict[str, asyncio.Timeout] = {}
         self._unreachable: set[str] = set()
+        self._patience: dict[str, float] = {}  # With the hosts that have answered too late.
         self._told: dict[str, object] = {}  # For each host, its postings as of the last answer to it.
         self._can_agree_at = 0.0
 
@@ -65,6 +67,7 @@ class Exchange:
 
     def on_return_of(self, host: str) -> None:
         """A call that it never got would be waited for in vain."""
+        self._patience.pop(host, None)
         if (calling := self._calling.get(host)) and not calling.expired():
             calling.reschedule(0)
 
@@ -104,6 +107,9 @@ class Exchange:
             call = await self._session.unpack(message, Call)
             self._leases.renew(host, self._pool.name)
             answer = await self._pool.hear(host, call)
+            if answer and answer.orders:  # Its beats share the line, and its loop, with what it is about to fetch.
+                to_fetch = sum(order.size for order in answer.orders) / _SLOWEST_BYTES_A_SECOND
+                self._leases.renew(host, self._pool.name, self._leases.lease + to_fetch)
             self._on_claims(len(call.claims))
             self._told[host] = self._postings().get(host)
             self._offering.ring()
@@ -229,7 +235,8 @@ class Exchange:
                 answer = await self._call(origin, list(claims))
             except (*TROUBLES, ValueError) as error:
                 if origin not in self._unreachable:
-                    reason = "its gateway is not connected" if isinstance(error, NoRespondersError) else why(error)
+                    is_absent = isinstance(error, nats.errors.NoRespondersError)
+                    reason = "its gateway is not connected" if is_absent else why(error)
                     log.info("Cannot reach %s for the pool %s: %s", origin, pool.name, reason)
                 self._unreachable.add(origin)
             else:
@@ -256,11 +263,14 @@ class Exchange:
                 call.files, call.reports = parcels.files_of(report.line, pool.paths), call.reports[:number]
                 break
         data, headers = await self._session.pack(call)
-        patience = min(max(self._leases.lease, PATIENCE), _LONGEST_CALL)  # The answer may have files to store first.
+        patience = min(self._patience.get(origin, max(self._leases.lease, PATIENCE)), _LONGEST_CALL)
         subject = self._subject("call", origin, self._host)
         try:
             async with asyncio.timeout(None) as self._calling[origin]:
                 reply = await self._session.client.request(subject, data, patience, headers=headers)
+        except nats.errors.TimeoutError:
+            self._patience[origin] = 2 * patience  # A large answer is stored first, and would be late every time.
+            raise
         finally:
             del self._calling[origin]
         answer: Answer | None = await self._session.unpack(reply, Answer | None)  # type: ignore[arg-type]

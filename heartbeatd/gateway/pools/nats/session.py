@@ -1,6 +1,7 @@
 """One connection to NATS, with the stores that pools need. After any trouble it is closed, and a new one is made."""
 
 import asyncio
+import io
 import logging
 import re
 import ssl
@@ -118,7 +119,9 @@ class Session:
             async with asyncio.timeout(_FOR_AN_OBJECT):
                 if ((await self._objects.get_info(name)).size or 0) > _LARGEST_OBJECT:
                     raise ValueError("it is too large")
-                data = (await self._objects.get(name)).data or b""
+                # Without a file the library copies all that it has for each chunk, and lets no beat out meanwhile.
+                await self._objects.get(name, writeinto=(file := io.BytesIO()))
+                data = file.getvalue()
             with suppress(*TROUBLES):  # It expires anyway.
                 await self._objects.delete(name)
         return decode(data, kind)
