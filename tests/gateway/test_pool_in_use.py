@@ -21,6 +21,7 @@ def start_members(sandbox, **settings):
     return [Agent(sandbox, name, mode="print", warm=False).start(**settings) for name in POOLS["team"]["agents"]]
 
 
+@pytest.mark.variation
 def test_two_chats_share_a_pool_and_each_reaches_only_its_own(sandbox, bare_gateway, model, telegram):
     def answer_to(text, chat):
         before = len(telegram.texts(str(chat)))
@@ -53,6 +54,7 @@ def test_two_chats_share_a_pool_and_each_reaches_only_its_own(sandbox, bare_gate
     [work] = json.loads(sandbox.ctl("work", "list", "team", "--json").stdout)
     assert work["agent"] in sandbox.ctl("show", "team", work["ids"][0]).stdout
     assert "+fresh" in sandbox.ctl("work", "diff", "team", work["ids"][0]).stdout
+    assert "+fresh" in answer_to("/diff", 4711)
     assert "no work" in answer_to("/merge", -5)
     assert "into main" in answer_to("/merge", 4711) and (owner.folder / "new").exists()
 
@@ -144,3 +146,18 @@ def test_tasks_files_and_hooks_arrive_and_a_running_pool_shrinks(sandbox, bare_g
     team.ctl("remove", "--purge")
     sandbox.wait_for(lambda: "serves nothing yet" in gateway.log)
     assert not team.state.exists()
+
+
+@pytest.mark.variation
+@pytest.mark.needs("bwrap")
+def test_a_sandboxed_member_reads_an_attachment(sandbox, bare_gateway, model, telegram):
+    def script(request):
+        if request.step:
+            return Say(" ".join(re.findall(r"content-\d+", request.text)) or "unread")
+        return Call("Read", {"file_path": re.search(r"Attached file: (.*)\]", request.message)[1]})
+
+    model.script = script
+    Agent(sandbox, "one", mode="print", warm=False).start(sandbox={"enabled": True})
+    bare_gateway.start(pools={"team": {"agents": ["one"]}}, telegram=telegram.settings(agent="team"))
+    telegram.say("what does it say?", file=("note.txt", b"content-42"))
+    assert "content-42" in sandbox.wait_for(telegram.texts)[0]

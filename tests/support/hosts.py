@@ -7,8 +7,10 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections import Counter
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from heartbeatd.mail.history import History
@@ -141,5 +143,28 @@ class NatsServer:
         if wipe:
             shutil.rmtree(self.folder / "store")
 
-    def settings(self, host, lease="2s", **more):
+    def settings(self, host, lease="1m", **more):
         return {"servers": [self.url], "host": host, "lease": lease, **more}
+
+
+@contextmanager
+def slow_line(port, bytes_a_second):
+    """Yields another port that leads to this one."""
+
+    def copy(source, target):
+        with source, suppress(OSError):
+            while data := source.recv(16384):
+                target.sendall(data)
+                time.sleep(len(data) / bytes_a_second)
+
+    def serve():
+        with suppress(OSError):
+            while True:
+                ends = listening.accept()[0], socket.create_connection(("127.0.0.1", port))
+                for pair in (ends, ends[::-1]):
+                    threading.Thread(target=copy, args=pair, daemon=True).start()
+
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        threading.Thread(target=serve, daemon=True).start()
+        yield listening.getsockname()[1]
+        listening.shutdown(socket.SHUT_RDWR)

@@ -29,7 +29,7 @@ async def script(session):
         runs.write(f"{NAME} {text[:40]!r}\n")
     verb, _, rest = text.partition(" ")
     while verb == "hold" and not (FOLDER / f"released-{rest}").exists():
-        if not await session.call_a_tool(0.02):
+        if not await session.call_a_tool(0.1):
             return Ending(Cause.STEERED)
     match verb:
         case "ask":

@@ -4,12 +4,18 @@ import json
 import re
 import signal
 import subprocess
+import sys
+from contextlib import closing
+from http.client import HTTPConnection
+from itertools import islice
 from pathlib import Path
 
 import pytest
 
 from heartbeatd.mail.message import MAX_CONTENT
-from support.gateway import HTTP
+from support.gateway import HTTP, TOKEN
+from support.hosts import slow_line
+from support.nats_operator import operator_and_credentials
 
 pytestmark = pytest.mark.needs("nats-server")
 GUIDE = Path(__file__).parents[3] / "docs/guides/hosts.md"
@@ -61,6 +67,7 @@ def test_a_host_past_its_lease_is_fenced_and_an_outage_loses_nothing(hosts, serv
     near.send("hold a", thread="t")
     near.running("hold a")
     far.gateway.process.send_signal(signal.SIGSTOP)
+    near.gateway.reload(**near.settings(nats=nats.settings("a", lease="1s")))  # Short only now, when it is to run out.
     near.wait_for(lambda: near.runs("hold a") == ["m2", "m1"])
     far.gateway.process.send_signal(signal.SIGCONT)
     assert far.record("hold a", of="m2").outcome == "cancelled"
@@ -111,3 +118,55 @@ def test_the_guides_server_admits_only_tls_with_credentials_and_one_host_of_a_na
     assert "certificate" in trouble_with(nats=nats.settings("build-1", credentials="build-1:made-up-password-1"))
     assert "secure" in trouble_with(nats=servers().start().settings("build-1", ca=str(certificate))).lower()
     assert "-password" not in near.gateway.log + far.gateway.log
+
+
+@pytest.mark.variation
+@pytest.mark.parametrize("key", ["token", "credentials"])
+def test_a_token_and_a_jwt_admit_a_host(hosts, servers, tmp_path, key):
+    by_token = 'authorization { token: "made-up-token" }', "made-up-token"
+    configuration, secret = by_token if key == "token" else operator_and_credentials()
+    (file := tmp_path / "secret").touch(0o600)
+    file.write_text(secret)
+    nats = servers(configuration).start()
+    hosts("b", "m1").start(nats=nats.settings("b", **{key: f"file:{file}"}))
+    near = hosts("a").start(nats=nats.settings("a", **{key: f"file:{file}"}))
+    assert near.ask("hello")["host"] == "b"
+    near.gateway.reload(**near.settings(nats=nats.settings("a")))
+    near.wait_for(lambda: "Authorization" in near.gateway.log)
+
+
+@pytest.mark.variation
+def test_a_thread_sent_from_two_hosts_stays_and_its_run_is_seen_and_decided_from_afar(hosts, servers, telegram):
+    nats = servers().start()
+    far = hosts("b", "m1", "m2").start(nats=nats.settings("b"))
+    chat, http = telegram.settings(agent="team", progress="edit"), HTTP | {"agent": "team"}
+    near = hosts("a").start(nats=nats.settings("a"), telegram=chat, http=http)
+    assert len({host.ask(f"turn {n}", thread="t")["agent"] for n, host in enumerate([near, far] * 3)}) == 1
+
+    connection = HTTPConnection("127.0.0.1", near.gateway.port, timeout=45)
+    connection.request("GET", "/agents/team/events", headers={"Authorization": f"Bearer {TOKEN}"})
+    with closing(connection.getresponse()) as stream:
+        events = (json.loads(line[6:]) for line in stream if line.startswith(b"data: "))
+        near.send("ask")
+        near.ctl("deny", "team", near.wait_for(lambda: near.status().approvals)[0].id)
+        seen = [(each["event"], each["id"]) for each in islice(events, 3)]
+    assert seen == [("started", "ask"), ("approval", "ask"), ("finished", "ask")]
+    assert near.closing("ask")["content"] == "denied"
+
+    telegram.say("hold a")
+    near.wait_for(lambda: any("Working" in text for text in telegram.showing()))
+    near.release("a")
+    near.wait_for(lambda: telegram.showing() == ["echo: hold a"])
+
+    script = "from heartbeatd import Agent; print(Agent('team').send('hi').wait(45).content)"
+    assert subprocess.check_output([sys.executable, "-c", script], env=near.sandbox.env, text=True) == "echo: hi\n"
+
+
+@pytest.mark.variation
+def test_a_large_message_crosses_a_slow_line_on_a_short_lease(hosts, servers):
+    nats = servers().start()
+    with slow_line(nats.port, bytes_a_second=1 << 20) as port:
+        far = hosts("b", "m1").start(nats=nats.settings("b", lease="2s") | {"servers": [f"nats://127.0.0.1:{port}"]})
+        near = hosts("a").start(nats=nats.settings("a", lease="2s"))
+        assert near.ask("x" * MAX_CONTENT, id="large")["kind"] == "reply"
+    assert len(far.runs("x" * 40)) == 1

@@ -38,6 +38,7 @@ def test_messages_go_to_free_members_and_threads_stay_and_steer(hosts):
     assert host.ask("follow", thread="after:other")["agent"] == host.closing("other")["agent"]
 
 
+@pytest.mark.variation
 def test_a_chat_gets_approvals_files_and_reminders_once(hosts, telegram):
     host = hosts("a", "m1").start(telegram=telegram.settings(agent="team"))
     telegram.say("read this", file=("note.txt", b"content-42"))
@@ -55,6 +56,7 @@ def test_a_chat_gets_approvals_files_and_reminders_once(hosts, telegram):
     assert len(set(telegram.texts())) == len(telegram.texts()) and not host.gateway.status()["set_aside"]
 
 
+@pytest.mark.variation
 def test_commands_reach_the_member(hosts):
     host = hosts("a", "m1")
     host.configure("m1", limits={"attempts": 1})
@@ -134,12 +136,10 @@ def test_a_frozen_member_and_a_removed_one_lose_their_threads(hosts):
     assert moved["agent"] == "m1" and "echo: hold a" in moved["content"] and set(host.closings().values()) == {1}
 
 
-def test_kills_of_the_gateway_and_a_disk_that_takes_nothing_lose_and_double_nothing(hosts, quick):
+@pytest.mark.variation
+def test_kills_of_the_gateway_and_a_disk_that_takes_nothing_lose_and_double_nothing(hosts):
     host, chance = hosts("a", "m1", "m2").start(), random.Random(1)
-    ids = [
-        host.send(f"n{n}", **chance.choice([{}, {"thread": f"t{n % 3}", "hops": 1}]))
-        for n in range(40 if quick else 300)
-    ]
+    ids = [host.send(f"n{n}", **chance.choice([{}, {"thread": f"t{n % 3}", "hops": 1}])) for n in range(300)]
     for step, goal in enumerate(range(5, len(ids), 20)):
         host.wait_for(lambda goal=goal: len(host.closings()) >= goal)
         if step % 2:
