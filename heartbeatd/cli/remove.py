@@ -88,11 +88,11 @@ def _remove_pool(client: Client, purge: bool) -> None:
 
 
 def _is_a_removed_pool(client: Client) -> bool:
-    """Only its state is left. If no gateway ever served it, that has no ledger."""
+    """Only its state is left. A daemon that runs on without its settings is an agent all the same."""
     paths = client.paths
     if paths.settings.exists() or paths.removed_settings.exists() or not paths.state.is_dir():
         return False
-    return not paths.ledger.exists() or bool(client.ledger().pool)
+    return not live_status(paths.status) or bool(client.ledger().pool)
 
 
 def _clear_pool(client: Client, purge: bool, waiting: int = 0) -> None:
