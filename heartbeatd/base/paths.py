@@ -8,19 +8,18 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
-import platformdirs
-
+from heartbeatd.base import xdg
 from heartbeatd.base.errors import UsageError
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 
 
 def config_home() -> Path:
-    return platformdirs.user_config_path("heartbeat")
+    return xdg.user_folder("config", "heartbeat")
 
 
 def state_home() -> Path:
-    return platformdirs.user_state_path("heartbeat")
+    return xdg.user_folder("state", "heartbeat")
 
 
 def gateway_settings() -> Path:
@@ -29,8 +28,8 @@ def gateway_settings() -> Path:
 
 def default_files() -> list[Path]:
     """The settings that all agents share, weakest first."""
-    site = platformdirs.site_config_dir("heartbeat", multipath=True).split(os.pathsep)
-    return [Path(folder, "defaults.toml") for folder in (*reversed(site), str(config_home()))]
+    site = xdg.site_config_folders("heartbeat")
+    return [folder / "defaults.toml" for folder in (*reversed(site), config_home())]
 
 
 def is_name(text: str) -> bool:
@@ -79,10 +78,10 @@ class AgentPaths:
         self.settings = config_home() / "agents" / f"{name}.toml"
         self.removed_settings = self.settings.with_suffix(".toml.removed")
         self.environment = self.settings.with_suffix(".env")
-        self.default_workspace = platformdirs.user_data_path("heartbeat") / name
-        self.worktrees = platformdirs.user_data_path("heartbeat-worktrees") / name
-        self.evaluations = platformdirs.user_state_path("heartbeat-evaluations") / name
-        self.cache = platformdirs.user_cache_path("heartbeat") / name
+        self.default_workspace = xdg.user_folder("data", "heartbeat") / name
+        self.worktrees = xdg.user_folder("data", "heartbeat-worktrees") / name
+        self.evaluations = xdg.user_folder("state", "heartbeat-evaluations") / name
+        self.cache = xdg.user_folder("cache", "heartbeat") / name
         self.state = state_home() / name
         self.lock = self.state / "agent.lock"
         self.status = self.state / "status.json"

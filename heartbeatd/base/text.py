@@ -4,14 +4,13 @@ import codecs
 import json
 import os
 import re
+from functools import cache
 
 DAY = 86400
 _GAP = " […] "
-_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_SURROGATE = re.compile("[\ud800-\udfff]")
-_WINDOWS_1252 = {byte: byte for byte in range(128)} | {
-    0xDC00 + byte: ord(bytes([byte]).decode("cp1252", "replace")) for byte in range(128, 256)
-}
+# These two are slow to compile, and most text never needs them.
+_ACTIVE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+_SURROGATE = "[\ud800-\udfff]"
 _PIECE = 1 << 16
 
 
@@ -20,15 +19,21 @@ def decode(data: bytes) -> str:
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16", "replace")
     text = data.decode("utf-8", "surrogateescape").removeprefix("\ufeff")
-    if text.isascii() or not _SURROGATE.search(text):
+    if text.isascii() or not re.search(_SURROGATE, text):
         return text
     # In pieces, because no other thread runs during one call.
-    return "".join(text[at : at + _PIECE].translate(_WINDOWS_1252) for at in range(0, len(text), _PIECE))
+    return "".join(text[at : at + _PIECE].translate(_windows_1252()) for at in range(0, len(text), _PIECE))
+
+
+@cache
+def _windows_1252() -> dict[int, int]:
+    escaped = {0xDC00 + byte: ord(bytes([byte]).decode("cp1252", "replace")) for byte in range(128, 256)}
+    return {byte: byte for byte in range(128)} | escaped
 
 
 def mend(text: str) -> str:
     """Replace lone surrogates, which JSON escapes and argv can hold but UTF-8 cannot."""
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+    return text if text.isascii() else re.sub(_SURROGATE, "\ufffd", text)
 
 
 def mended_json(data: bytes) -> str:
@@ -38,7 +43,9 @@ def mended_json(data: bytes) -> str:
 
 def printable(text: str) -> str:
     """Spell out every character that would act on a terminal. Newlines and tabs stay."""
-    return _ACTIVE.sub(lambda found: found[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+    if text.replace("\n", "").isprintable():
+        return text
+    return re.sub(_ACTIVE, lambda found: found[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
 
 
 def clip(text: str, characters: int) -> str:

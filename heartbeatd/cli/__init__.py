@@ -5,6 +5,7 @@ A verb's module has `add_arguments(parser, verb)` and `run(arguments)`.
 
 import argparse
 import gc
+import os
 import re
 import sys
 from importlib import import_module
@@ -79,7 +80,18 @@ examples:
 Exit status: 0 done, 1 failed, 2 wrong usage, 78 bad settings."""
 
 
-class _GroupedHelp(argparse.RawDescriptionHelpFormatter):
+class _Help(argparse.HelpFormatter):
+    """argparse makes one for every argument, and would import shutil and its compressors to learn the width."""
+
+    def __init__(self, prog: str) -> None:
+        given = os.environ.get("COLUMNS", "")
+        columns = int(given) if given.isdecimal() else 0
+        if not columns and os.isatty(1):
+            columns = os.get_terminal_size(1).columns
+        super().__init__(prog, width=(columns or 80) - 2)
+
+
+class _GroupedHelp(_Help, argparse.RawDescriptionHelpFormatter):
     """argparse can list verbs only in one block."""
 
     def _format_action(self, action: argparse.Action) -> str:
@@ -103,7 +115,8 @@ def parser(only: str | None = None) -> argparse.ArgumentParser:
     verbs = top.add_subparsers(dest="verb", metavar="COMMAND", title="commands", required=True)
     for verb, (module, summary) in VERBS.items():
         if only == verb or only not in VERBS:
-            sub = verbs.add_parser(verb, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+            description = f"{summary[0].upper()}{summary[1:]}."
+            sub = verbs.add_parser(verb, help=summary, description=description, formatter_class=_Help)
             if only in (verb, None):
                 import_module(f"{__name__}.{module}").add_arguments(sub, verb)
     return top

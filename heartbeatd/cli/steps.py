@@ -1,14 +1,17 @@
 """A run's steps, and what holds a message up, in words for a person."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from heartbeatd.base.text import one_line
 from heartbeatd.client.agent import Client, runs_in
-from heartbeatd.mail.progress import Step
 from heartbeatd.mail.status import Status
 
+if TYPE_CHECKING:
+    from heartbeatd.mail.progress import Step
 
-def line_for(step: Step) -> str:
+
+def line_for(step: "Step") -> str:
     """One printable line, or "" for a step that tells a waiting person nothing."""
     match step.event:
         case "started" if step.steered:
@@ -31,7 +34,7 @@ class Narrator:
         self._words: list[str] = []
         self._tools_open = 0
 
-    def lines_for(self, step: Step) -> list[str]:
+    def lines_for(self, step: "Step") -> list[str]:
         if step.event in ("tool", "tool_done"):
             self._tools_open += 1 if step.event == "tool" else -1
         elif step.event == "started":

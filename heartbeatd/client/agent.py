@@ -1,6 +1,8 @@
-"""Working with an agent from another process, through its files alone. It is quick to import: no asyncio, no psutil."""
+"""Working with an agent from another process, through its files alone.
 
-import os
+`status` and `send` start with this module, so what they do not need of a running agent is imported where it is used.
+"""
+
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -14,23 +16,17 @@ from heartbeatd.base.errors import HeartbeatError, UsageError, describe, suggest
 from heartbeatd.base.paths import AgentPaths, agent_names
 from heartbeatd.base.text import mend
 from heartbeatd.config.values import day_in
-from heartbeatd.mail.framing import MAX_LINE, QUIET_IF_UNFINISHED, frames
 from heartbeatd.mail.history import REMEMBER_IDS, History, Record, Usage
-from heartbeatd.mail.inbox import Cursor
-from heartbeatd.mail.ledger import Entry, Ledger
-from heartbeatd.mail.message import TOO_LARGE, new_id, objection, parse, time_stamp
-from heartbeatd.mail.outbox import Line
-from heartbeatd.mail.spool import Spool
+from heartbeatd.mail.message import MAX_LINE, TOO_LARGE, new_id, objection, parse, time_stamp
 from heartbeatd.mail.status import RunStatus, Status, live_status
-from heartbeatd.store import durable, follow, records
-from heartbeatd.store.files import open_to_read
+from heartbeatd.store import durable, records
 
 if TYPE_CHECKING:
     from heartbeatd.config.agent import Settings
+    from heartbeatd.mail.ledger import Entry, Ledger
 
 _POLL = 0.025
 _COMMAND_TIMEOUT = 30
-_COUNTED_EXACTLY = 64 * 1024
 
 
 class Client:
@@ -108,7 +104,9 @@ class Client:
         live = live_status(self.paths.status)
         return Path(live.io_dir) if live and live.io_dir else self.settings.io_dir_of(self.paths)
 
-    def ledger(self) -> Ledger:
+    def ledger(self) -> "Ledger":
+        from heartbeatd.mail.ledger import Ledger
+
         return records.load(self.paths.ledger, Ledger) or Ledger()
 
     def send(self, content: str, **fields: Any) -> str:
@@ -158,6 +156,8 @@ class Client:
 
     def notice_about(self, id: str) -> str:
         """The last notice that went to a message's sender, if it is near the end of the outbox."""
+        from heartbeatd.mail.outbox import Line
+
         path = self.io_dir / "outbox.jsonl"
         found = records.lines_backwards(path, b'"kind":"notice"', down_to=records.size_of(path) - (1 << 20))
         lines = (records.decode_line(line, Line) for line in found)
@@ -187,7 +187,9 @@ class Client:
 
     def status(self) -> Status:
         if not (status := live_status(self.paths.status)):
-            return self._status_when_stopped()
+            from heartbeatd.client.stopped import status_of
+
+            return status_of(self)
         if status.day != (today := day_in(status.timezone, time.time())):
             status.day, status.today = today, Usage()
         return status
@@ -195,58 +197,18 @@ class Client:
     def needs_reload(self, status: Status) -> bool:
         return bool(status.settings_edited) and status.settings_edited != self.paths.settings_edited
 
-    def waiting(self) -> Iterator[Entry]:
+    def waiting(self) -> "Iterator[Entry]":
         """The messages that have not ended, as far as they can be told without the daemon."""
+        from heartbeatd.client.backlog import unread
+        from heartbeatd.mail.spool import Spool
+
         ledger = self.ledger()
         yield from ledger.entries
         yield from Spool(self.paths.spool).waiting(ledger)
-        with suppress(OSError), open_to_read(self.io_dir / "inbox.jsonl") as file:
-            file.seek(_unread_from(file.fileno(), ledger.inbox))
-            yield from (Entry(parse(frame.text, 0)) for frame in frames(file, QUIET_IF_UNFINISHED) if frame.text)
-
-    def _status_when_stopped(self) -> Status:
-        from heartbeatd.mail import failed
-        from heartbeatd.plugins.schedule.state import load_tasks, load_timetable
-
-        status = Status(agent=self.name, state="stopped", failed=failed.count(self.paths.failed))
-        if self.is_pool:
-            from heartbeatd.client.pool import add_members
-
-            add_members(status, self.members)
-        try:
-            ledger = self.ledger()
-            load_timetable(self.paths).describe(status)
-            status.queued, status.paused = ledger.backlog + len(ledger.entries), ledger.paused
-            status.reason = "paused by the operator" if ledger.paused else None
-            status.today = ledger.usage.get(day_in("", time.time()), Usage())  # In case the settings cannot be read.
-            status.model, status.day = self.settings.claude.model, self.settings.day(time.time())
-            status.timezone = str(self.settings.timezone or "")
-            status.today = ledger.usage.get(status.day, Usage())
-            status.io_dir = str(self.settings.io_dir_of(self.paths))
-            status.queued += _count_unread(Path(status.io_dir, "inbox.jsonl"), ledger.inbox)
-            status.questions = load_tasks(self.paths).questions()
-        except HeartbeatError as error:
-            status.reason = str(error)
-        except OSError as error:
-            status.reason = describe(error)
-        return status
+        with suppress(OSError):
+            yield from unread(self.io_dir / "inbox.jsonl", ledger.inbox)
 
 
 def runs_in(status: Status | None) -> list[RunStatus]:
     """An agent has one run at most, and a pool one for each member."""
     return (status.running or [status.current]) if status and status.current else []
-
-
-def _unread_from(fd: int, cursor: Cursor) -> int:
-    return cursor.offset if follow.mark(fd, cursor.offset) == cursor.mark else 0
-
-
-def _count_unread(inbox: Path, cursor: Cursor) -> int:
-    """Past a small size it counts lines, which is quick and nearly always the same."""
-    if not inbox.exists():
-        return 0
-    with open_to_read(inbox) as file:
-        start = file.seek(_unread_from(file.fileno(), cursor))
-        if os.fstat(file.fileno()).st_size - start <= _COUNTED_EXACTLY:
-            return sum(1 for frame in frames(file, QUIET_IF_UNFINISHED) if frame.text)
-        return sum(block.count(b"\n") for block in iter(lambda: file.read(1 << 20), b""))

@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
-import platformdirs
 
+from heartbeatd.base import xdg
 from heartbeatd.mail.status import Status
 from heartbeatd.store import records
 
@@ -37,7 +37,7 @@ class Fleet(records.Versioned):
 
 
 def fleet_file() -> Path:
-    return platformdirs.user_state_path("heartbeat-gateway") / "fleet.json"
+    return xdg.user_folder("state", "heartbeat-gateway") / "fleet.json"
 
 
 def read_fleet() -> Fleet | None:

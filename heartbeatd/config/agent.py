@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, tzinfo
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from heartbeatd.base.paths import AgentPaths, config_home, default_files, expand, state_home
 from heartbeatd.base.routes import Route
@@ -17,7 +17,9 @@ from heartbeatd.config.threads import Threads
 from heartbeatd.config.tools import Tools
 from heartbeatd.config.values import Duration, DurationOrOff, Period, Secret, Size, Zone, day_in
 from heartbeatd.config.worktree import Worktree
-from heartbeatd.store.fence import NO_FENCE, Fence
+
+if TYPE_CHECKING:
+    from heartbeatd.store.fence import Fence
 
 _MB = 1024 * 1024
 _LONGEST_MCP_WAIT = 300  # Well short of the time after which the daemon counts as hung.
@@ -141,8 +143,10 @@ class Settings(Section, frozen=True):
     def workspace_of(self, paths: AgentPaths) -> Path:
         return expand(self.workspace) if self.workspace else paths.default_workspace
 
-    def fence_of(self, paths: AgentPaths) -> Fence:
+    def fence_of(self, paths: AgentPaths) -> "Fence":
         """Where a link of this agent's may lead: to what it can reach by itself."""
+        from heartbeatd.store.fence import NO_FENCE, Fence  # Slow to import, and most commands only read settings.
+
         if not self.sandbox.enabled:
             return NO_FENCE
         own = self.workspace_of(paths), paths.worktrees, paths.private_home

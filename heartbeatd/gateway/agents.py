@@ -24,9 +24,8 @@ from heartbeatd.config.salvage import salvaged_settings
 from heartbeatd.config.values import Size
 from heartbeatd.gateway.access import routes_in
 from heartbeatd.gateway.files import Workspace
-from heartbeatd.mail.framing import MAX_LINE
 from heartbeatd.mail.history import REMEMBER_IDS
-from heartbeatd.mail.message import TOO_LARGE, Message, objection, parse
+from heartbeatd.mail.message import MAX_LINE, TOO_LARGE, Message, objection, parse
 from heartbeatd.plugins.schedule.added import AddedJobs
 from heartbeatd.plugins.schedule.state import load_added
 from heartbeatd.store import durable, records

@@ -4,9 +4,9 @@ import logging
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-import platformdirs
 from msgspec.structs import replace
 
+from heartbeatd.base import xdg
 from heartbeatd.base.paths import gateway_settings
 from heartbeatd.store import durable, records
 
@@ -21,7 +21,7 @@ class GatewayPaths:
     def __init__(self) -> None:
         self.settings = gateway_settings()
         self.environment = self.settings.with_suffix(".env")
-        self.state = platformdirs.user_state_path("heartbeat-gateway")
+        self.state = xdg.user_folder("state", "heartbeat-gateway")
         self.lock = self.state / "gateway.lock"
         self.health = self.state / "health.json"
         self.first_start = self.state / "first-start.json"

@@ -7,9 +7,9 @@ still open, which its closing then replaces or removes.
 import fnmatch
 import os
 from contextlib import suppress
-from hashlib import blake2b
 from pathlib import Path
 
+from heartbeatd.base.digests import blake2b
 from heartbeatd.mail.message import Message
 from heartbeatd.store import durable, records
 

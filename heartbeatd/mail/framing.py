@@ -13,11 +13,10 @@ from typing import BinaryIO, NamedTuple
 import msgspec
 
 from heartbeatd.base.text import decode
-from heartbeatd.mail.message import MAX_CONTENT
+from heartbeatd.mail.message import MAX_LINE
 
 QUIET = 2.0
 QUIET_IF_UNFINISHED = 30.0
-MAX_LINE = MAX_CONTENT + 64 * 1024
 _REMAINS = 4096
 _PADDING = " \t\r\n\0\x1a\ufeff\u00a0\u200b"
 

@@ -21,6 +21,7 @@ from typing import BinaryIO
 import msgspec
 from msgspec.structs import replace
 
+from heartbeatd.base.digests import blake2b
 from heartbeatd.mail.framing import QUIET, QUIET_IF_UNFINISHED, Frame, frames
 from heartbeatd.store import durable, follow, records
 from heartbeatd.store.files import open_to_read
@@ -50,8 +51,6 @@ class Batch(msgspec.Struct):
 
 
 def digest(frame: Frame) -> bytes:
-    from hashlib import blake2b  # Loading OpenSSL would slow every heartbeatctl, which needs only Cursor.
-
     return blake2b(frame.text.encode(), digest_size=8).hexdigest().encode() + b"\n"
 
 

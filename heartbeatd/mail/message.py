@@ -14,6 +14,7 @@ from heartbeatd.mail import pooled
 from heartbeatd.mail.delegation import Delegation, delegation_in
 
 MAX_CONTENT = 8 * 1024 * 1024
+MAX_LINE = MAX_CONTENT + 64 * 1024
 MAX_LABEL = 1024
 SUMMARY = 4000
 THREAD_AFTER = "after:"  # With an id: the thread that goes on from that message, which had none.

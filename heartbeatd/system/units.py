@@ -8,8 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import platformdirs
-
+from heartbeatd.base import xdg
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.paths import program, shipped
 from heartbeatd.base.text import decode
@@ -33,7 +32,7 @@ _SYSTEM_FOLDERS = ("/etc/systemd/user", "/usr/local/lib/systemd/user", "/usr/lib
 
 
 def folder() -> Path:
-    return platformdirs.user_config_path() / "systemd/user"
+    return xdg.user_folder("config") / "systemd/user"
 
 
 def names() -> list[str]:
@@ -48,7 +47,7 @@ def render(name: str) -> str:
     """A shipped unit, with this installation's paths and the user's environment."""
     text = shipped(f"systemd/{name}").read_text()
     text = re.sub(r"=/usr/bin/(heartbeat\S*)", lambda found: f"={_quote(str(program(found[1])))}", text)
-    text = text.replace("%E/heartbeat/", f"{str(platformdirs.user_config_path()).replace('%', '%%')}/heartbeat/")
+    text = text.replace("%E/heartbeat/", f"{str(xdg.user_folder('config')).replace('%', '%%')}/heartbeat/")
     variables = [f"{key}={os.environ[key]}" for key in _RECORDED if os.environ.get(key)]
     recorded = "".join(f"Environment={_quote(variable)}\n" for variable in variables)
     return _SIGNATURE + text.replace("[Service]\n", f"[Service]\n{recorded}")

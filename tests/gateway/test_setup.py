@@ -110,7 +110,7 @@ def test_a_library_is_imported_only_where_it_is_needed(gateway, sandbox):
     gateway.start(env={"PYTHONPROFILEIMPORTTIME": "1"}, http=HTTP)
     assert not re.findall(r"\| +(?:discord|slack_sdk|apprise|markdown_it|prometheus_client)\n", gateway.log)
     status = gateway.ctl("status", env=sandbox.env | {"PYTHONPROFILEIMPORTTIME": "1"})
-    assert re.findall(r"\| +(platformdirs|asyncio|aiohttp)\n", status.stderr) == ["platformdirs"]
+    assert re.findall(r"\| +(argparse|asyncio|aiohttp)\n", status.stderr) == ["argparse"]
 
 
 def test_the_test_line_uses_the_units_environment_or_the_running_gateway(gateway, sandbox, telegram):

@@ -15,9 +15,8 @@ from heartbeatd.client.agent import Client
 from heartbeatd.client.offline import apply_commands
 from heartbeatd.gateway.pools.talk import Standing
 from heartbeatd.mail import control
-from heartbeatd.mail.framing import MAX_LINE
 from heartbeatd.mail.history import REMEMBER_IDS, Record
-from heartbeatd.mail.message import Message
+from heartbeatd.mail.message import MAX_LINE, Message
 from heartbeatd.mail.outbox import Reader
 from heartbeatd.mail.progress import ProgressFollower
 from heartbeatd.mail.status import State, Status, live_status

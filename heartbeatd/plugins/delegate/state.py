@@ -1,10 +1,10 @@
 """What `delegations.json` holds."""
 
 import json
-from hashlib import blake2b
 
 import msgspec
 
+from heartbeatd.base.digests import blake2b
 from heartbeatd.mail.delegation import Delegation, Question
 from heartbeatd.mail.message import Message
 from heartbeatd.store.follow import Position

@@ -6,8 +6,7 @@ Invariant: a download counts once its folder has the mark, so one that was cut o
 from importlib.util import find_spec
 from pathlib import Path
 
-import platformdirs
-
+from heartbeatd.base import xdg
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.paths import expand
 
@@ -24,7 +23,7 @@ def is_extra_installed() -> bool:
 
 def downloads() -> Path:
     """All of a user's agents share it. No agent can have this name."""
-    return platformdirs.user_cache_path("heartbeat") / ".models"
+    return xdg.user_folder("cache", "heartbeat") / ".models"
 
 
 def find(name: str) -> Path | None:

@@ -4,10 +4,9 @@ A `key` names the beat or one job. `by` is the id of a run, so that concluding i
 again. A route of "" is the outbox alone.
 """
 
-from hashlib import blake2b
-
 import msgspec
 
+from heartbeatd.base.digests import blake2b
 from heartbeatd.base.text import clip
 from heartbeatd.plugins.schedule.check_result import CheckResult
 from heartbeatd.plugins.schedule.schedule import BEAT

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
 from itertools import islice, takewhile
+
+import msgspec
 
 from heartbeatd.base.text import DAY
 from heartbeatd.config.agent import Settings
@@ -14,8 +15,7 @@ BEAT = "beat"
 MOST_COUNTED = 10_000
 
 
-@dataclass(frozen=True)
-class Every:
+class Every(msgspec.Struct, frozen=True):
     """A slot after each period."""
 
     period: float
@@ -36,8 +36,7 @@ class Every:
         return now if through is None else min(through, now)
 
 
-@dataclass(frozen=True)
-class ByCron:
+class ByCron(msgspec.Struct, frozen=True):
     """The slots of a cron expression."""
 
     fields: str
@@ -54,8 +53,7 @@ class ByCron:
         return now if through is None or through > now + 2 * DAY else through
 
 
-@dataclass(frozen=True)
-class Once:
+class Once(msgspec.Struct, frozen=True):
     """A single slot."""
 
     moment: float

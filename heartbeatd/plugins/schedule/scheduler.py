@@ -6,9 +6,9 @@ import math
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from hashlib import blake2b
 from typing import NamedTuple
 
+from heartbeatd.base.digests import blake2b
 from heartbeatd.base.text import clip, count
 from heartbeatd.mail.ledger import Entry
 from heartbeatd.mail.message import Message, new_id

@@ -7,13 +7,13 @@ after a crash the same slot leads to the same run, which is then found rather th
 import math
 import time
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.base.text import one_line
 from heartbeatd.config.agent import Settings
-from heartbeatd.mail.queue import Queue
 from heartbeatd.mail.status import Status
 from heartbeatd.plugins.schedule.added import AddedJob, AddedJobs
 from heartbeatd.plugins.schedule.alerts import Alerts
@@ -21,6 +21,9 @@ from heartbeatd.plugins.schedule.schedule import BEAT, Schedule, schedules
 from heartbeatd.plugins.schedule.tasks import Tasks
 from heartbeatd.store import records
 from heartbeatd.supervisor.state_file import StateFile
+
+if TYPE_CHECKING:
+    from heartbeatd.mail.queue import Queue
 
 
 class Finding(msgspec.Struct, frozen=True):
@@ -108,7 +111,7 @@ def load_tasks(paths: AgentPaths) -> Tasks:
 class ScheduleState:
     """The timetable, the added jobs and the tasks, for whoever holds the agent's lock."""
 
-    def __init__(self, queue: Queue) -> None:
+    def __init__(self, queue: "Queue") -> None:
         self.timetable = StateFile(queue.paths.timetable, Timetable, queue)
         self.tasks = StateFile(queue.paths.tasks, Tasks, queue)
         self.added = StateFile(queue.paths.jobs, AddedJobs, queue)

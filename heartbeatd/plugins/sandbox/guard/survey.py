@@ -1,6 +1,5 @@
 """One walk through a writable folder, for its repositories and all in it that could be run outside."""
 
-import hashlib
 import os
 import re
 import stat
@@ -8,6 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from heartbeatd.base.digests import sha256
 from heartbeatd.plugins.sandbox.guard import git_config, places
 
 SET_ASIDE = ".set-aside"
@@ -157,4 +157,4 @@ def _mark_of(path: Path) -> str:
         return ""
     if status.st_size > git_config.LARGEST_FILE or _is_unreadable(path):
         return f"{status.st_mode:o} {status.st_ctime_ns}"
-    return f"{status.st_mode:o} {hashlib.sha256(os.fsencode(git_config.start_of(path))).hexdigest()}"
+    return f"{status.st_mode:o} {sha256(os.fsencode(git_config.start_of(path))).hexdigest()}"

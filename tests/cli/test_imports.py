@@ -1,0 +1,29 @@
+"""Scripts and prompts call `status` and `send` often, and nearly all of their time goes on imports."""
+
+import re
+from contextlib import closing
+
+from heartbeatd.mail.status import Status, StatusFile
+from support.agent import Agent
+
+NEVER = {"asyncio", "dataclasses", "hashlib", "inspect", "platformdirs", "psutil", "random", "rich", "shutil"}
+NEVER |= {"subprocess", "tempfile", "heartbeatd.mail.queue", "heartbeatd.mail.progress"}
+ONLY_IF_STOPPED = {"logging", "tomllib", "heartbeatd.config.agent", "heartbeatd.mail.ledger", "heartbeatd.plugins"}
+COMMANDS = ("status", "status --json", "status coder", "status coder --json", "send coder hello")
+
+
+def _imported(sandbox, command):
+    done = sandbox.ctl(*command.split(), env=sandbox.env | {"PYTHONPROFILEIMPORTTIME": "1"})
+    modules = set(re.findall(r"\| +([\w.]+)\n", done.stderr))
+    assert "heartbeatd.client.agent" in modules
+    return modules
+
+
+def test_status_and_send_import_nothing_slow(sandbox):
+    agent = Agent(sandbox).configure()
+    for command in ("status", "send coder hello"):
+        assert not _imported(sandbox, command) & NEVER, command
+    with closing(StatusFile(agent.state / "status.json")) as as_a_daemon:
+        as_a_daemon.publish(Status(agent="coder", state="idle", io_dir=str(agent.state)))
+        for command in COMMANDS:
+            assert not _imported(sandbox, command) & (NEVER | ONLY_IF_STOPPED), command
