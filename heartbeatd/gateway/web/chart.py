@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+_MOST_HEADROOM = 8
+
 
 class Bar(NamedTuple):
     """One series' part of a column."""
@@ -22,8 +24,10 @@ class Chart(NamedTuple):
     bars: list[Bar]
 
 
-def stacked(columns: Sequence[Mapping[str, float]], series: Sequence[str], at_least: float) -> Chart:
-    top = _round_up(max(at_least, *(sum(column.values()) for column in columns)) or 2)
+def stacked(columns: Sequence[Mapping[str, float]], series: Sequence[str], limit: float) -> Chart:
+    """It reaches up to the `limit`, unless that would flatten the bars."""
+    highest = max(sum(column.values()) for column in columns)
+    top = _round_up(max(highest, limit if limit <= _MOST_HEADROOM * highest else 0) or 2)
     step, bars = 100 / len(columns), []
     for at, column in enumerate(columns):
         y = 100.0
