@@ -9,13 +9,13 @@ import hashlib
 import os
 import re
 import threading
-from pathlib import Path
 from typing import NamedTuple
 
 from heartbeatd.base.errors import HeartbeatError, describe
 from heartbeatd.base.text import decode, mend
 from heartbeatd.client.agent import Client
 from heartbeatd.plugins.memory.files import Folder, wide_codec
+from heartbeatd.plugins.schedule import checklist
 from heartbeatd.plugins.schedule.checklist import LARGEST, NAME
 
 _ENDING = re.compile(r"\r\n?|\n")
@@ -39,6 +39,12 @@ def read(client: Client) -> Checklist:
     return Checklist(_ENDING.sub("\n", decode(data)), _version(data))
 
 
+def items(client: Client) -> str:
+    """What a beat goes through: no comments, and "" if it asks for nothing."""
+    folder = Folder.of(client.paths, client.settings)
+    return checklist.read(folder.root, folder.fence)
+
+
 def save(client: Client, edited: Checklist) -> None:
     """`edited` has the new text, and the version that it was made from."""
     folder = Folder.of(client.paths, client.settings)
@@ -58,7 +64,7 @@ def save(client: Client, edited: Checklist) -> None:
 
 
 def _bytes_in(folder: Folder) -> bytes:
-    path: Path = folder.root / NAME
+    path = folder.root / NAME
     if not os.path.lexists(path):
         return b""
     try:

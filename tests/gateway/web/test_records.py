@@ -202,7 +202,7 @@ def test_jobs_tasks_and_the_heartbeat_are_run_from_the_schedule(world, visit, wi
         page.get_by_label("Your answer").fill("Green")
     finally:
         world.model.script = answer
-    expect(page.get_by_role("list", name="Past outcomes of the heartbeat")).to_be_visible()
+    shows(page.locator("#beat"), "skipped")
     check(page)
     press(page, "Answer")
     shows(page, "is pending again")

@@ -28,7 +28,7 @@ def overview(visit: Visit) -> Page:
     in_order = sorted(schedule.in_order(tasks), key=lambda task: task.status != "blocked")
     recent = (_last(client, Filter(source=source)) for source in ("job", "task"))
     try:
-        items, unreadable = checklist.read(client).text, ""
+        items, unreadable = checklist.items(client), ""
     except HeartbeatError as error:
         items, unreadable = "", str(error)
     return Page(
