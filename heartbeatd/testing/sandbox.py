@@ -1,6 +1,7 @@
 """A throwaway HOME, with real heartbeatd programs in it. Nothing is inherited: no key, login, endpoint or setting."""
 
 import json
+import os
 import shutil
 import subprocess
 import time
@@ -18,7 +19,11 @@ T = TypeVar("T")
 
 
 def find_claude() -> Path:
-    """The binary in the claude-agent-sdk package, else the one on PATH."""
+    """The binary that HEARTBEAT_TEST_CLAUDE names, else the one in the claude-agent-sdk package, else that on PATH."""
+    if chosen := os.environ.get("HEARTBEAT_TEST_CLAUDE"):
+        if not (found := shutil.which(chosen)):
+            raise HeartbeatError(f"cannot run {chosen}, which HEARTBEAT_TEST_CLAUDE names. Correct or unset that")
+        return Path(found).absolute()
     spec = find_spec("claude_agent_sdk")
     if spec and spec.origin and (bundled := Path(spec.origin).with_name("_bundled") / "claude").exists():
         return bundled
