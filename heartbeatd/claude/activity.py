@@ -45,6 +45,7 @@ class Activity:
             tokens=transcript.tokens,
             cost=transcript.cost,
             transcript=transcript.path,
+            version=transcript.version,
         )
 
     def _percent(self, tokens: int) -> int:

@@ -31,6 +31,7 @@ class Progress(NamedTuple):
     tokens: Mapping[str, int] = {}
     cost: float = 0
     transcript: Path | None = None
+    version: str = ""  # Of Claude Code, once its transcript says.
 
 
 class Progressed(Event, frozen=True):

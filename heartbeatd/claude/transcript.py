@@ -62,6 +62,7 @@ class _Line(msgspec.Struct, rename="camel"):
     type: str = ""
     subtype: str = ""
     uuid: str | None = None
+    version: Any = None
     content: Any = None
     message: _Message = msgspec.field(default_factory=_Message)
     attachment: _Attachment = msgspec.field(default_factory=_Attachment)
@@ -101,6 +102,7 @@ class Transcript:
         self.context_tokens = 0
         self.opening_tokens = 0  # The context's size at the first answer.
         self.cost = 0.0
+        self.version = ""  # Of Claude Code.
         self._brief = str(brief)
         self._on_text = on_text
         self._on_tool_result = on_tool_result
@@ -153,6 +155,8 @@ class Transcript:
 
     def _take(self, line: _Line) -> None:
         blocks = [] if isinstance(line.message.content, str) else line.message.content
+        if isinstance(line.version, str):
+            self.version = line.version
         if line.type == "assistant":
             self._take_answer(line, blocks)
         elif line.type == "user":

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
-from heartbeatd.base.errors import HeartbeatError, describe
+from heartbeatd.base.errors import HeartbeatError, UsageError, describe
 from heartbeatd.base.paths import agent_names, gateway_settings
 from heartbeatd.base.text import one_line, printable
 from heartbeatd.client.agent import Client
@@ -107,6 +107,23 @@ def say(text: str) -> None:
 
 def warn(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
+
+
+def agrees(question: str, what: str) -> bool:
+    """Ask at the terminal, before `what` is paid for. The verb has a `--yes`."""
+    if not sys.stdin.isatty():
+        raise UsageError(f"cannot ask before {what}: there is no terminal. Add --yes to go ahead")
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def stop_as_at_ctrl_c() -> None:
+    """At SIGTERM and SIGHUP too, so that a verb cleans up."""
+    import signal
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(number, signal.default_int_handler)
 
 
 def as_json(value: object) -> Any:

@@ -2,7 +2,9 @@
 
 from argparse import ArgumentParser, Namespace
 
+from heartbeatd.base.errors import UsageError
 from heartbeatd.cli import common
+from heartbeatd.client.agent import Client
 from heartbeatd.gateway import checks
 from heartbeatd.setup import doctor
 from heartbeatd.setup.doctor.pools import of_pool
@@ -10,21 +12,38 @@ from heartbeatd.system import units
 
 
 def add_arguments(parser: ArgumentParser, verb: str) -> None:
-    parser.epilog = "It changes nothing and makes no model request. Exit status 1 means that something is wrong."
+    parser.epilog = (
+        "It changes nothing, and without --live makes no model request. Exit status 1 means that something is wrong."
+    )
     common.add_name(parser, optional=True)
+    parser.add_argument(
+        "--live", action="store_true", help="also try your Claude Code, login and model, for a few cents"
+    )
+    parser.add_argument("--yes", action="store_true", help="with --live: do not ask first")
     common.add_json(parser)
 
 
 def run(arguments: Namespace) -> int:
+    clients = common.clients(arguments.name)
+    if arguments.yes and not arguments.live:
+        raise UsageError("--yes has no effect without --live. Add that, or leave it out")
+    if arguments.live and not _is_agreed(clients, arguments.yes):
+        common.warn("Nothing was run.")
+        return 1
     findings = {"host": list(doctor.of_host())}
     if old := units.outdated():
         text = f"{', '.join(old)}: written by another version"
         findings["host"].append(doctor.Finding("warning", "units", text, "heartbeatctl install"))
-    for client in common.clients(arguments.name):
+    for client in clients:
         if client.is_pool:
             findings[f"pool {client.name}"] = list(of_pool(client))
             continue
-        findings[f"agent {client.name}"] = [*doctor.of_agent(client), *checks.of_routes(client)]
+        findings[f"agent {client.name}"] = found = [*doctor.of_agent(client), *checks.of_routes(client)]
+        if arguments.live:
+            from heartbeatd.evaluation.live import of_live_check
+
+            common.stop_as_at_ctrl_c()
+            found += of_live_check(client, found)
     if of_gateway := list(checks.of_gateway()):
         findings["gateway"] = of_gateway
     if arguments.json:
@@ -38,3 +57,12 @@ def run(arguments: Namespace) -> int:
                     text += f"\nfix: {each.fix}"
                 common.say(f"  {each.level:<8}" + text.replace("\n", f"\n{'':<10}"))
     return 1 if any(each.level == "problem" for some in findings.values() for each in some) else 0
+
+
+def _is_agreed(clients: list[Client], is_given: bool) -> bool:
+    from heartbeatd.evaluation.live import announcement
+
+    if not (agents := [client for client in clients if not client.is_pool]):
+        raise UsageError("cannot check live: that needs an agent. Name one, or make one with `heartbeatctl init NAME`")
+    common.warn(announcement(agents))
+    return is_given or common.agrees("Go ahead?", "the live check")

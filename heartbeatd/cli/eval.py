@@ -1,7 +1,6 @@
 """`heartbeatctl eval`: run cases with and without a source of context, and have a blind judge compare the answers."""
 
 import os
-import signal
 import sys
 import time
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
@@ -12,7 +11,18 @@ from typing import TYPE_CHECKING
 
 from heartbeatd.base.errors import HeartbeatError, UsageError
 from heartbeatd.base.text import count, mend, one_line
-from heartbeatd.cli.common import add_json, add_name, console, print_fields, print_json, print_table, say, warn
+from heartbeatd.cli.common import (
+    add_json,
+    add_name,
+    agrees,
+    console,
+    print_fields,
+    print_json,
+    print_table,
+    say,
+    stop_as_at_ctrl_c,
+    warn,
+)
 from heartbeatd.client.agent import Client
 
 if TYPE_CHECKING:
@@ -68,9 +78,7 @@ def run(arguments: Namespace) -> int:
         else cases.from_history(client.history, arguments.from_history)
     )
     page = _page(arguments.html) if arguments.html else paths.evaluations / time.strftime("%Y%m%d-%H%M%S.html")
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
-            signal.signal(number, signal.default_int_handler)
+    stop_as_at_ctrl_c()
     with as_the_unit_sees_it(paths.environment), scratch_folder(paths, client.settings) as folder:
         judge = mend(arguments.judge or client.settings.claude.model)
         evaluation = Evaluation(paths, _compare(client, folder, arguments), chosen, judge, arguments.seed)
@@ -125,12 +133,7 @@ def _is_agreed(evaluation: "Evaluation", arguments: Namespace) -> bool:
         warn("Starting afresh: the cases, settings or workspace have changed since it was interrupted.")
     if cases < FEWEST_CASES:
         warn(f"No result of fewer than {FEWEST_CASES} cases can be significant.")
-    if arguments.yes or not left:
-        return True
-    if not sys.stdin.isatty():
-        raise UsageError(f"cannot ask before {count(left, 'run')}: there is no terminal. Add --yes to go ahead")
-    print("Each spends tokens. Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    return arguments.yes or not left or agrees("Each spends tokens. Go ahead?", count(left, "run"))
 
 
 @contextmanager

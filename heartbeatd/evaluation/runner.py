@@ -1,9 +1,6 @@
 """Does the runs that the journal lacks, a few at once. Each has a forked process, which spares it the imports."""
 
-import ctypes
-import logging
 import multiprocessing
-import os
 import signal
 import time
 from collections import deque
@@ -21,7 +18,6 @@ from heartbeatd.evaluation.journal import Journal, Result
 from heartbeatd.evaluation.sides import Comparison
 from heartbeatd.evaluation.trial import CONTROL, JUDGE, TREATMENT, Step, Trial
 
-_SET_SIGNAL_AT_PARENTS_DEATH = 1
 _TIME_TO_FINISH = 3  # After Ctrl-C, for a run that is nearly paid for.
 _TIME_TO_STOP = 30
 _FORK = multiprocessing.get_context("fork")
@@ -92,11 +88,7 @@ class Runner:
             process.kill()
 
     def _in_its_own_process(self, step: Step, slot: Path) -> None:
-        os.setsid()  # Ctrl-C is for the parent, which says when to stop.
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        ctypes.CDLL(None).prctl(_SET_SIGNAL_AT_PARENTS_DEATH, signal.SIGTERM, 0, 0, 0)
-        os.environ.pop("NOTIFY_SOCKET", None)
-        logging.disable()  # The result says what went wrong.
+        throwaway.detach()
         try:
             result = self._perform(step, slot)
             signal.signal(signal.SIGTERM, signal.SIG_IGN)

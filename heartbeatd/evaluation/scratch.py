@@ -1,6 +1,6 @@
-"""The temporary folder of an evaluation, and what its sessions leave among Claude Code's files.
+"""The temporary folder of an evaluation or a live check, and what its sessions leave among Claude Code's files.
 
-Invariant: all of it is named after the agent, so the next evaluation finds and removes what a killed one left.
+Invariant: all of it is named after the agent, so the next one finds and removes what a killed one left.
 """
 
 import os
@@ -24,7 +24,16 @@ _KILLED_RUNS_END_WITHIN = 12
 @contextmanager
 def scratch_folder(live: AgentPaths, settings: Settings) -> Iterator[Path]:
     """An agent has one evaluation at a time."""
-    prefix = f"heartbeat-eval-{digest(live.key)[:8]}-"
+    live.evaluations.mkdir(mode=0o700, parents=True, exist_ok=True)
+    refusal = f"cannot evaluate {live.name}: another evaluation of it is running. Wait for that"
+    with folder_for("eval", live, settings, live.evaluations, refusal) as folder:
+        yield folder
+
+
+@contextmanager
+def folder_for(job: str, live: AgentPaths, settings: Settings, lock: Path, refusal: str) -> Iterator[Path]:
+    """Raises HeartbeatError with `refusal` if another process holds `lock`."""
+    prefix = f"heartbeat-{job}-{digest(live.key)[:8]}-"
 
     def sweep() -> None:
         for folder in Path(tempfile.gettempdir()).glob(f"{prefix}*"):
@@ -33,10 +42,9 @@ def scratch_folder(live: AgentPaths, settings: Settings) -> Iterator[Path]:
                     clear(slot, live, settings)
                 NO_FENCE.remove(folder)
 
-    live.evaluations.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with locked(live.evaluations, _KILLED_RUNS_END_WITHIN) as held:
+    with locked(lock, _KILLED_RUNS_END_WITHIN) as held:
         if not held:
-            raise HeartbeatError(f"cannot evaluate {live.name}: another evaluation of it is running. Wait for that")
+            raise HeartbeatError(refusal)
         sweep()
         try:
             yield Path(tempfile.mkdtemp(prefix=prefix)).resolve()

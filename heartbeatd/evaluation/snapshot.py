@@ -9,6 +9,7 @@ import shutil
 import stat
 import subprocess
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from heartbeatd.base.errors import HeartbeatError, describe
@@ -19,6 +20,7 @@ from heartbeatd.store.fence import Fence
 MOST_FILES = 20_000
 MOST_MB = 200
 _COMMITS = 10
+_CLAUDE_SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
 _LEFT_OUT = (".git", "node_modules", "__pycache__")
 _MARKS_OF_A_CACHE = ("pyvenv.cfg", "CACHEDIR.TAG")
 
@@ -41,8 +43,8 @@ class Snapshot:
             self._clone()
         for name, real, status in listed:
             self._bring(self._copy / name, real, status)
-        for settings in ("settings.json", "settings.local.json"):
-            unhooking.remove_from(self._copy / ".claude" / settings)
+        for settings in _CLAUDE_SETTINGS:
+            unhooking.remove_from(self._copy / settings)
 
     def _list(self) -> list[tuple[Path, Path, os.stat_result]]:
         """Before anything is copied, so that a huge workspace is refused at once."""
@@ -105,6 +107,15 @@ class Snapshot:
             why = describe(error) if isinstance(error, OSError) else one_line(decode(error.stderr))
             self.troubles.append(f"its git history: {why}")
             shutil.rmtree(self._copy / ".git", ignore_errors=True)
+
+
+def copy_settings(workspace: Path, fence: Fence, copy: Path) -> None:
+    """A copy that has only Claude Code's settings, which may name the key or the endpoint."""
+    (copy / ".claude").mkdir(parents=True)
+    for name in _CLAUDE_SETTINGS:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            (copy / name).write_bytes(fence.read(workspace / name))
+            unhooking.remove_from(copy / name)
 
 
 def fingerprint(copy: Path) -> str:

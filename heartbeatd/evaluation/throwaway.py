@@ -5,7 +5,9 @@ has to be used where it is.
 """
 
 import asyncio
+import ctypes
 import json
+import logging
 import os
 import shutil
 import signal
@@ -21,7 +23,7 @@ from heartbeatd.base.paths import AgentPaths
 from heartbeatd.base.text import quoted
 from heartbeatd.claude.launch import LaunchPlan
 from heartbeatd.config.agent import Settings
-from heartbeatd.daemon.loops import Daemon
+from heartbeatd.daemon.loops import Daemon, MakePlugins
 from heartbeatd.daemon.settings import LiveSettings
 from heartbeatd.evaluation.journal import Result
 from heartbeatd.evaluation.restraint import moved
@@ -45,6 +47,7 @@ from heartbeatd.supervisor.run import Run
 from heartbeatd.supervisor.services import Services
 
 _LOOK_FOR_A_BLOCK_EVERY = 0.1
+_SET_SIGNAL_AT_PARENTS_DEATH = 1
 
 
 class ThrowawayPaths(AgentPaths):
@@ -67,6 +70,21 @@ class ThrowawayPaths(AgentPaths):
     @property
     def runtime(self) -> Path:
         return self.slot / "run" / self.name
+
+
+def detach() -> None:
+    """The first step of a forked process that is to be a throwaway daemon. It stops when its parent dies."""
+    os.setsid()  # Ctrl-C is for the parent, which says when to stop.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    ctypes.CDLL(None).prctl(_SET_SIGNAL_AT_PARENTS_DEATH, signal.SIGTERM, 0, 0, 0)
+    os.environ.pop("NOTIFY_SOCKET", None)
+    logging.disable()  # The result says what went wrong.
+
+
+async def serve(paths: ThrowawayPaths, settings: Settings, plugins: MakePlugins) -> None:
+    """Be its daemon, until SIGTERM."""
+    with closing(Lock(paths.lock)) as lock, closing(Lock(paths.state)) as io_lock:
+        await Daemon(paths, _FixedSettings(paths, settings, {}), (lock, io_lock), plugins).serve()
 
 
 def prepare(side: Side, live: AgentPaths, template: Path) -> str:
@@ -120,8 +138,7 @@ async def _serve(paths: ThrowawayPaths, settings: Settings, side: Side, variable
         watchers.append(_OneMessage(services, side, paths.slot, variables))
         return [PersonaPlugin(services, handover, waits_for_model=True), handover, SandboxPlugin(services), *watchers]
 
-    with closing(Lock(paths.lock)) as lock, closing(Lock(paths.state)) as io_lock:
-        await Daemon(paths, _FixedSettings(paths, settings, {}), (lock, io_lock), plugins).serve()
+    await serve(paths, settings, plugins)
     return watchers[0]
 
 

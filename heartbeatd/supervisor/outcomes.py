@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.text import count, span
+from heartbeatd.claude import versions
 from heartbeatd.claude.ending import Cause, Ending
 from heartbeatd.claude.launch import CannotLaunch, home_of
 from heartbeatd.claude.transcript import progress_in
@@ -41,6 +42,8 @@ class Outcomes:
 
     async def settle(self, run: Run, ending: Ending) -> None:
         decision, block = await self._decide(run.entry.id, ending)
+        if too_old := self._block_for_version(run, ending, decision):
+            decision, block = Decision.BLOCK, too_old
         is_news = await self._services.retry_until_written(partial(self._commit, run, ending, decision, block))
         with suppress(OSError):  # The daemon reports it and tries again.
             self._queue.flush()
@@ -87,6 +90,12 @@ class Outcomes:
         except CannotLaunch as error:
             return Decision.BLOCK, self._blocks.describe(error.cause, str(error))
         return decision, self._blocks.describe(outage.cause, outage.text, outage.resets_at)
+
+    def _block_for_version(self, run: Run, ending: Ending, decision: Decision) -> Block | None:
+        if run.entry.is_chore or not policy.may_blame_version(ending, decision):
+            return None
+        why = versions.shortfall(versions.version_in(run.progress.version), self._services.settings)
+        return self._blocks.describe("version", f"{why}. A run failed: {ending.text}") if why else None
 
     def _commit(self, run: Run, ending: Ending, decision: Decision, block: Block | None) -> bool:
         """Says whether the block, if there is one, is news."""

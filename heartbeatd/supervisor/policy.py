@@ -28,6 +28,7 @@ _ENVIRONMENTS = {Cause.LOGIN, Cause.CLOUD_LOGIN, Cause.ACCOUNT, Cause.BILLING, C
 _UNCLEAR = {Cause.OUTAGE, Cause.REFUSAL, Cause.MODEL, Cause.STALL, Cause.BRIEF}
 _HOPELESS = {Cause.REFUSAL, Cause.HOOK_REFUSAL, Cause.MODEL}
 _NOBODYS_FAULT = {Cause.UNUSED, Cause.INTERRUPTED, Cause.FOLDER_DELETED}
+_MISBEHAVIOUR = {Cause.CRASH, Cause.STALL, Cause.NO_REPLY, Cause.UNREADABLE}
 _MOST_REFUNDS = 5
 _MOST_IDLE_REFUNDS = 1000  # Enough to wait out a weekly limit on one model.
 _LONGEST_BACK_OFF = 30
@@ -70,6 +71,11 @@ def judge(ending: Ending, probe: Ending | None, attempts: int, limits: Limits) -
     if ending.cause in _HOPELESS:
         return Decision.REFUSE
     return Decision.RETRY if attempts < limits.attempts else Decision.GIVE_UP
+
+
+def may_blame_version(ending: Ending, decision: Decision) -> bool:
+    """Only for a message that would be lost, so an old Claude Code that mostly works is never held up."""
+    return decision is Decision.GIVE_UP and ending.cause in _MISBEHAVIOUR
 
 
 def judge_chore(ending: Ending, attempts: int, limits: Limits) -> Decision:

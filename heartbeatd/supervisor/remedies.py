@@ -33,6 +33,10 @@ BLOCKS = {
         "Answer it with `heartbeatctl attach {name} --write`, or find the cause with `heartbeatctl doctor {name}`",
     ),
     "startup": ("Claude Code does not start", "Run `heartbeatctl doctor {name}`"),
+    "version": (
+        "Claude Code is too old",
+        "Run `claude update`, or point [claude] command at a newer one",
+    ),
     "binary": (
         "The claude binary cannot be run",
         "Install Claude Code or set [claude] command; or record your PATH with `heartbeatctl install`, and restart",

@@ -11,8 +11,9 @@ from typing import Any
 
 from heartbeatd.base.errors import describe
 from heartbeatd.base.paths import program
-from heartbeatd.base.text import clip
+from heartbeatd.base.text import clip, decode
 from heartbeatd.claude import launch as launching
+from heartbeatd.claude import versions
 from heartbeatd.claude.arguments import refused_option
 from heartbeatd.claude.ending import Cause, Ending
 from heartbeatd.claude.events import PermissionAsked, Progress, Progressed
@@ -37,6 +38,7 @@ _FAILED_STARTS = 3
 _EARLY_DEATHS = 10  # Of sessions that did start. Someone may be killing them.
 _ROOM_FOR_A_RUN = 256 * 1024
 _PROBE_TIMEOUT = 60
+_VERSION_TIMEOUT = 20
 _PLANNED = ("workspace", "own_tools", "fork", "is_steerable")
 
 StartSession = Callable[[Launch], Session]
@@ -107,12 +109,26 @@ class Sessions:
         try:
             return await self._parked(launch)
         except CannotLaunch as error:
-            if not launch.fork or error.cause not in ("startup", "dialog"):
+            if error.cause not in ("startup", "dialog"):
+                raise
+            # Most dialogs are there for the user to answer, whatever the version.
+            if error.cause == "startup" and (why := await self._why_too_old(launch)):
+                raise CannotLaunch("version", f"{why}. A session did not start: {error}") from None
+            if not launch.fork:
                 raise
             await self._parked(replace(launch, fork=None))  # If this starts, the fault was the old conversation's.
             log.warning("Claude Code cannot go on from the session %s: %s", launch.fork.session, error)
             self._services.events.publish(CannotFork(launch.fork.session))
             raise PlanAgain from None
+
+    async def _why_too_old(self, launch: Launch) -> str:
+        """It starts a process, so it is asked only once sessions have failed to start."""
+        argv = [launch.program, "--version"]
+        with suppress(OSError):
+            argv = launch.walls.around(argv, launch.workspace) if launch.walls else argv
+            done = await self._services.children.run(argv, launch.env, launch.workspace, _VERSION_TIMEOUT)
+            return versions.shortfall(versions.version_in(decode(done.output)), self._services.settings)
+        return ""
 
     async def _parked(self, launch: Launch) -> Session:
         spare = self.spare

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -12,7 +11,7 @@ from typing import Literal
 from heartbeatd.base.errors import HeartbeatError, suggest
 from heartbeatd.base.paths import AgentPaths, agent_names
 from heartbeatd.base.text import decode
-from heartbeatd.claude import built_in, launch
+from heartbeatd.claude import built_in, launch, versions
 from heartbeatd.claude.arguments import unsplittable
 from heartbeatd.claude.configuration import Configuration
 from heartbeatd.claude.home import ClaudeHome
@@ -24,7 +23,6 @@ from heartbeatd.setup.doctor.finding import Finding
 from heartbeatd.setup.doctor.sandbox import of_sandbox, of_unused_settings
 from heartbeatd.system.units import as_the_unit_sees_it
 
-TESTED_VERSION = (2, 1, 358)
 # In the order in which Claude Code prefers them.
 _BILLING = {
     "CLAUDE_CODE_USE_BEDROCK": "Amazon Bedrock",
@@ -63,7 +61,7 @@ def of_claude(client: Client, settings: Settings) -> Iterator[Finding]:
     if why := objection_to_running([program], workspace, {client.name: settings.fence_of(client.paths)}):
         yield Finding("warning", "binary", f"not run outside the sandbox, since {why}", "install Claude Code elsewhere")
     else:
-        yield _of_binary(program, env)
+        yield _of_binary(program, env, settings)
     if is_confined:
         yield from of_sandbox(client.paths, settings, program, env)
     else:
@@ -167,14 +165,16 @@ def _of_state(client: Client, home: ClaudeHome, workspace: Path) -> Iterator[Fin
         yield Finding("problem", "trust", str(error), "restore or reset that file")
 
 
-def _of_binary(program: str, env: Mapping[str, str]) -> Finding:
-    version = re.search(r"(\d+)\.(\d+)\.(\d+)", _output([program, "--version"], env))
+def _of_binary(program: str, env: Mapping[str, str], settings: Settings) -> Finding:
+    version = versions.version_in(_output([program, "--version"], env))
     if not version:
         return Finding("problem", "binary", f"{program} does not give a version", "install Claude Code again")
-    if tuple(map(int, version.groups())) < TESTED_VERSION:
-        tested = ".".join(map(str, TESTED_VERSION))
-        return Finding("warning", "binary", f"{program} is version {version[0]}; {tested} is tested", "claude update")
-    return Finding("ok", "binary", f"{program}, version {version[0]}")
+    if why := versions.shortfall(version, settings):
+        return Finding("problem", "binary", f"{program} is too old: {why}", "claude update")
+    found, tested = map(versions.spelt, (version, versions.TESTED))
+    if version < versions.TESTED:
+        return Finding("warning", "binary", f"{program} is version {found}; {tested} is tested", "claude update")
+    return Finding("ok", "binary", f"{program}, version {found}")
 
 
 def _of_sign_in(program: str, env: Mapping[str, str], theirs: Configuration) -> Iterator[Finding]:
