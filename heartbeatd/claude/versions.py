@@ -7,8 +7,8 @@ from heartbeatd.config.agent import Settings
 Version = tuple[int, ...]
 
 TESTED = (2, 1, 358)
-# The oldest that were seen to work. docs/guides/install.md says how they were found.
-OLDEST = {"interactive": (2, 1, 119), "print": (2, 1, 77)}
+# docs/guides/install.md says how these were found.
+OLDEST = {"interactive": (2, 1, 119), "print": (2, 1, 112)}
 OLDEST_TO_FORK = (2, 1, 214)
 
 

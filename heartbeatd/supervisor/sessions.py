@@ -21,6 +21,7 @@ from heartbeatd.claude.hooks import path_rule
 from heartbeatd.claude.launch import CannotLaunch, Launch, LaunchPlan
 from heartbeatd.claude.session import Session
 from heartbeatd.claude.turn import State
+from heartbeatd.config.agent import Settings
 from heartbeatd.mail.history import Usage
 from heartbeatd.mail.ledger import Entry
 from heartbeatd.store import durable
@@ -111,8 +112,7 @@ class Sessions:
         except CannotLaunch as error:
             if error.cause not in ("startup", "dialog"):
                 raise
-            # Most dialogs are there for the user to answer, whatever the version.
-            if error.cause == "startup" and (why := await self._why_too_old(launch)):
+            if why := await self._why_too_old(launch):
                 raise CannotLaunch("version", f"{why}. A session did not start: {error}") from None
             if not launch.fork:
                 raise
@@ -127,7 +127,9 @@ class Sessions:
         with suppress(OSError):
             argv = launch.walls.around(argv, launch.workspace) if launch.walls else argv
             done = await self._services.children.run(argv, launch.env, launch.workspace, _VERSION_TIMEOUT)
-            return versions.shortfall(versions.version_in(decode(done.output)), self._services.settings)
+            # What a conversation needs is not why a fresh session fails.
+            settings = self._services.settings if launch.fork else Settings(claude=launch.claude)
+            return versions.shortfall(versions.version_in(decode(done.output)), settings)
         return ""
 
     async def _parked(self, launch: Launch) -> Session:
