@@ -1,5 +1,6 @@
 """Writes an agent's past into its ledger, as closed entries that its daemon moves to history when it starts."""
 
+import os
 import random
 import time
 import uuid
@@ -49,6 +50,8 @@ class Past:
         runs = [replace(run, result="tool_stall", detail=why, seconds=420) for run in runs]
         text = f"Gave up after 3 attempts: {why}"
         failed.keep(self.paths.failed, message, cancelled=False)
+        for file in self.paths.failed.iterdir():  # Its age is the failure's.
+            os.utime(file, (runs[-1].started + runs[-1].seconds,) * 2)
         line = outbox.answer(message, "failure", text, reason="gave_up")
         self._close(Entry(message, runs=runs), "gave_up", text, [line])
 

@@ -32,7 +32,7 @@ Yes. `total()` takes the discount off **after** it adds shipping, so:
 
 The list is attached. Shall I fix it?"""
 _ORDERS = "order,charged,due\n" + "".join(f"{1041 + 7 * number},4.41,4.90\n" for number in range(37))
-_DISK = "`/var` on db-1 is **91% full**, and grows by 2% a day. Old WAL archives take 38 GB of it."
+_DISK = "/var on db-1 is 91% full. Old WAL archives take 38 GB of it."
 _RESTORED = "HEARTBEAT_OK"
 
 
@@ -65,7 +65,7 @@ def deployer(past: Past) -> None:
 
 
 def monitor(past: Past) -> None:
-    alerts = {0: _DISK, 19: "`mail-queue.service` failed on web-2, and did not come back after a restart."}
+    alerts = {0: _DISK, 19: "mail-queue.service failed on web-2, and did not come back after a restart."}
     for number in range(78):
         outcome, text = ("alert", alerts[number]) if number in alerts else ("ok", "HEARTBEAT_OK")
         past.own_run(0.1 + 2 * number, BEAT, "the checklist", outcome, text, "df -h", "systemctl --failed")

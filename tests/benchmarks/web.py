@@ -4,6 +4,7 @@ import os
 import sys
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -23,7 +24,7 @@ from support.telegram import Telegram
 from support.world import World
 
 AGENTS, RUNS, DAYS, THREADS = 20, 100_000, 30, 50
-PAGES, ROUNDS, DELIVERIES = 50, 21, 200
+PAGES, ROUNDS, DELIVERIES = 50, 11, 200
 SEARCHES = "history?q=build", "history?q=nowhere"
 ASKED = "Please look at the failing build and tell me what broke"
 REPLY = "The **linker** ran out of memory in `make release`.\n\n- It needs 3 GB.\n- The runner has 2.\n\n" * 3
@@ -37,7 +38,8 @@ def measure():
         world = World(box)
         for name in ("coder", *(f"worker-{number}" for number in range(1, AGENTS))):
             _add_past(world.agent(name, start=False))
-            world.agent(name)
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(world.agent, world.agents))
         gateway, coder = world.gateway, world.agent()
         gateway.start(**gateway.settings, telegram=telegram.settings() | {"agent": "coder"})
         telegram.say("hello")
@@ -91,9 +93,13 @@ def _pages(gateway, cookie, addresses):
     def get(address):
         assert gateway.request(address[address.index("/ui/") :], token=None, Cookie=cookie).status == 200
 
+    process = psutil.Process(gateway.process.pid)
     for pattern, address in addresses.items():
+        before = sum(process.cpu_times()[:2])
         took = [seconds_of(partial(get, address)) for _ in range(ROUNDS)]
-        yield Figure(f"web: {pattern} (first: {1000 * took[0]:.0f} ms)", 1000 * median(took), "ms", 100)
+        used = (sum(process.cpu_times()[:2]) - before) / ROUNDS
+        yield Figure(f"web: {pattern}", 1000 * median(took), "ms", 100)
+        yield Figure("  in processor time, which other work hardly changes", 1000 * used, "ms")
 
 
 def _heaviest(page, addresses):
@@ -108,5 +114,4 @@ def _until_shown(page, agent):
     began = time.time()
     agent.send(text)
     took = page.evaluate("window.shown") - 1000 * began
-    agent.ctl("cancel", text)
     return took
