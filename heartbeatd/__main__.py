@@ -8,6 +8,7 @@ from typing import Any
 
 from heartbeatd import __version__
 from heartbeatd.base.errors import exit_status_of
+from heartbeatd.base.libraries import load_without
 
 
 def parser() -> argparse.ArgumentParser:
@@ -36,10 +37,12 @@ def overrides_from(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def main() -> int:
+    load_without("shutil", "bz2", "lzma")  # The daemon makes no archives.
     arguments = parser().parse_args()
     faulthandler.enable()  # The watchdog's SIGABRT then shows where the daemon hung.
     # asyncio loads TLS if it can, for 3 MiB. The daemon opens no connection.
     sys.modules.setdefault("ssl", None)  # type: ignore[arg-type]
+    load_without("msgspec", "typing_extensions")
 
     from heartbeatd.daemon.main import run
     from heartbeatd.system.journal import error_prefix

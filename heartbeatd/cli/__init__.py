@@ -8,10 +8,12 @@ import gc
 import os
 import re
 import sys
+from contextlib import suppress
 from importlib import import_module
 
 from heartbeatd import __version__
 from heartbeatd.base.errors import UsageError, exit_status_of, suggest
+from heartbeatd.base.libraries import load_without
 from heartbeatd.base.paths import is_name
 
 # For each verb, under its heading in the help: its module, and what it does.
@@ -86,8 +88,8 @@ class _Help(argparse.HelpFormatter):
     def __init__(self, prog: str) -> None:
         given = os.environ.get("COLUMNS", "")
         columns = int(given) if given.isdecimal() else 0
-        if not columns and os.isatty(1):
-            columns = os.get_terminal_size(1).columns
+        with suppress(OSError):
+            columns = columns or os.get_terminal_size(1).columns
         super().__init__(prog, width=(columns or 80) - 2)
 
 
@@ -126,18 +128,10 @@ def main() -> int:
     gc.set_threshold(100_000)  # Collecting while modules load only slows the start.
     # A reply can hold any character, whatever the locale.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    _load_msgspec_lightly()
+    load_without("msgspec", "typing_extensions")
     status = exit_status_of(lambda: _run(sys.argv[1:] or ["--help"]), "heartbeatctl")
     gc.freeze()  # Spares the collections at exit.
     return status
-
-
-def _load_msgspec_lightly() -> None:
-    """It takes typing_extensions where that is installed, which slows the start and gives us nothing."""
-    if "typing_extensions" not in sys.modules:
-        sys.modules["typing_extensions"] = None  # type: ignore[assignment]
-        import_module("msgspec")
-        del sys.modules["typing_extensions"]
 
 
 def _usage_of(verb: str) -> str:

@@ -1,5 +1,6 @@
 """What an agent costs while it has nothing to do."""
 
+import subprocess
 import time
 import tomllib
 from pathlib import Path
@@ -11,6 +12,7 @@ from benchmarks import MIB, Figure, from_proc, sandbox, wait_until_quiet
 from heartbeatd.base.paths import shipped
 from support.agent import Agent
 from support.double import Double
+from support.embedding import model_folder
 
 WATCHED = 20
 AGENTS = 20
@@ -32,7 +34,7 @@ def measure():
 
     with sandbox() as box, Pinged() as pinged:
         daemon = _after_a_message(agent := _with_everything_on(box, f"{pinged.url}/ping"))
-        yield Figure("Idle daemon with everything on, resident", daemon.memory_info().rss / MIB, "MiB", 36)
+        yield Figure("Idle daemon with everything on, resident", daemon.memory_info().rss / MIB, "MiB", 32)
         time.sleep(5)  # The parked session's start-up is over.
         before = from_proc(daemon, "voluntary_ctxt_switches")
         time.sleep(WATCHED)
@@ -63,12 +65,20 @@ def _with_everything_on(box, ping_url):
     jobs = [{"name": "standup", "cron": "30 8 1 1 *", "prompt": "Go"}]
     claude = {"approvals": "10m", "auto_memory": False}
     more = {"heartbeat": heartbeat, "jobs": jobs, "timezone": "Europe/Berlin", "claude": claude}
+    more["tools"] = {"enabled": True, "delegate": ["helper"]}
+    Agent(box, "helper").configure()
     agent = Agent(box).configure(**AS_INIT_WRITES | more)
     agent.ctl("init", "--persona")
     agent.ctl("memory add", "The greeting is hello")
     (agent.workspace / "HEARTBEAT.md").write_text("- Check the disk")
-    agent.start().ctl("task add", "A task")
+    git = ["git", "-C", agent.workspace, "-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    for command in (["init"], ["add", "."], ["commit", "-m", "Begin"]):
+        subprocess.run([*git, *command], env=box.env, capture_output=True, check=True)
+    more["persona"] = {"extract": True, "embedding": model_folder()}
+    agent.start(**AS_INIT_WRITES | more, worktree={"enabled": True}, sandbox={"enabled": True})
+    agent.ctl("task add", "A task")
     agent.ctl("beat", "--wait")
+    assert agent.ask("What is the greeting?", thread="talk")["kind"] == "reply"
     return agent
 
 

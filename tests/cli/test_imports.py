@@ -1,6 +1,7 @@
-"""Scripts and prompts call `status` and `send` often, and nearly all of their time goes on imports."""
+"""Nearly all the time of `status` and `send`, and much of the daemon's memory, goes on imports."""
 
 import re
+import sys
 from contextlib import closing
 
 from heartbeatd.mail.status import Status, StatusFile
@@ -8,6 +9,8 @@ from support.agent import Agent
 
 NEVER = {"asyncio", "dataclasses", "hashlib", "inspect", "platformdirs", "psutil", "random", "rich", "shutil"}
 NEVER |= {"subprocess", "tempfile", "heartbeatd.mail.queue", "heartbeatd.mail.progress"}
+if sys.version_info >= (3, 14):
+    NEVER -= {"dataclasses", "inspect"}  # argparse takes them for its colours.
 ONLY_IF_STOPPED = {"logging", "tomllib", "heartbeatd.config.agent", "heartbeatd.mail.ledger", "heartbeatd.plugins"}
 COMMANDS = ("status", "status --json", "status coder", "status coder --json", "send coder hello")
 
@@ -27,3 +30,9 @@ def test_status_and_send_import_nothing_slow(sandbox):
         as_a_daemon.publish(Status(agent="coder", state="idle", io_dir=str(agent.state)))
         for command in COMMANDS:
             assert not _imported(sandbox, command) & (NEVER | ONLY_IF_STOPPED), command
+
+
+def test_the_daemon_loads_no_large_library_that_it_does_not_use(sandbox):
+    agent = Agent(sandbox, warm=False).start(env={"PYTHONPROFILEIMPORTTIME": "1"})
+    modules = set(re.findall(r"\| +([\w.]+)\n", agent.log))
+    assert "asyncio" in modules and not modules & {"_bz2", "_hashlib", "_lzma", "_sqlite3", "_ssl", "rich"}

@@ -47,6 +47,8 @@ class RetentionPlugin(Plugin):
                 now = self._clock.now()
                 queue.forget_old_ids(now)
                 await asyncio.to_thread(self._prune, now)
+                gc.collect()  # Ended sessions hold cycles that Python is slow to collect.
+            if not self._closed_since or not queue.ledger.entries:
                 _give_back_memory()
         except (OSError, HeartbeatError) as error:
             log.warning("Cannot rotate or prune files: %s", error)
@@ -73,7 +75,6 @@ class RetentionPlugin(Plugin):
 
 
 def _give_back_memory() -> None:
-    """Ended sessions hold cycles that Python is slow to collect, and glibc keeps what is freed unless asked."""
-    gc.collect()
+    """glibc keeps what is freed unless asked."""
     if trim := getattr(_LIBC, "malloc_trim", None):
         trim(0)
