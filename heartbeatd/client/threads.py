@@ -24,7 +24,7 @@ _WAITING_READ = 500
 _RECORDS_READ = 1500
 _THREADS_LISTED = 30
 _MESSAGES_SHOWN = 25
-_LINES_SHOWN = 50
+_LINES_READ = 200
 _CHARACTERS_SHOWN = 50_000
 LONGEST_SHOWN = 30_000
 
@@ -49,7 +49,7 @@ class Said:
     id: str  # The message's, or the line's.
     at: float
     text: str
-    message: Message | None = None
+    message: Message | None = None  # Of a line: the one that it is about.
     record: Record | None = None
     files: tuple[str, ...] = ()
     is_markdown: bool = True
@@ -111,12 +111,27 @@ def transcript(client: Client, thread: str, address: str, before: float = NOW) -
             kind: Literal["reply", "failure"] = "reply" if record.outcome == "reply" else "failure"
             said.append(Said(kind, record.id, record.closed, record.reply, message, record))
     said += _lines(client, thread, address, said, earlier or 0, before)
-    return Transcript(sorted(said, key=lambda each: each.at), waiting, earlier)
+    said.sort(key=lambda each: each.at)
+    if cut := _too_many_lines_before(said):
+        kept = {each.id for each in waiting} | {record.id for record in closed if record.closed >= cut}
+        said, earlier = [each for each in said if (each.message.id in kept if each.message else each.at >= cut)], cut
+    return Transcript(said, waiting, earlier)
 
 
 def sent_files(client: Client) -> Iterator[str]:
     """Every file that a line in its outbox names, newest first."""
     return (name for _, line in _outbox_lines(client, b'"files"') for name in _files_in(line))
+
+
+def _too_many_lines_before(said: list[Said]) -> float | None:
+    """A job that runs often can fill a thread with no message in between."""
+    room, last = _CHARACTERS_SHOWN // 2, NOW
+    for number, line in enumerate(each for each in reversed(said) if not each.message):
+        room -= len(line.text)
+        if number and line.at < last and (room < 0 or number >= _MESSAGES_SHOWN):
+            return last
+        last = line.at
+    return None
 
 
 def _closed(client: Client, containing: bytes, before: float) -> Iterator[Record]:
@@ -156,7 +171,7 @@ def _lines(client: Client, thread: str, address: str, said: list[Said], since: f
         for raw, line in _outbox_lines(client, _as_json(each_address)):
             ours = records.decode_line(raw, outbox.Line)
             at = _seconds(ours.ts) if ours else at  # The agent's own lines come just before one that has a time.
-            if at < since - 1 or len(found) >= _LINES_SHOWN:
+            if at < since - 1 or len(found) >= _LINES_READ:
                 break
             if not ours:
                 if each_address in own and at < before and (sent := outbox.as_foreign_line(raw)):
@@ -167,6 +182,7 @@ def _lines(client: Client, thread: str, address: str, said: list[Said], since: f
                 is_markdown = ours.markdown or ours.kind == "alert"
                 told = Said("line", ours.id, at + 0.999, ours.content, files=ours.files, is_markdown=is_markdown)
                 if to := asked.get(ours.reply_to):  # A line's time is in whole seconds.
+                    told.message = to.message
                     told.at = min(max(at, to.at + 1e-3), to.record.closed - 1e-3 if to.record else NOW)
                     found.append(told)
                 elif since <= told.at < before and (ours.thread == thread or (each_address in own and not ours.thread)):

@@ -113,6 +113,11 @@ def dollars(cost: float) -> str:
     return "<$0.01" if 0 < cost < 0.005 else f"${cost:,.2f}"
 
 
+def without_files(text: str) -> str:
+    """A message without the notes at its end that tell the agent where its files are."""
+    return re.sub(r"(?s)(^|\s)\[Attached file: /.*", "", text)
+
+
 def sentence(text: str) -> str:
     """An error, as it reads by itself."""
     return re.sub(r"^(cannot|the|it|there|no)\b", lambda found: found[0].capitalize(), printable(text))
@@ -124,4 +129,7 @@ def with_code(text: str) -> Markup:
 
 
 _ALL = (markdown, when, ago, size, compact, dollars, sentence, with_code, span, clip, one_line, printable)
-FILTERS: dict[str, Callable[..., Any]] = {each.__name__: each for each in _ALL} | {"counted": count}
+FILTERS: dict[str, Callable[..., Any]] = {each.__name__: each for each in _ALL} | {
+    "counted": count,
+    "without_files": without_files,
+}

@@ -18,7 +18,6 @@ from heartbeatd.store.files import TooLarge, open_checked
 routes = Routes()
 
 _MOST_FILES = 10
-_ATTACHED = re.compile(r"(?m)^\[Attached file: .*\]$")
 
 
 @routes.page("/agents/{agent}")
@@ -35,7 +34,6 @@ def conversations(visit: Visit) -> Page:
         older=older,
         requests=requests_of(visit.client, visit.status),
         running={run.id for run in runs_in(visit.status)},
-        words=_words,
     )
 
 
@@ -54,7 +52,6 @@ def thread(visit: Visit) -> Page:
         requests=[each for each in requests if each.approval.message in open_ids or each.approval.route == route],
         steers=any(each.settings.threads.busy == "steer" for each in _workers(visit)),
         longest=threads.LONGEST_SHOWN,
-        words=_words,
         attached=lambda message: _attached(client, message),
         key_of=file_name,
     )
@@ -116,11 +113,6 @@ def _before(visit: Visit) -> float:
         if not math.isnan(moment := float(visit.query.get("before", "inf"))) and moment >= 0:
             return moment
     raise NotFound("There is no page at this address.")
-
-
-def _words(text: str) -> str:
-    """Without the lines that tell the agent where its files are."""
-    return _ATTACHED.sub("", text).strip()
 
 
 def _attached(client: Client, message: Message) -> list[tuple[str, Path]]:
