@@ -118,6 +118,11 @@ def without_files(text: str) -> str:
     return re.sub(r"(?s)(^|\s)\[Attached file: /.*", "", text)
 
 
+def preview(text: str) -> str:
+    """The start of some Markdown on one line, without its commonest marks."""
+    return one_line(re.sub(r"(?m)^(#+|[-*>]) |\*\*|`+", "", text[:1000]), 160)
+
+
 def sentence(text: str) -> str:
     """An error, as it reads by itself."""
     return re.sub(r"^(cannot|the|it|there|no)\b", lambda found: found[0].capitalize(), printable(text))
@@ -128,8 +133,7 @@ def with_code(text: str) -> Markup:
     return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(sentence(text)))))
 
 
-_ALL = (markdown, when, ago, size, compact, dollars, sentence, with_code, span, clip, one_line, printable)
-FILTERS: dict[str, Callable[..., Any]] = {each.__name__: each for each in _ALL} | {
-    "counted": count,
-    "without_files": without_files,
-}
+_OF_VALUES = (when, ago, size, compact, dollars, span)
+_OF_TEXT = (markdown, preview, without_files, sentence, with_code, clip, one_line, printable)
+FILTERS: dict[str, Callable[..., Any]] = {each.__name__: each for each in (*_OF_VALUES, *_OF_TEXT)}
+FILTERS["counted"] = count
