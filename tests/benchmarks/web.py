@@ -113,5 +113,4 @@ def _until_shown(page, agent):
     page.evaluate(_WHEN_SHOWN, text := new_id())
     began = time.time()
     agent.send(text)
-    took = page.evaluate("window.shown") - 1000 * began
-    return took
+    return page.evaluate("window.shown") - 1000 * began
