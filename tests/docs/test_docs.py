@@ -37,7 +37,7 @@ def check_settings(text, tmp_path):
 def test_a_page_is_current_its_links_lead_somewhere_and_its_settings_load(page, tmp_path):
     assert generate["regenerated"](page) == page.read_text(), "run `make docs`"
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        headings = re.findall(r"(?m)^#+ (.*)", (page.parent / file if file else page).read_text())
+        headings = re.findall(r"(?m)^#+ (.*)", (page.parent / file if file else page).read_text(errors="replace"))
         assert anchor in ["", *(re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings)]
     for text in examples(page, "toml"):
         check_settings(text, tmp_path)
@@ -75,6 +75,6 @@ def test_the_readmes_commands_run_an_agent(rig):
     output = rig.run("bash", "-e", input=first_steps.partition("\n")[2]).stdout
     assert Agent(rig).texts() == ["echo: what is 2+2", "echo: write a haiku to haiku.txt"]
     assert "echo: write a haiku to haiku.txt" in output and " is ready" in output
-    targets = re.findall(r"(?m)^make (\w+)", make)
-    assert targets == ["try", "test"]
+    targets = re.findall(r"(?m)^make ([\w-]+)", make)
+    assert targets == ["try", "try-web", "test"]
     subprocess.run(["make", "--dry-run", *targets], cwd=PROJECT, check=True, capture_output=True)
