@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from glob import glob
 from itertools import takewhile
 from pathlib import Path
@@ -91,8 +92,7 @@ class Configuration:
 
     def mcp_servers(self) -> Iterator[tuple[str, Json]]:
         """Every definition that it might use. One name can have several."""
-        in_files = (_read(path, self._fence) for path in self._mcp_files())
-        for holder in (self._state, *self._projects(), *in_files, *self._mcp_arguments()):
+        for holder in self._mcp_holders:
             servers = _table(holder, "mcpServers")
             yield from ((name, _table(servers, name)) for name in servers)
 
@@ -105,9 +105,19 @@ class Configuration:
             names -= {*_texts(holder, "disabledMcpServers"), *_texts(holder, "disabledMcpjsonServers")}
         return frozenset(names)
 
+    @cached_property
+    def _mcp_holders(self) -> list[Json]:
+        in_files = (_read(path, self._fence) for path in self._mcp_files())
+        return [self._state, *self._projects(), *in_files, *self._mcp_arguments()]
+
+    @cached_property
+    def _folders(self) -> list[Path]:
+        """The real workspace, and those above it."""
+        workspace = Path(os.path.realpath(self._workspace))
+        return [workspace, *workspace.parents]
+
     def _projects(self) -> list[Json]:
-        projects, workspace = _table(self._state, "projects"), Path(os.path.realpath(self._workspace))
-        return [_table(projects, str(folder)) for folder in (workspace, *workspace.parents)]
+        return [_table(_table(self._state, "projects"), str(folder)) for folder in self._folders]
 
     def _mcp_arguments(self) -> Iterator[Json]:
         for given in _values_of("--mcp-config", self._args):
@@ -115,11 +125,10 @@ class Configuration:
                 yield _parse(given) if given.lstrip().startswith("{") else _read(self._workspace / given, self._fence)
 
     def _mcp_files(self) -> list[Path]:
-        workspace = Path(os.path.realpath(self._workspace))
         named = (given for given in _values_of("--mcp-config", self._args) if not given.lstrip().startswith("{"))
         return [
-            *(folder / ".mcp.json" for folder in (workspace, *workspace.parents)),
-            *(workspace / name for name in named),
+            *(folder / ".mcp.json" for folder in self._folders),
+            *(self._folders[0] / name for name in named),
             _MANAGED / "managed-mcp.json",
         ]
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -124,11 +125,11 @@ class Launch:
     awaited_servers: frozenset[str] = frozenset()  # The user's own MCP servers.
     walls: "Walls | None" = None  # Those of its sandbox.
 
-    @property
+    @cached_property
     def home(self) -> ClaudeHome:
         return private(Path(self.env["HOME"])) if self.walls else ClaudeHome(self.env)
 
-    @property
+    @cached_property
     def fence(self) -> Fence:
         return _fence_along(self.walls)
 

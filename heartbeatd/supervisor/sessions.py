@@ -40,6 +40,7 @@ _EARLY_DEATHS = 10  # Of sessions that did start. Someone may be killing them.
 _ROOM_FOR_A_RUN = 256 * 1024
 _PROBE_TIMEOUT = 60
 _VERSION_TIMEOUT = 20
+_RENEW_AHEAD = 10
 _PLANNED = ("workspace", "own_tools", "fork", "is_steerable")
 
 StartSession = Callable[[Launch], Session]
@@ -54,19 +55,23 @@ class PlanAgain(Exception):
 
 
 class Sessions:
-    """At most two: the spare, which is starting or parked, and the one in use, by a run or a probe."""
+    """At most two: the spare, which is starting or parked, and either its successor or the one in use."""
 
     def __init__(self, services: Services, plugins: Sequence[Plugin], start: StartSession, bell: Bell) -> None:
-        self.spare: Session | None = None
         self.stopping = False
         self._services = services
         self._plugins = plugins
         self._start = start
         self._bell = bell
+        self._spares: list[Session] = []  # The oldest first.
         self._in_use: Session | None = None
         self._ending: set[asyncio.Task[None]] = set()
         self._failed_starts = 0
         self._servers_told_of: set[str] = set()
+
+    @property
+    def spare(self) -> Session | None:
+        return self._spares[0] if self._spares else None
 
     def launch_for(self, entry: Entry | None) -> Launch:
         return self._launch(self.plan_for(entry))
@@ -99,6 +104,19 @@ class Sessions:
         is_as_planned = all(getattr(spare.launch, name) == getattr(plan, name) for name in _PLANNED)
         is_as_confined = bool(spare.launch.walls) == bool(plan.confine)
         return self._fresh_for(spare) if is_as_planned and is_as_confined else 0
+
+    def renew_ahead(self, good_for: float) -> float:
+        """Have a successor parked by the time that the spare is too old. Returns the seconds until the next step."""
+        if good_for > _RENEW_AHEAD:
+            return good_for - _RENEW_AHEAD
+        if len(self._spares) == 1:
+            self.start_ahead()
+        return good_for
+
+    def start_ahead(self) -> None:
+        """A failure is reported when that session is needed."""
+        with suppress(CannotLaunch, OSError):
+            self._start_spare(self.launch_for(None))
 
     def _fresh_for(self, session: Session) -> float:
         if not session.is_intact:
@@ -133,12 +151,11 @@ class Sessions:
         return ""
 
     async def _parked(self, launch: Launch) -> Session:
-        spare = self.spare
-        if spare and (spare.launch != launch or self._fresh_for(spare) <= 0):
-            log.debug("The parked session is stale")
-            self.discard_spare()
         while True:
-            session = self.spare or self.start_spare(launch)
+            while (spare := self.spare) and (spare.launch != launch or self._fresh_for(spare) <= 0):
+                log.debug("The parked session is stale")
+                self._discard_oldest()
+            session = self.spare or self._start_spare(launch)
             await self._wait_for_start(session)
             if session.is_parked:
                 self._tell_of_missing_servers(session)
@@ -147,18 +164,19 @@ class Sessions:
             if not launch.is_probe and not os.path.isdir(launch.workspace):  # As when its work has just been merged.
                 raise PlanAgain
 
-    def start_spare(self, launch: Launch) -> Session:
+    def _start_spare(self, launch: Launch) -> Session:
         paths = self._services.paths
         try:
             durable.make_folder(paths.runtime / "bin")
             with suppress(FileExistsError):
                 (paths.runtime / "bin/heartbeatctl").symlink_to(program("heartbeatctl"))
-            self.spare = self._start(launch)
+            session = self._start(launch)
         except OSError as error:
             raise CannotLaunch("disk", describe(error)) from None
-        self.spare.events.subscribe(Progressed, self._bell.ring)
+        self._spares.append(session)
+        session.events.subscribe(Progressed, self._bell.ring)
         self._show_terminal()
-        return self.spare
+        return session
 
     def check_room(self) -> None:
         """A session can park in far less room than its run needs."""
@@ -173,13 +191,16 @@ class Sessions:
             raise CannotLaunch("disk", f"{trial.parent}: {error.strerror}") from None
 
     def discard_spare(self) -> None:
-        if session := self.spare:
-            self.spare = None
-            self._show_terminal()
-            self._in_background(self._discard(session))
+        while self._spares:
+            self._discard_oldest()
+
+    def _discard_oldest(self) -> None:
+        self._in_background(self._discard(self._spares.pop(0)))
+        self._show_terminal()
 
     def activate(self, session: Session) -> None:
-        self._in_use, self.spare = session, None
+        self._spares.remove(session)
+        self._in_use = session
 
     async def finish(self, session: Session) -> Ending:
         self._in_use = None
@@ -278,7 +299,7 @@ class Sessions:
         self._servers_told_of = set(missing)
 
     async def _note_failed_start(self, session: Session) -> None:
-        self.spare = None
+        self._spares.remove(session)
         self._show_terminal()
         screen = session.terminal.text()
         ending = await session.end()

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from heartbeatd.base.errors import describe
@@ -164,9 +164,8 @@ class Supervisor:
             yield
 
     def _start_next(self) -> None:
-        if self._services.settings.claude.warm and not self.sessions.stopping:
-            with suppress(CannotLaunch, OSError):
-                self.sessions.start_spare(self.sessions.launch_for(None))
+        if self._services.settings.claude.warm and not self.sessions.stopping and not self.sessions.spare:
+            self.sessions.start_ahead()
 
     async def _idle(self) -> None:
         claude = self._services.settings.claude
@@ -174,7 +173,7 @@ class Supervisor:
         if not claude.warm or self._queue.ledger.paused:
             self.sessions.discard_spare()
         elif left := self.sessions.spare_is_good_for():
-            waits.append(left)
+            waits.append(self.sessions.renew_ahead(left))
         else:
             await self.sessions.parked(self.sessions.launch_for(None))
             return  # That wait may have used up a ring.

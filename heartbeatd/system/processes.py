@@ -13,7 +13,8 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -135,8 +136,8 @@ class Children:
         ended: set[psutil.Process] = set()
         give_up = time.monotonic() + _UNKILLABLE_AFTER
         while time.monotonic() < give_up:
-            marked = (each for each in _own_processes() if _mark(each).startswith(f"{self._key}-"))
-            if not (victims := _with_descendants(each for each in marked if each not in spared)):
+            marked = {each for each in _own_processes() if _mark(each).startswith(f"{self._key}-")}
+            if not (victims := _with_descendants(marked - spared, _process_tree())):
                 break
             _signal(victims, signal.SIGKILL)
             ended |= victims
@@ -154,7 +155,8 @@ class Children:
             mark = _mark(process)
             return mark == child.mark or (with_unmarked and all(other.mark != mark for other in others))
 
-        return _with_descendants(filter(belongs, psutil.Process().children()))
+        tree = _process_tree()
+        return _with_descendants(filter(belongs, _processes(tree[os.getpid()])), tree)
 
     def _reap(self) -> None:
         with suppress(ChildProcessError):
@@ -208,17 +210,33 @@ def _in_session(child: Child, processes: Iterable[psutil.Process]) -> set[psutil
 
 
 def _own_processes() -> Iterable[psutil.Process]:
-    for pid in psutil.pids():
+    for process in _processes(psutil.pids()):
         with suppress(psutil.Error):
-            if (process := psutil.Process(pid)).uids().real == os.getuid():
+            if process.uids().real == os.getuid():
                 yield process
 
 
-def _with_descendants(roots: Iterable[psutil.Process]) -> set[psutil.Process]:
-    found = set()
-    for root in roots:
+def _process_tree() -> defaultdict[int, list[int]]:
+    """The children of every process. psutil reads this anew for each process that is asked, and takes longer."""
+    tree = defaultdict(list)
+    for pid in psutil.pids():
+        with suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:
+            tree[int(stat.read(1024).rpartition(b")")[2].split(maxsplit=2)[1])].append(pid)
+    return tree
+
+
+def _processes(pids: Iterable[int]) -> Iterator[psutil.Process]:
+    for pid in pids:
         with suppress(psutil.Error):
-            found |= {root, *root.children(recursive=True)}
+            yield psutil.Process(pid)
+
+
+def _with_descendants(roots: Iterable[psutil.Process], tree: defaultdict[int, list[int]]) -> set[psutil.Process]:
+    found, unvisited = set(), list(roots)
+    while unvisited:
+        if (process := unvisited.pop()) not in found:
+            found.add(process)
+            unvisited += _processes(tree[process.pid])
     return set(filter(_alive, found))
 
 

@@ -7,13 +7,12 @@ from statistics import median
 
 import psutil
 
-from benchmarks import Figure, sandbox, seconds_of, wait_until_quiet
+from benchmarks import Figure, sandbox, wait_until_quiet
 from heartbeatd.testing import Call, Say, steps
 from support.agent import Agent
 from support.bare import Bare
 
 ROUNDS = 15
-BACKLOG = 20
 TOOL_CALLS = 40
 
 
@@ -26,14 +25,8 @@ def measure():
         yield Figure("To the first request: a bare parked session (the floor)", floor, "ms")
         yield Figure("To the first request: the same with hooks that do nothing", hooked, "ms")
         yield Figure("To the first request: heartbeatd, from the append", ours, "ms")
-        yield Figure("  against claude -p", ours / printed, "x", at_most=0.5)
+        yield Figure("  against claude -p", ours / printed, "x", at_most=0.35)
         yield Figure("  against the floor", ours / floor, "x", at_most=1.15)
-
-        rounds = [(seconds_of(race.print_loop), race.backlog()) for _ in range(3)]
-        printed, ours = (1000 * median(times) / BACKLOG for times in zip(*rounds, strict=True))
-        yield Figure("A backlog, per message: a claude -p loop", printed, "ms")
-        yield Figure("A backlog, per message: heartbeatd", ours, "ms")
-        yield Figure("  against the loop", ours / printed, "x", at_most=1.5)
 
         rounds = [[race.per_tool_call(way) for way in race.ways[1:]] for _ in range(5)]
         floor, hooked, ours = (1000 * median(times) for times in zip(*rounds, strict=True))
@@ -65,18 +58,10 @@ class Race:
         self.model.script = steps(Say("done"))
         return (self.model.turns[-1].received - self.model.turns[1].received) / (TOOL_CALLS - 1)
 
-    def print_loop(self):
-        for _ in range(BACKLOG):
-            self._print()
-
-    def backlog(self):
-        began = self.heartbeatd(BACKLOG)
-        return time.monotonic() - began
-
     def printed(self):
-        self._wait_for_parked()
+        self.wait_for_parked()
         began = time.monotonic()
-        self._print()
+        self.print_once()
         return began
 
     def hooked(self):
@@ -99,7 +84,7 @@ class Race:
         return began
 
     def heartbeatd(self, messages=1):
-        self._wait_for_parked()
+        self.wait_for_parked()
         goal, began = self._replies() + messages, time.monotonic()
         self.agent.append("hello\n" * messages)
         self.bare.wait_for(lambda: self._replies() >= goal)
@@ -110,10 +95,10 @@ class Race:
         outbox = self.agent.state / "outbox.jsonl"
         return outbox.read_bytes().count(b'"kind":"reply"') if outbox.exists() else 0
 
-    def _wait_for_parked(self):
+    def wait_for_parked(self):
         session = self.agent.parked()[0]
         wait_until_quiet(session, *(each for each in session.children(recursive=True) if each.name() == "claude"))
 
-    def _print(self):
+    def print_once(self):
         argv, quiet = [*self.bare.argv, "-p", "hello"], subprocess.DEVNULL
         subprocess.run(argv, env=self.bare.env, cwd=self.bare.work, stdin=quiet, stdout=quiet, check=True)

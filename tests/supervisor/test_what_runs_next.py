@@ -38,9 +38,22 @@ def test_the_next_session_starts_during_a_pools_run_but_not_a_lone_one(fake):
     assert len(fake.sessions) == 3
 
 
-def test_a_parked_session_is_renewed_when_it_goes_stale_for_no_request(fake):
-    fake.start().wait(HOUR - 10)
+def test_a_parked_session_has_a_successor_before_it_goes_stale_for_no_request(fake):
+    fake.start().wait(HOUR - 15)
     (first,) = fake.sessions
-    fake.wait(20)
-    assert first.is_gone and fake.sessions[1].is_parked
+    fake.wait(10)
+    assert [session.is_parked for session in fake.sessions] == [True, True]
+    fake.wait(60)
+    assert first.is_gone and [session.is_parked for session in fake.sessions] == [False, True]
     assert fake.turns == fake.probes == []
+
+
+def test_messages_during_a_renewal_use_both_sessions_and_a_pause_ends_both(fake):
+    fake.start().wait(HOUR - 5)
+    both = list(fake.sessions)
+    fake.send("one")
+    fake.ask("two")
+    assert fake.turns == both and len(fake.sessions) == 3
+    fake.wait_for(lambda: len(fake.sessions) == 4)
+    fake.command("pause")
+    assert all(session.is_gone for session in fake.sessions)
