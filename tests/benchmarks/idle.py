@@ -74,11 +74,12 @@ def _with_everything_on(box, ping_url):
     git = ["git", "-C", agent.workspace, "-c", "user.name=Test", "-c", "user.email=test@example.com"]
     for command in (["init"], ["add", "."], ["commit", "-m", "Begin"]):
         subprocess.run([*git, *command], env=box.env, capture_output=True, check=True)
-    more["persona"] = {"extract": True, "embedding": model_folder()}
+    more["persona"] = {"extract": True, "extract_after": "1s", "embedding": model_folder()}
     agent.start(**AS_INIT_WRITES | more, worktree={"enabled": True}, sandbox={"enabled": True})
     agent.ctl("task add", "A task")
     agent.ctl("beat", "--wait")
     assert agent.ask("What is the greeting?", thread="talk")["kind"] == "reply"
+    agent.wait_for(lambda: "Closed extraction" in agent.log, timeout=90)
     return agent
 
 
