@@ -70,7 +70,8 @@ def test_the_example_plugin_adds_a_section_and_hears_a_runs_events(sandbox, agen
 
 def test_the_readmes_commands_run_an_agent(rig):
     """The rig has installed the wheel. `make test-packages` covers pipx itself."""
-    first_steps, make = examples(README, "sh")[1], "".join(examples(README, "sh"))
+    *blocks, make = examples(README, "sh")
+    first_steps = "".join(blocks)
     assert first_steps.startswith("pipx install ")
     output = rig.run("bash", "-e", input=first_steps.partition("\n")[2]).stdout
     assert Agent(rig).texts() == ["echo: what is 2+2", "echo: write a haiku to haiku.txt"]
