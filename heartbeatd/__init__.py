@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from heartbeatd.client.heartbeat import Heartbeat
     from heartbeatd.plugins.hooks.handlers import HookEvent, HooksSystem
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Agent", "Heartbeat", "HeartbeatError", "HookEvent", "HooksSystem", "MessageFailed"]
 
 # Imported on first use, so that the programs do not pay for them.

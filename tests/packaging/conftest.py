@@ -51,10 +51,14 @@ def shelf():
 class Release:
     """A copy of the project at one version, and its packages."""
 
-    def __init__(self, folder, version):
+    def __init__(self, folder, version, commit=None):
         self.version = version
         self.folder = folder
         self.source = folder / "source"
+        if commit:
+            self.source.mkdir(parents=True)
+            subprocess.run(f"git archive {commit} | tar -xC {self.source}", shell=True, cwd=rigs.PROJECT, check=True)
+            return
         shutil.copytree(rigs.PROJECT, self.source, ignore=shutil.ignore_patterns(".*", "__pycache__", "dist", "build"))
         self.edit("heartbeatd/__init__.py", f'"{__version__}"', f'"{version}"')
 
@@ -62,6 +66,13 @@ class Release:
         text = (self.source / name).read_text()
         assert old in text
         (self.source / name).write_text(text.replace(old, new))
+
+    def commit_in(self, user):
+        """To the repository `clone` in that user's home."""
+        shutil.copytree(self.source, user.home / "clone", dirs_exist_ok=True)
+        user.run("chown", "-R", str(user.uid), "clone", as_root=True)
+        git = "git -c user.name=test -c user.email=test@example.org"
+        user.run("sh", "-c", f"cd clone && git init -q && git add . && {git} commit -qm {self.version}")
 
     def wheel(self):
         return self._built("*.whl", "-m", "build", "--wheel", "--outdir", self.folder)
@@ -81,6 +92,11 @@ def current(shelf):
 
 
 @pytest.fixture(scope="session")
+def released(shelf):
+    return Release(shelf / "released", "0.1.0", commit="953a406")
+
+
+@pytest.fixture(scope="session")
 def newer(shelf):
     """The next version, with a change to a unit too."""
     release = Release(shelf / "newer", re.sub(r"\d+$", lambda last: str(int(last[0]) + 1), __version__))
@@ -89,17 +105,51 @@ def newer(shelf):
 
 
 @pytest.fixture(scope="session")
+def installers(shelf):
+    programs = shelf / "installers/bin"
+    subprocess.run([rigs.SYSTEM_PYTHON, "-m", "venv", programs.parent], check=True)
+    subprocess.run(
+        [programs / "pip", "install", "-qq", "-c", rigs.PROJECT / "constraints.txt", "pipx", "uv"], check=True
+    )
+    return programs
+
+
+@pytest.fixture
+def user(shelf, model):
+    """The installers put programs in ~/.local/bin, as Claude Code's does."""
+    with rigs.open_folder() as root, rigs.Rig(root, model, root / "home/.local/bin") as rig:
+        rig.run("mkdir", "-p", ".local/bin")
+        rig.run("ln", "-s", shelf / "bin/claude", ".local/bin/claude")
+        yield rig
+
+
+@pytest.fixture
+def install(user, installers):
+    """Runs a command line of pipx or uv as that user."""
+
+    def run(command, folder="."):
+        # Only the installers are told how this host reaches its package index.
+        passed = ("PIP_", "UV_", "SSL_CERT_", "HTTPS_PROXY", "NO_PROXY")
+        settings = [f"{name}={value}" for name, value in os.environ.items() if name.upper().startswith(passed)]
+        # With uv beside it, pipx would hand the work over.
+        settings += ["UV_PYTHON_DOWNLOADS=never", "PIPX_DEFAULT_BACKEND=pip"]
+        user.run("env", "-C", folder, *settings, "sh", "-c", f"{installers}/{command}", timeout=400)
+
+    return run
+
+
+@pytest.fixture(scope="session")
 def new_host(shelf, current):
     """Makes a rig in which root has installed the Debian package and Claude Code."""
 
     @contextmanager
-    def make(model):
+    def make(model, release=current):
         overlaid = ("/usr", "/etc", "/home", "/var/lib", "/var/cache", "/var/mail")
         with rigs.open_folder() as root, rigs.Rig(root, model, "/usr/bin", overlaid=overlaid) as rig:
             rig.run("ln", "-sf", shelf / "bin/claude", "/usr/local/bin/claude", as_root=True)
             # Container images tell dpkg to leave man pages out.
             rig.run("sh", "-c", "rm -f /etc/dpkg/dpkg.cfg.d/*; mkdir /var/log/apt", as_root=True)
-            rig.run("apt-get", "install", "--yes", "--no-install-recommends", current.deb(), as_root=True)
+            rig.run("apt-get", "install", "--yes", "--no-install-recommends", release.deb(), as_root=True)
             yield rig
 
     before = os.path.exists("/usr/lib/heartbeatd")
