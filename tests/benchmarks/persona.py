@@ -96,7 +96,7 @@ def measure():
         agent.until("idle")
         agent.parked()
         resident = psutil.Process(agent.process.pid).memory_info().rss / MIB
-        yield Figure("idle daemon after indexing and 12 messages, resident", resident, "MiB", at_most=36)
+        yield Figure("idle daemon after indexing and 12 messages, resident", resident, "MiB", at_most=32)
         agent.stop()
 
         command = [sys.executable, "-m", __name__, agent.name]
