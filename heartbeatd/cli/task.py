@@ -1,4 +1,4 @@
-"""`heartbeatctl task`: adding, listing, finishing and answering tasks."""
+"""`heartbeatctl task`: adding, listing, finishing, answering and removing tasks."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -19,6 +19,7 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
         list="show the tasks",
         done="mark a task as done",
         answer="answer a blocked task's question, or reopen a failed one",
+        remove="take a task off the list",
     )
     add = actions["add"]
     add.add_argument("title", metavar="TITLE", help="what is to be done")
@@ -26,7 +27,7 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
     add.add_argument("--after", metavar="ID", action="append", default=[], help="a task that must be done first")
     for action in ("add", "list"):
         common.add_json(actions[action])
-    for action in ("done", "answer"):
+    for action in ("done", "answer", "remove"):
         actions[action].add_argument("id", metavar="ID", help="the task's id, or the start of it")
     actions["answer"].add_argument("answer", metavar="TEXT", help="what its next run is told")
 
@@ -43,6 +44,9 @@ def run(arguments: Namespace) -> None:
             raise UsageError("cannot answer the task: the text is empty")
         case "answer":
             common.say(f"Task {memory.answer_task(arguments.id, arguments.answer)} is pending again.")
+        case "remove":
+            (client := Client.existing(arguments.name)).need_an_agent("tasks")
+            common.say(client.command("remove a task", id=arguments.id))
         case _:
             _list(Client.existing(arguments.name), arguments.json)
 

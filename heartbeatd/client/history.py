@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from heartbeatd.base.errors import HeartbeatError, the_one
 from heartbeatd.base.paths import is_name
 from heartbeatd.client.agent import Client, runs_in
+from heartbeatd.client.fleet import read_fleet
 from heartbeatd.mail.commands import closed_records
 from heartbeatd.mail.history import TROUBLE, History, Record, RunRecord
 from heartbeatd.mail.ledger import Entry
@@ -64,15 +65,22 @@ def last(history: History, wanted: Filter, limit: int) -> Iterable[Record]:
 
 def last_of_all(clients: Sequence[Client], wanted: Filter, limit: int) -> Iterable[Record]:
     """As `last`, with `agent` set. What a pool's member ran is listed once, as the member's."""
+    is_a_copy = copies_among(clients)
 
     def own(client: Client) -> Iterator[Record]:
-        members = client.members
         for record in client.history.newest(wanted.since) if limit > 0 else client.history.oldest(wanted.since):
-            if record.agent not in members and wanted.matches(record):
+            if not is_a_copy(record) and wanted.matches(record):
                 yield replace(record, agent=record.agent or client.name)
 
     merged = heapq.merge(*map(own, clients), key=lambda record: record.closed, reverse=limit > 0)
     return reversed(list(islice(merged, limit))) if limit > 0 else merged
+
+
+def copies_among(clients: Sequence[Client]) -> Callable[[Record], bool]:
+    """Tells a pool's record of what one of these agents ran. A member on another host may have the same name."""
+    names, fleet = {client.name for client in clients}, read_fleet()
+    here = "", fleet.host if fleet else ""
+    return lambda record: record.agent in names and record.host in here
 
 
 def find(client: Client, prefix: str) -> Record:

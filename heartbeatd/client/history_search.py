@@ -7,23 +7,26 @@ import heapq
 import math
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
+from heartbeatd.base.errors import describe
 from heartbeatd.base.paths import AgentPaths, agent_names
 from heartbeatd.client.agent import Client
-from heartbeatd.client.history import Filter
+from heartbeatd.client.history import Filter, copies_among
 from heartbeatd.mail.history import Record
 from heartbeatd.store import records
 from heartbeatd.store.files import read_regular
 
 _MOST_WORDS = 256 * 1024  # Bytes, of one day. A day with more is read at each search.
 _MOST_READ_AT_ONCE = 2 << 20
+_MOST_JOINTS = 16 * 1024  # Bytes, of one day. With more joints than that, fewer days are ruled out.
+_EDGE = 3  # Bytes of each word in a joint.
 
 
 class Place(NamedTuple):
@@ -38,6 +41,14 @@ class Found(NamedTuple):
 
     name: str
     record: Record
+
+
+class Listing(NamedTuple):
+    """A page of records, newest first."""
+
+    found: list[Found]
+    older: Place | None
+    problems: list[str]  # Of the agents whose history cannot be read.
 
 
 class _Content(msgspec.Struct):
@@ -62,8 +73,11 @@ class _Digest(NamedTuple):
     stamp: tuple[int, int]
     kinds: set[tuple[str, str, str]]  # Source, outcome and subject.
     words: bytes | None  # Each once.
+    joints: bytearray  # A bit for each, by its hash. Most days have the words of a phrase, but not side by side.
 
-    def may_hold(self, wanted: Filter, words: list[bytes]) -> bool:
+    def may_hold(self, wanted: Filter, words: list[bytes], joints: set[int]) -> bool:
+        if not all(self.joints[each // 8 % len(self.joints)] & 1 << each % 8 for each in joints):
+            return False
         has_words = self.words is None or all(word in self.words for word in words)
         return has_words and any(wanted.allows(*kind) for kind in self.kinds)
 
@@ -71,29 +85,33 @@ class _Digest(NamedTuple):
 _digests: dict[Path, dict[str, _Digest]] = {}  # By folder, and then by file.
 
 
-def page(clients: Sequence[Client], wanted: Filter, start: Place, size: int) -> tuple[list[Found], Place | None]:
-    """Newest first, with the place of the next page if there is one."""
-    names = {client.name for client in clients}
+def page(clients: Sequence[Client], wanted: Filter, start: Place, size: int) -> Listing:
+    is_a_copy, problems = copies_among(clients), []
 
     def of(client: Client) -> Iterator[Found]:
-        for record in newest(client, wanted, start.closed):
-            if record.host or record.agent not in names:  # Or else the member's own record is listed.
-                yield Found(client.name, record)
+        try:
+            for record in newest(client, wanted, start.closed):
+                if not is_a_copy(record):
+                    yield Found(client.name, record)
+        except OSError as error:
+            problems.append(f"Runs of {client.name} are left out: {describe(error)}")
 
     merged = heapq.merge(*map(of, clients), key=lambda found: -found.record.closed)
     found = list(islice(merged, start.shown, start.shown + size + 1))
     if len(found) <= size:
-        return found, None
+        return Listing(found, None, problems)
     edge = found.pop().record.closed
     shown = sum(each.record.closed == edge for each in found)
-    return found, Place(edge, shown + (start.shown if edge == start.closed else 0))
+    return Listing(found, Place(edge, shown + (start.shown if edge == start.closed else 0)), problems)
 
 
 def newest(client: Client, wanted: Filter, until: float = math.inf) -> Iterator[Record]:
     is_narrow = wanted._replace(since=0) != Filter()
     words = _words(wanted.text or "")
+    # The first and the last may be parts of words, and a short part does not tell the joint.
+    joints = _joints(pairwise(word for at, word in enumerate(words) if len(word) >= _EDGE or 0 < at < len(words) - 1))
     for name, status in _days(client.history.folder, wanted.since, until):
-        if is_narrow and not _digest(client.history.folder, name, status).may_hold(wanted, words):
+        if is_narrow and not _digest(client.history.folder, name, status).may_hold(wanted, words, joints):
             continue
         if len(words) > 1 and not _may_have_phrase(client.history.folder / name, status, wanted.text or ""):
             continue
@@ -106,8 +124,9 @@ def newest(client: Client, wanted: Filter, until: float = math.inf) -> Iterator[
 def prepare() -> None:
     """Make every agent's digests, so that the first search need not."""
     for folder in (AgentPaths(agent).history for agent in agent_names()):
-        for name, status in _days(folder, 0, math.inf):
-            _digest(folder, name, status)
+        with suppress(OSError):  # A search reports it.
+            for name, status in _days(folder, 0, math.inf):
+                _digest(folder, name, status)
 
 
 def _days(folder: Path, since: float, until: float) -> Iterator[tuple[str, os.stat_result]]:
@@ -128,12 +147,21 @@ def _digest(folder: Path, name: str, status: os.stat_result) -> _Digest:
     if (digest := known.get(name)) and digest.stamp == stamp:
         return digest
     kinds, words = set(), set()
+    pairs: set[tuple[bytes, bytes]] = set()
     for each in records.read_lines(folder / name, _Searched):
         kinds.add((each.source, each.outcome, each.subject))
-        words.update(_words(f"{each.message.content}\n{each.reply}"))
-    joined = b" ".join(words)
-    digest = known[name] = _Digest(stamp, kinds, joined if len(joined) <= _MOST_WORDS else None)
+        words.update(in_order := _words(f"{each.message.content}\n{each.reply}"))
+        pairs.update(pairwise(in_order))
+    joined, joints = b" ".join(words), bytearray(min(len(pairs) + 512, _MOST_JOINTS))
+    for joint in _joints(pairs):
+        joints[joint // 8 % len(joints)] |= 1 << joint % 8
+    digest = known[name] = _Digest(stamp, kinds, joined if len(joined) <= _MOST_WORDS else None, joints)
     return digest
+
+
+def _joints(pairs: Iterable[tuple[bytes, bytes]]) -> set[int]:
+    """A joint is the end of one word with the start of the next."""
+    return {hash((first[-_EDGE:], second[:_EDGE])) for first, second in pairs}
 
 
 def _may_have_phrase(path: Path, status: os.stat_result, phrase: str) -> bool:

@@ -60,7 +60,7 @@ def _cancel(queue: Queue, daemon_runs: bool, id: str) -> str:
             waiting[each.id] = Entry(each.message.summary(), each.place)
     closed = {} if id in waiting else _closed(queue, id)
     if id in closed or not (found := the_one(id, waiting)):
-        if (found := the_one(id, closed)) and failed.dismiss(queue.paths.failed, found):
+        if failed.dismiss(queue.paths.failed, found := the_one(id, closed) or id):  # Its record may be gone.
             return f"Dismissed {found}, which had failed. It can still be retried."
         why = f"it has already ended ({next(iter(closed.values())).outcome})" if closed else "no message has that id"
         raise HeartbeatError(f"cannot cancel {id}: {why}. See `heartbeatctl history {queue.paths.name}`")

@@ -25,7 +25,7 @@ from support.world import World
 
 AGENTS, RUNS, DAYS, THREADS = 20, 100_000, 30, 50
 PAGES, ROUNDS, DELIVERIES = 50, 11, 200
-SEARCHES = "history?q=build", "history?q=nowhere"
+SEARCHES = "history?q=build", "history?q=nowhere", "history?q=the+build+broke"
 ASKED = "Please look at the failing build and tell me what broke"
 REPLY = "The **linker** ran out of memory in `make release`.\n\n- It needs 3 GB.\n- The runner has 2.\n\n" * 3
 _WHEN_SHOWN = """text => { window.shown = new Promise(done => new MutationObserver(

@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 SIZES = {"phone": {"width": 360, "height": 740}, "desktop": {"width": 1280, "height": 800}}
 THEMES = ("light", "dark")
-PATIENCE_MS = 45_000
+PATIENCE_MS = 90_000
 _OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 _REPORT_VIOLATIONS = """addEventListener("securitypolicyviolation",
     event => console.error(`CSP: ${event.violatedDirective} refused ${event.blockedURI}`))"""

@@ -4,7 +4,9 @@ An event holds only names: of agents, or `*` for anything. The page then fetches
 """
 
 import asyncio
+import os
 import time
+from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
@@ -17,6 +19,7 @@ from heartbeatd.gateway.http.guards import HttpError
 from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.gateway.web.keys import Keys
 from heartbeatd.mail.status import live_status
+from heartbeatd.plugins.worktrees.state import WorksFile
 from heartbeatd.store.watch import Bell, Listener, Watcher
 
 _SETTLE = 0.015  # One change is several writes.
@@ -40,10 +43,11 @@ class _Stream:
 class Changes:
     """Watches only while a page is open."""
 
-    def __init__(self, agents: Agents, keys: Keys, most: int) -> None:
+    def __init__(self, agents: Agents, keys: Keys, most: int, before_telling: Callable[[], None]) -> None:
         self._agents = agents
         self._keys = keys
         self._most = most
+        self._before_telling = before_telling
         self._streams: set[_Stream] = set()
         self._changed: set[str] = set()
         self._bell = Bell()
@@ -113,6 +117,7 @@ class Changes:
             revoked = await asyncio.to_thread(lambda: {key for key in keys if not self._keys.is_signed_in(key)})
             for stream in self._streams:
                 stream.is_signed_out |= stream.key in revoked
+        self._before_telling()
         for stream in self._streams:
             stream.names |= changed
             stream.bell.ring()
@@ -124,8 +129,9 @@ class Changes:
         folders |= {(".gateway", each) for each in (paths.state, paths.set_aside)}
         running = dict.fromkeys((agent.name for agent in agents), False)
         for agent in agents:
-            folders |= {(agent.name, each) for each in (agent.paths.state, agent.paths.history, agent.paths.failed)}
+            own = agent.paths.state, agent.paths.history, agent.paths.failed, WorksFile(agent.paths).folder
+            folders |= {(agent.name, each) for each in own}
             with suppress(HeartbeatError, OSError):  # Its page says what is wrong.
                 running[agent.name] = live_status(agent.paths.status) is not None
                 folders.add((agent.name, agent.client.io_dir))
-        return running, {(name, folder) for name, folder in folders if folder.is_dir()}
+        return running, {(name, folder) for name, folder in folders if os.path.isdir(folder)}

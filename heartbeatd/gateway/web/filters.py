@@ -15,6 +15,7 @@ from markupsafe import Markup, escape
 from heartbeatd.base.text import DAY, clip, count, one_line, printable, span
 
 _LONGEST_MARKDOWN = 100_000  # Parsing more would hold up other pages.
+_MARKS = re.compile(r"(?m)^(?:#+|[-*>]) |^```\w*|^[-|: ]+$|^\| | \|$|\*\*|`+|!?\[([^][]*)\]\([^()\s]*\)")
 
 
 def markdown(text: str) -> Markup:
@@ -118,9 +119,9 @@ def without_files(text: str) -> str:
     return re.sub(r"(?s)(^|\s)\[Attached file: /.*", "", text)
 
 
-def preview(text: str) -> str:
+def preview(text: str, characters: int = 160) -> str:
     """The start of some Markdown on one line, without its commonest marks."""
-    return one_line(re.sub(r"(?m)^(#+|[-*>]) |\*\*|`+", "", text[:1000]), 160)
+    return one_line(_MARKS.sub(lambda mark: mark[1] or "", text[: characters * 4]), characters)
 
 
 def sentence(text: str) -> str:

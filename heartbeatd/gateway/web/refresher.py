@@ -1,33 +1,42 @@
-"""Renders the pages that only keep themselves fresh: one at a time, and once for all who wait for the same one."""
+"""Renders the pages that only keep themselves fresh: one at a time, and each address once for each change."""
 
 import asyncio
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
+_KEPT = 1  # Seconds. Words that tell of time go stale with no change at all.
+
 
 class Refresher(Generic[T]):
-    """Only work that has not begun is shared, so nobody gets a result that is older than their request."""
+    """A result is shared only if its work began after the last `forget`."""
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, "live-page")
-        self._not_begun: dict[Hashable, asyncio.Task[T]] = {}
+        self._not_begun: dict[str, asyncio.Task[T]] = {}
+        self._begun: dict[str, asyncio.Task[T]] = {}
         self._turn = asyncio.Lock()
 
-    async def result_of(self, key: Hashable, work: Callable[[], T]) -> T:
-        if key not in self._not_begun:
-            self._not_begun[key] = task = asyncio.create_task(self._in_turn(key, work))
+    async def result_of(self, address: str, work: Callable[[], T]) -> T:
+        if not (task := self._begun.get(address) or self._not_begun.get(address)):
+            self._not_begun[address] = task = asyncio.create_task(self._in_turn(address, work))
             task.add_done_callback(lambda done: done.cancelled() or done.exception())  # All may have left.
-        return await asyncio.shield(self._not_begun[key])
+        return await asyncio.shield(task)
+
+    def forget(self) -> None:
+        """Something has changed."""
+        self._begun.clear()
 
     def close(self) -> None:
         for task in self._not_begun.values():
             task.cancel()
         self._thread.shutdown(wait=False)
 
-    async def _in_turn(self, key: Hashable, work: Callable[[], T]) -> T:
+    async def _in_turn(self, address: str, work: Callable[[], T]) -> T:
         async with self._turn:
-            del self._not_begun[key]
-            return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+            loop = asyncio.get_running_loop()
+            self._begun[address] = self._not_begun.pop(address)
+            loop.call_later(_KEPT, self._begun.pop, address, None)
+            return await loop.run_in_executor(self._thread, work)

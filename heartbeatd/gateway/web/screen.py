@@ -75,7 +75,7 @@ class Visit:
 
     @cached_property
     def status(self) -> Status:
-        return self.client.status()
+        return status_of(self.client)
 
     def client_of(self, name: str) -> Client:
         if name not in self.agents:
@@ -90,6 +90,11 @@ class Visit:
     def url(self, path: str) -> str:
         """Relative to this page, so that it holds under whatever path a proxy puts us."""
         return ("../" * (self.here.partition("?")[0].count("/") - 1) or "./") + path.lstrip("/")
+
+
+def status_of(client: Client) -> Status:
+    """By a new client, since the gateway's own makes do with broken settings, and would not say so."""
+    return Client(client.name).status()
 
 
 def path(*parts: str, **query: object) -> str:

@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from urllib.parse import quote
@@ -48,10 +49,10 @@ class Site:
         self._settings = settings
         self._agents = agents
         self._keys = Keys()
-        self._changes = Changes(agents, self._keys, most_streams)
         self._flashes: dict[str, tuple[str, str]] = {}  # By browser: what its next page says first.
         self._workers = ThreadPoolExecutor(8, "page")  # Their own, so that no delivery waits for a page.
-        self._refresher: Refresher[web.Response] = Refresher()
+        self._refresher: Refresher[tuple[str, web.Response]] = Refresher()  # With the key of whoever asked first.
+        self._changes = Changes(agents, self._keys, most_streams, self._refresher.forget)
 
     async def mount(self, app: web.Application) -> None:
         await asyncio.to_thread(lambda: self._keys.cookie)
@@ -107,6 +108,9 @@ class Site:
             # A browser logs any other status as a fault of the page, and a mistake in a form is none.
             return web.json_response({"error": sentence(text)}, status=200 if status in (400, 404, 413) else status)
         is_known = status not in (401, 403) and self._keys.is_signed_in(visit.key)
+        if is_known and request.method == "GET" and "agent" in visit.parts and status in (400, 503):
+            with suppress(HeartbeatError, OSError):  # Even its status may be past reading.
+                return _html(rendering.render(Page("agent_problem.html", text=text), visit), status)
         title = _TITLES.get(status, "That did not work")
         page = Page("problem.html", title=title, text=text, status=status, is_known=is_known)
         return _html(rendering.render(page, visit), status)
@@ -145,7 +149,7 @@ class Site:
         return response
 
     async def _admit(self, request: web.Request, visit: Visit) -> None:
-        if not visit.key or not await asyncio.to_thread(self._keys.is_signed_in, visit.key):
+        if not visit.key or not self._keys.is_signed_in(visit.key):  # One `stat` costs less than a thread.
             raise HttpError(401, "This browser is not signed in.")
         Connection.of(request).spare()
 
@@ -164,9 +168,15 @@ class Site:
             await self._read_form(request, visit)
         answer = partial(self._answer, handler, visit, is_by_script)
         if is_by_script and request.method == "GET":
-            shared = await self._refresher.result_of((visit.key, visit.here), answer)
-            return web.Response(body=shared.body, status=shared.status, headers=shared.headers.copy())
-        return await asyncio.get_running_loop().run_in_executor(self._workers, answer)
+            first, shared = await self._refresher.result_of(visit.here, lambda: (visit.key, answer()))
+            body = shared.body
+            if isinstance(body, bytes):  # Two browsers' pages differ only in their forms' token.
+                body = body.replace(form_token(first).encode(), form_token(visit.key).encode())
+            return web.Response(body=body, status=shared.status, headers=shared.headers.copy())
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._workers, answer)
+        finally:
+            self._refresher.forget()  # Its next refresh must not be older than what this browser has done or seen.
 
     async def _read_form(self, request: web.Request, visit: Visit) -> None:
         limit = self._settings.delivery.max_file

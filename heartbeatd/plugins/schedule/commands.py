@@ -74,6 +74,11 @@ def schedule_commands(state: ScheduleState, settings: Callable[[], Settings]) ->
             tasks.answer(task := tasks.find(id), text, time.time())
         return task.id
 
+    def remove_task(id: str) -> str:
+        with state.tasks.change() as tasks:
+            tasks.remove(task := tasks.find(id))
+        return f"Removed the task {task.id}."
+
     return {
         "beat": lambda: ask_for(BEAT),
         "run a job": run_job,
@@ -82,4 +87,5 @@ def schedule_commands(state: ScheduleState, settings: Callable[[], Settings]) ->
         "add a task": add_task,
         "finish a task": finish_task,
         "answer a task": answer_task,
+        "remove a task": remove_task,
     }

@@ -120,6 +120,12 @@ class Tasks(Versioned):
         _note(task, f"{asked}I answered: {answer}", 2 * LONGEST_TITLE)
         task.status, task.result, task.attempts, task.changed = "pending", "", 0, now
 
+    def remove(self, task: Task) -> None:
+        """Not from under a task that waits for it, which would then run too early."""
+        if waiting := [each.id for each in self.tasks if not each.has_ended and task.id in self.waits_for(each)]:
+            raise HeartbeatError(f"cannot remove {task.id}: the task {waiting[0]} waits for it. Remove that one first")
+        self.tasks.remove(task)
+
     def conclude(self, task: Task, run: str, reply: str, attempts: int, now: float, reported: str = "") -> None:
         """Apply a run's reply, once. One that states no outcome, or two, has not done the task."""
         if task.last_run == run or task.status != "pending":

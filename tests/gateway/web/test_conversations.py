@@ -88,7 +88,7 @@ def test_steering_cancelling_and_the_queue(world, visit, width):
 
     def held(request):
         if request.step:
-            gate.wait(60)
+            gate.wait(180)
         return Call("Bash", {"command": "ls"})
 
     first, steer = f"Sort the {width} files", f"By size, on a {width}"

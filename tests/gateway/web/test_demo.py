@@ -4,6 +4,7 @@ import subprocess
 from itertools import cycle, product
 from pathlib import Path
 
+import pytest
 from playwright.sync_api import expect
 
 from support.agent import processes_in
@@ -12,6 +13,7 @@ from support.demo import BUSIEST, base_of, demo
 from support.screens import one_of_each, patterns
 
 
+@pytest.mark.timeout(600)  # Four daemons, and axe on every screen.
 def test_the_demo_shows_every_screen_answers_a_visitor_and_leaves_nothing(browser, tmp_path, quick):
     with demo(tmp_path) as (process, printed):
         for_another = shlex.split(next(line for line in printed if line.endswith("web --print")))

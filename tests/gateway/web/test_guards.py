@@ -13,30 +13,22 @@ from heartbeatd.gateway.web.filters import markdown
 from heartbeatd.mail.history import History, Record
 from heartbeatd.mail.message import Message
 from support.gateway import HTTP
+from support.person import Person
 
 HOSTILE = "<img src=x onerror=alert(1)>\"'"
 
 
-class Person:
-    """Signed in, with a browser that runs no script."""
+@pytest.mark.variation
+def test_without_a_gateway_the_command_says_what_to_do(sandbox):
+    def refusal():
+        done = sandbox.ctl("web", "--print", check=False)
+        assert done.returncode and "sign-in" not in done.stdout
+        return done.stderr
 
-    def __init__(self, gateway):
-        self.gateway = gateway
-        self.link = link_of(gateway)
-        self.given = gateway.request(self.link, token=None).headers["Set-Cookie"]
-        self.cookie = self.given.partition(";")[0]
-        self.csrf = re.search(r'name="csrf" value="(\w+)"', self.get("account").text)[1]
-
-    def get(self, path, **headers):
-        return self.gateway.request(urljoin("/ui/", path), token=None, Cookie=self.cookie, **headers)
-
-    def post(self, path, headers=None, **fields):
-        headers = {"Cookie": self.cookie, "Content_Type": "application/x-www-form-urlencoded", **(headers or {})}
-        return self.gateway.request(f"/ui/{path}", urlencode({"csrf": self.csrf, **fields}), token=None, **headers)
-
-
-def link_of(gateway):
-    return re.search("/ui/.*", gateway.sandbox.ctl("web", "--print").stdout.splitlines()[-1])[0]
+    assert "heartbeatctl web --yes" in refusal() and not (sandbox.config / "gateway.toml").exists()
+    sandbox.config.mkdir(parents=True, exist_ok=True)
+    (sandbox.config / "gateway.toml").write_text("[web]\nenabled = true\n")
+    assert "run `heartbeat-gateway`" in refusal()
 
 
 def test_the_command_turns_the_page_on_and_its_link_works_once_until_all_are_revoked(gateway):

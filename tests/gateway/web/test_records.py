@@ -1,5 +1,6 @@
 """History, a run, work, the schedule, memory and usage, in a browser."""
 
+import re
 import time
 from pathlib import Path
 
@@ -144,7 +145,12 @@ def test_a_branch_is_reviewed_discarded_restored_and_merged(world, visit, width)
     command = f"echo '{HOSTILE}{'x' * 200}' > app.py; seq -f '%060g' 900 > zeros"
     world.scripts["Change the app"] = steps(Call("Bash", {"command": command}), Say("Changed"))
     branch = agent.ask("Change the app")["branch"]
+    shows(page, "unmerged")
+    page.goto(f"agents/{agent.name}/")
     follow(page, "Change the app")
+    expect(page.get_by_role("link", name="Review the diff")).to_have_attribute("href", re.compile(f"/work/{branch}$"))
+    page.goto(world.base)
+    follow(page.get_by_role("listitem").filter(has_text=f"{agent.name} has work to review"), "Review")
     shows(page, f"+{HOSTILE}")
     shows(page, "-one")
     assert len(page.request.get(page.url).body()) < 150_000
@@ -154,7 +160,7 @@ def test_a_branch_is_reviewed_discarded_restored_and_merged(world, visit, width)
 
     press(page, "Discard")
     shows(page, "It can be restored")
-    assert owner.branches() == []
+    assert owner.branches() == [] and f"branches-{agent.name}" not in page.request.get(world.base).text()
     follow(page, "Change the app")
     press(page, "Restore")
     owner.write("app.py", "unsaved\n")
@@ -208,7 +214,7 @@ def test_jobs_tasks_and_the_heartbeat_are_run_from_the_schedule(world, visit, wi
     shows(page, "is pending again")
     assert agent.json("task list")[0]["notes"] == ["You asked: Which colour?\nI answered: Green"]
     press(page, "Mark done")
-    press(page, "Remove")
+    press(page.locator("#jobs"), "Remove")
     shows(page, "No jobs or reminders")
     assert agent.json("task list")[0]["status"] == "done"
 

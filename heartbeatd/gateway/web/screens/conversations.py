@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from heartbeatd.base.errors import UsageError
-from heartbeatd.client import threads
+from heartbeatd.client import history, threads
 from heartbeatd.client.agent import Client, runs_in
 from heartbeatd.gateway.inbound import saved
 from heartbeatd.gateway.web.activity import requests_of, steps_of
@@ -54,6 +54,7 @@ def thread(visit: Visit) -> Page:
         longest=threads.LONGEST_SHOWN,
         attached=lambda message: _attached(client, message),
         key_of=file_name,
+        branch_of=history.branch_of,
     )
 
 

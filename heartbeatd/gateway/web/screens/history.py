@@ -25,9 +25,9 @@ _CHOICES = {
 def listing(visit: Visit) -> Page:
     asked = {name: mend(visit.query.get(name, ""))[:1024] for name in ("q", "agent", "thread", "subject", *_CHOICES)}
     clients = [visit.client_of(asked["agent"])] if asked["agent"] else visit.clients
-    found, older = history_search.page(clients, _filter(asked), _place(visit), _SIZE)
+    found, older, problems = history_search.page(clients, _filter(asked), _place(visit), _SIZE)
     choices = {"agent": {name: name for name in sorted(visit.agents)}, **_CHOICES}
-    return Page("history.html", found=found, older=older, asked=asked, choices=choices)
+    return Page("history.html", found=found, older=older, problems=problems, asked=asked, choices=choices)
 
 
 def _filter(asked: dict[str, str]) -> history.Filter:

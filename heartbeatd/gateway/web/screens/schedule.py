@@ -89,6 +89,11 @@ def finish_task(visit: Visit) -> Done:
     return Done(f"Task {Agent(visit.client.name).memory.complete_task(visit.form.get('task', ''))} is done.")
 
 
+@routes.action("/agents/{agent}/schedule/tasks/remove")
+def remove_task(visit: Visit) -> Done:
+    return Done(_agent(visit).command("remove a task", id=visit.form.get("task", "")))
+
+
 @routes.action("/agents/{agent}/schedule/tasks/answer")
 def answer_task(visit: Visit) -> Done:
     if not (answer := visit.form.get("answer", "")).strip():
