@@ -1,6 +1,5 @@
 """pipx and uv, run by an unprivileged user with the commands of the install guide."""
 
-
 import pytest
 
 from support import rig as rigs
