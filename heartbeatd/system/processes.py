@@ -17,7 +17,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import psutil
 
@@ -116,7 +116,7 @@ class Children:
         kept: int = 1 << 16,
     ) -> Finished:
         """Run a command to its end, keeping so many bytes from the start of each output."""
-        with open(os.memfd_create("stdin"), "w+b") as given:
+        with memory_file("stdin") as given:
             given.write(stdin)
             given.seek(0)
             child = self.start(argv, env, cwd, stdin=given, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
@@ -259,3 +259,11 @@ def _signal(processes: Iterable[psutil.Process], number: signal.Signals) -> None
     for process in processes:
         with suppress(psutil.Error):
             process.send_signal(number)
+
+
+def memory_file(name: str) -> BinaryIO:
+    """It works on a full disk. Through libc, since some builds of Python have no `os.memfd_create`."""
+    close_on_exec = 1
+    if (fd := ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), close_on_exec)) < 0:
+        raise OSError(number := ctypes.get_errno(), os.strerror(number))
+    return open(fd, "w+b")

@@ -14,7 +14,7 @@ from queue import SimpleQueue
 from typing import IO, Any, TypeVar
 
 from heartbeatd.plugins.memory import apart
-from heartbeatd.system.processes import Children
+from heartbeatd.system.processes import Children, memory_file
 
 T = TypeVar("T")
 
@@ -50,7 +50,7 @@ class Worker:
             _fulfil(*self._jobs.get())
 
     def _call_apart(self, loop: asyncio.AbstractEventLoop, path: Path, call: Callable[[], Any]) -> Any:
-        with open(os.memfd_create("call"), "w+b") as given, open(os.memfd_create("answer"), "w+b") as answered:
+        with memory_file("call") as given, memory_file("answer") as answered:
             pickle.dump(call, given)
             given.seek(0)
             status = asyncio.run_coroutine_threadsafe(self._run_program(given, answered), loop).result()
