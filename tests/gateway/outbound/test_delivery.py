@@ -221,7 +221,7 @@ def test_damaged_state_is_set_aside_and_reported_and_newer_state_is_left(gateway
         (".", "not an ordinary file"),
         ("big", "larger than 10B"),
         ("missing", "No such file"),
-        ("nul\0", "null byte"),
+        ("nul\0", "embedded null"),
     ],
 )
 def test_files_that_may_not_leave(tmp_path, name, why):
