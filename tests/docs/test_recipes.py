@@ -65,6 +65,7 @@ def test_the_monitor(rig, model, phone):
     assert re.search(r"\d+% /", model.turns[0].text), "the gate's output is in the brief"
 
 
+@pytest.mark.variation
 def test_the_assistant(rig, model):
     model.script = steps(
         Call("mcp__heartbeat__remember", {"text": "The user's daughter is allergic to peanuts"}),
@@ -86,6 +87,7 @@ def test_the_assistant(rig, model):
             assert "allergic to peanuts" in reader.types()
 
 
+@pytest.mark.variation
 def test_a_backup_brings_back_history_memory_and_waiting_work(rig):
     rig.configure("coder", claude={"mode": "print", "warm": False})
     rig.ctl("init", "coder", "--persona", "--start")

@@ -195,7 +195,7 @@ def _shares(holders: Holders, total: int) -> dict[int, float]:
     """For each entry that holds a term, its share of the query. Rarer terms weigh more, and unknown ones most."""
     weights = {term: math.log(1 + total / max(len(held), 1)) for term, held in holders.items()}
     whole = sum(weights.values())
-    return _summed((held, weights[term] / whole) for term, held in holders.items())
+    return _summed((held, weights[term] / whole) for term, held in holders.items() if held)
 
 
 def _summed(weighted: Iterable[tuple[Mapping[int, int], float]]) -> dict[int, float]:

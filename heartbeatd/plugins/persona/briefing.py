@@ -145,7 +145,8 @@ class Briefing:
         self, settings: Settings, query: str, uses: Mapping[str, int], step: Step | None, is_idle: bool
     ) -> None:
         """It runs in the worker's thread, so it changes nothing of the daemon's. A fault leaves `sections` empty."""
-        self.recall(query, uses, settings.persona.recall)
+        with carrying_on_without("recall"):
+            self.recall(query, uses, settings.persona.recall)
         sections = self._persona_sections(_how_to_use_memory(settings))
         if step:
             if not step.chat_day.resumed:

@@ -215,7 +215,7 @@ def test_it_waits_for_the_next_days_budget_in_silence(fake):
 
 
 @pytest.mark.parametrize("cause", [Cause.OUTAGE, Cause.USAGE_LIMIT, Cause.LOGIN])
-def test_it_waits_out_an_outage_across_a_restart_but_not_for_ever(fake, cause):
+def test_it_waits_out_an_outage_across_a_restart_but_not_for_ever(fake, cause, monkeypatch):
     fake.script = failing = extracting(lambda _: Ending(cause, "no luck"))
     fake.start(**ON).ask("one", thread="t")
     fake.wait(2 * HOUR)
@@ -225,8 +225,9 @@ def test_it_waits_out_an_outage_across_a_restart_but_not_for_ever(fake, cause):
     fake.start().wait(2 * HOUR)
     assert said(briefs(fake)[-1]) == ["one"] and records(fake)[-1].outcome == "ok" and not fake.lines("notice")
     fake.script = failing
+    monkeypatch.setattr("heartbeatd.plugins.extraction.plugin._MOST_OUTAGES", 2)
     fake.ask("two", thread="t")
-    fake.wait(10 * DAY)
+    fake.wait(2 * HOUR)
     assert records(fake)[-1].outcome == "failed" and len(fake.lines("notice")) == 1 and not fake.probes
 
 

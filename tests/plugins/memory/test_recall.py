@@ -26,6 +26,11 @@ def recalled(workspace, message, uses=None):
     return [hit.text for hit in briefing.recalled]
 
 
+@pytest.mark.parametrize("message", ["anything about herons?", "what happened yesterday?", "ok"])
+def test_an_empty_memory_recalls_and_finds_nothing(memory, workspace, message):
+    assert recalled(workspace, message) == found(memory, message) == []
+
+
 def test_it_searches_memory_the_logs_and_the_archive_and_follows_their_edits(memory, workspace):
     workspace.write("MEMORY.md", "## Heron\n- nests by the lake")
     log = workspace.log(1, "Saw a heron.\n\n<!-- a hidden heron -->")

@@ -184,7 +184,7 @@ def test_every_brief_gives_the_local_date_time_and_zone(fake):
 
 def test_a_thread_that_retention_forgot_is_told_once(fake):
     settings = {"threads": RESUME, "retention": {"history": "10d"}, "heartbeat": {"every": "off"}}
-    fake.start(**settings).ask("secret", thread="t")
+    fake.start(claude={"warm": False}, **settings).ask("secret", thread="t")
     for day in range(20):
         fake.wait(DAY), fake.ask(f"elsewhere {day}")
     assert not list(fake.paths.threads.iterdir())
