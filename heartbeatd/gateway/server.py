@@ -19,6 +19,7 @@ from heartbeatd.gateway.access import Access
 from heartbeatd.gateway.agents import Agents
 from heartbeatd.gateway.health import Health
 from heartbeatd.gateway.inbound.router import ChatRouter
+from heartbeatd.gateway.lull import Lull
 from heartbeatd.gateway.outbound.courier import Courier
 from heartbeatd.gateway.outbound.follower import Follower, agents_at_first_start
 from heartbeatd.gateway.outbound.presence import Presence
@@ -125,11 +126,12 @@ class Gateway:
             from heartbeatd.gateway.pools.pools import Pools
 
             self._pools = Pools(settings, self._agents, health)
+        self._lull = Lull()
         self.http = None
         if settings.listens:
             from heartbeatd.gateway.http.server import HttpServer
 
-            self.http = HttpServer(settings, self._agents, health)
+            self.http = HttpServer(settings, self._agents, health, self._lull)
         self._followers: dict[str, tuple[Follower, asyncio.Task[None]]] = {}
 
     async def serve(self, notifier: Notifier) -> None:
@@ -138,7 +140,7 @@ class Gateway:
         health.page = ""
         self._watcher = Watcher()
         self._access = Access(settings, self._paths)
-        self._courier = Courier(settings, self._paths, self._services, self._agents, self._access, health)
+        self._courier = Courier(settings, self._paths, self._services, self._agents, self._access, health, self._lull)
         self._presence = Presence(settings, self._chats, self._access)
         progress_messages = ProgressMessages(self._paths, self._chats, self._courier)
         self._progress = ChatProgress(settings, self._access, progress_messages)

@@ -24,7 +24,7 @@ from support.telegram import Telegram
 from support.world import World
 
 AGENTS, RUNS, DAYS, THREADS = 20, 100_000, 30, 50
-PAGES, ROUNDS, DELIVERIES = 50, 11, 200
+PAGES, ROUNDS, DELIVERIES = 50, 11, 100
 SEARCHES = "history?q=build", "history?q=nowhere", "history?q=the+build+broke"
 ASKED = "Please look at the failing build and tell me what broke"
 REPLY = "The **linker** ran out of memory in `make release`.\n\n- It needs 3 GB.\n- The runner has 2.\n\n" * 3
@@ -62,18 +62,27 @@ def measure():
             yield Figure(f"web: the same, worst of {ROUNDS}", shown[-1], "ms", 300)
 
         wait_until_quiet(process)
-        alone = sorted(_delay(gateway, telegram) for _ in range(DELIVERIES))
-        yield Figure("web: a delivery with no page open, median", median(alone), "ms")
+        alone = _delays(gateway, telegram)
+        for how, delays in alone.items():
+            yield Figure(f"web: a delivery {how}, no page open, median", median(delays), "ms")
         paths = [("", "agents/coder/")[number % 2] for number in range(PAGES)]
         program = [sys.executable, Path(__file__).with_name("_open_pages.py"), world.base, cookie, *paths]
         pages = box.spawn("pages", program)
         box.wait_for(lambda: box.log("pages").count("\n") >= PAGES)
-        beside = sorted(_delay(gateway, telegram) for _ in range(DELIVERIES))
+        for how, delays in _delays(gateway, telegram).items():
+            yield Figure(f"web: a delivery {how}, {PAGES} pages open", median(delays), "ms", 1.25 * median(alone[how]))
+            yield Figure("web: the same, at worst", max(delays), "ms")
         assert pages.poll() is None, box.log("pages")[-2000:]
-        yield Figure(f"web: with {PAGES} open that each delivery changes", median(beside), "ms", 1.25 * median(alone))
-        yield Figure("web: the same, 99th percentile", beside[DELIVERIES * 99 // 100], "ms")
         yield Figure("web: the gateway, resident", process.memory_info().rss / MIB, "MiB")
         yield Figure("web: the machine's load after", os.getloadavg()[0], "")
+
+
+def _delays(gateway, telegram):
+    """Each delivery makes every open page fetch itself again."""
+    return {
+        "by itself": [time.sleep(0.5) or _delay(gateway, telegram) for _ in range(DELIVERIES // 4)],
+        "in a flood": [_delay(gateway, telegram) for _ in range(DELIVERIES)],
+    }
 
 
 def _add_past(agent):

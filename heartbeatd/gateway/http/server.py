@@ -27,6 +27,7 @@ from heartbeatd.gateway.http.connections import Connection, Connections
 from heartbeatd.gateway.http.events import EventStreams
 from heartbeatd.gateway.http.guards import HttpError, RateLimit, read_body
 from heartbeatd.gateway.http.hooks import Hook
+from heartbeatd.gateway.lull import Lull
 from heartbeatd.gateway.secrets import reveal_token
 from heartbeatd.mail.history import Record
 from heartbeatd.mail.message import WEB_PAGE, Message, parse
@@ -61,7 +62,7 @@ class Credentials(NamedTuple):
 class HttpServer:
     """Listens, checks who calls, and passes messages to the agents."""
 
-    def __init__(self, settings: GatewaySettings, agents: Agents, health: Health) -> None:
+    def __init__(self, settings: GatewaySettings, agents: Agents, health: Health, lull: Lull) -> None:
         self._settings = http = settings.http or Http()
         self._token, self._hooks = Credentials.of(settings)
         self._agents = agents
@@ -77,7 +78,7 @@ class HttpServer:
         if settings.web.enabled:
             from heartbeatd.gateway.web.site import Site
 
-            self._site = Site(settings, agents, most_streams=self._connections.most // 8)
+            self._site = Site(settings, agents, lull, most_streams=self._connections.most // 8)
 
     async def start(self) -> None:
         app = web.Application(middlewares=[self._answer_errors])

@@ -23,6 +23,7 @@ from heartbeatd.config.gateway import GatewaySettings
 from heartbeatd.gateway.access import Access
 from heartbeatd.gateway.agents import Agents
 from heartbeatd.gateway.health import Health
+from heartbeatd.gateway.lull import Lull
 from heartbeatd.gateway.outbound import deliveries
 from heartbeatd.gateway.outbound.deliveries import UNKNOWN_CHANNEL, Delivery, file_of
 from heartbeatd.gateway.paths import GatewayPaths
@@ -54,6 +55,7 @@ class Courier:
         agents: Agents,
         access: Access,
         health: Health,
+        lull: Lull,
     ) -> None:
         self._settings = settings
         self._paths = paths
@@ -61,6 +63,7 @@ class Courier:
         self._agents = agents
         self._access = access
         self._health = health
+        self._lull = lull
         self._lanes: dict[str, deque[tuple[str, str]]] = {}  # Ids and agents only: the text stays on disk.
         self._idle_lanes: list[str] = []
         self._queued: dict[str, float] = {}  # Since when its wait has not been counted, by the monotonic clock.
@@ -81,6 +84,7 @@ class Courier:
             return
         self._queued[delivery.id] = time.monotonic()
         self.waiting[delivery.agent] += 1
+        self._lull.end()
         if delivery.route not in self._lanes:
             self._idle_lanes.append(delivery.route)
             self._bell.ring()
@@ -176,6 +180,8 @@ class Courier:
             lane.popleft()
             del self._queued[id]
             self.waiting[agent] -= 1
+            if not self._queued:
+                self._lull.begin()
             await asyncio.sleep(0)  # A lane of refusals never waits otherwise.
         del self._lanes[route]
 

@@ -16,6 +16,7 @@ from aiohttp import web
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.gateway.agents import AgentHandle, Agents
 from heartbeatd.gateway.http.guards import HttpError
+from heartbeatd.gateway.lull import Lull
 from heartbeatd.gateway.paths import GatewayPaths
 from heartbeatd.gateway.web.keys import Keys
 from heartbeatd.mail.status import live_status
@@ -43,9 +44,10 @@ class _Stream:
 class Changes:
     """Watches only while a page is open."""
 
-    def __init__(self, agents: Agents, keys: Keys, most: int, before_telling: Callable[[], None]) -> None:
+    def __init__(self, agents: Agents, keys: Keys, lull: Lull, most: int, before_telling: Callable[[], None]) -> None:
         self._agents = agents
         self._keys = keys
+        self._lull = lull
         self._most = most
         self._before_telling = before_telling
         self._streams: set[_Stream] = set()
@@ -107,6 +109,7 @@ class Changes:
                 await self._bell.wait(look_at - time.monotonic())
                 if self._changed:
                     await asyncio.sleep(_SETTLE)
+                    await self._lull.wait()
                     await self._tell()
                     await asyncio.sleep(_PACE + _PACE_FOR_EACH * len(self._streams))
 

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, TypeVar
 
+from heartbeatd.gateway.lull import Lull
+
 T = TypeVar("T")
 
 _KEPT = 1  # Seconds. Words that tell of time go stale with no change at all.
@@ -13,7 +15,8 @@ _KEPT = 1  # Seconds. Words that tell of time go stale with no change at all.
 class Refresher(Generic[T]):
     """A result is shared only if its work began after the last `forget`."""
 
-    def __init__(self) -> None:
+    def __init__(self, lull: Lull) -> None:
+        self._lull = lull
         self._thread = ThreadPoolExecutor(1, "live-page")
         self._not_begun: dict[str, asyncio.Task[T]] = {}
         self._begun: dict[str, asyncio.Task[T]] = {}
@@ -23,7 +26,9 @@ class Refresher(Generic[T]):
         if not (task := self._begun.get(address) or self._not_begun.get(address)):
             self._not_begun[address] = task = asyncio.create_task(self._in_turn(address, work))
             task.add_done_callback(lambda done: done.cancelled() or done.exception())  # All may have left.
-        return await asyncio.shield(task)
+        result = await asyncio.shield(task)
+        await self._lull.wait()
+        return result
 
     def forget(self) -> None:
         """Something has changed."""
@@ -36,6 +41,7 @@ class Refresher(Generic[T]):
 
     async def _in_turn(self, address: str, work: Callable[[], T]) -> T:
         async with self._turn:
+            await self._lull.wait()
             loop = asyncio.get_running_loop()
             self._begun[address] = self._not_begun.pop(address)
             loop.call_later(_KEPT, self._begun.pop, address, None)

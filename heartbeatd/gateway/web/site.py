@@ -23,6 +23,7 @@ from heartbeatd.gateway.agents import Agents
 from heartbeatd.gateway.files import Upload, safe_name
 from heartbeatd.gateway.http.connections import Connection
 from heartbeatd.gateway.http.guards import HttpError
+from heartbeatd.gateway.lull import Lull
 from heartbeatd.gateway.web import guards, rendering, screens
 from heartbeatd.gateway.web.changes import Changes
 from heartbeatd.gateway.web.filters import sentence
@@ -45,14 +46,14 @@ Step = Callable[[web.Request, Visit], Awaitable[web.StreamResponse]]
 class Site:
     """Everything under /ui."""
 
-    def __init__(self, settings: GatewaySettings, agents: Agents, most_streams: int) -> None:
+    def __init__(self, settings: GatewaySettings, agents: Agents, lull: Lull, most_streams: int) -> None:
         self._settings = settings
         self._agents = agents
         self._keys = Keys()
         self._flashes: dict[str, tuple[str, str]] = {}  # By browser: what its next page says first.
         self._workers = ThreadPoolExecutor(8, "page")  # Their own, so that no delivery waits for a page.
-        self._refresher: Refresher[tuple[str, web.Response]] = Refresher()  # With the key of whoever asked first.
-        self._changes = Changes(agents, self._keys, most_streams, self._refresher.forget)
+        self._refresher: Refresher[tuple[str, web.Response]] = Refresher(lull)  # With the key of whoever asked first.
+        self._changes = Changes(agents, self._keys, lull, most_streams, self._refresher.forget)
 
     async def mount(self, app: web.Application) -> None:
         await asyncio.to_thread(lambda: self._keys.cookie)

@@ -12,6 +12,7 @@ from urllib.parse import urlencode
 import pytest
 from msgspec.structs import replace
 
+from heartbeatd.gateway.lull import Lull
 from heartbeatd.gateway.outbound import deliveries
 from heartbeatd.gateway.web.refresher import Refresher
 from heartbeatd.mail import failed
@@ -174,7 +175,8 @@ def test_browsers_share_a_live_page_but_not_its_token_and_see_their_own_action(w
 
 def test_an_address_is_rendered_once_for_each_change():
     async def scenario():
-        refresher, renders = Refresher(), count(1)
+        refresher, renders = Refresher(lull := Lull()), count(1)
+        lull.end()  # A delivery that never ends holds no page up for good.
         together = await asyncio.gather(*(refresher.result_of("/", renders.__next__) for _ in range(50)))
         refresher.forget()
         assert (set(together), await refresher.result_of("/", renders.__next__)) == ({1}, 2)
