@@ -90,6 +90,7 @@ def find(client: Client, prefix: str) -> Record:
     for run in runs_in(client.status()) if known and client.is_pool else ():
         if run.id in known:
             known[run.id] = replace(known[run.id], outcome="running", agent=run.agent, host=run.host)
+    known |= {each.id: each for each in client.ledger().unrecorded if each.id.startswith(prefix)}  # Just closed.
     known |= closed_records(client.history, prefix)
     if not (id := the_one(prefix, known)):
         raise HeartbeatError(f"cannot show {prefix}: no message has that id. See `heartbeatctl history {client.name}`")

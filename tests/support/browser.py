@@ -74,7 +74,7 @@ class Visitor:
         complaints = [each for each in self.complaints if not any(word in each for word in self._tolerated)]
         for context in self._contexts:
             context.close()
-        assert complaints == []
+        assert not complaints, complaints
 
     def _note(self, complaint):
         self.complaints.append(complaint)

@@ -141,6 +141,12 @@ def test_a_damaged_agent_says_why_and_spoils_no_page_of_all(gateway):
     assert "Traceback" not in gateway.log
 
 
+def test_a_run_has_its_page_between_closing_and_reaching_the_history(world, person):
+    closed = Record("between", time.time(), "message", "reply", Message("between", "Asked"), "Just answered")
+    records.save(served(world, person, "closing").state / "ledger.json", Ledger(unrecorded=[closed]))
+    assert "Just answered" in person.get("agents/closing/runs/between").text
+
+
 def test_a_phrase_is_found_from_any_letter_to_any_other(world, person):
     text = "Go to the\tcafé on a  Größe day"
     record = Record("p", time.time(), "message", "reply", Message("p", text))
