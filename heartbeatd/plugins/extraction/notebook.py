@@ -9,7 +9,7 @@ from heartbeatd.base.paths import AgentPaths
 from heartbeatd.base.text import head, one_line
 from heartbeatd.config.agent import Settings
 from heartbeatd.plugins.extraction.state import Stretch
-from heartbeatd.plugins.memory import entries, files, index, state
+from heartbeatd.plugins.memory import entries, files, index_file, state
 from heartbeatd.plugins.memory.files import Folder
 from heartbeatd.plugins.memory.index import Index
 from heartbeatd.plugins.memory.recall import Memory
@@ -71,7 +71,7 @@ class Notebook:
 
     def _newest(self) -> Iterator[tuple[str, str, bool]]:
         notes = [note for note in entries.notes(self._lines_of(files.MEMORY)) if not note.block.level]
-        hidden = index.using(state.cache_file(self._paths), self._folder, lambda found: found.corrections())
+        hidden = index_file.using(state.cache_file(self._paths), self._folder, lambda found: found.corrections())
         for note in reversed(notes):
             for text in entries.pieces(note):
                 if (id := entries.id_of(text)) not in hidden:
@@ -82,7 +82,7 @@ class Notebook:
             found.update()
             return bool((entry := found.find(id)) and entry.pinned)
 
-        return index.using(state.cache_file(self._paths), self._folder, look)
+        return index_file.using(state.cache_file(self._paths), self._folder, look)
 
     def _lines_of(self, name: str) -> list[str]:
         return files.read_lines(self._folder.file(name), self._folder.fence)

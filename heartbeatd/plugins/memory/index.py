@@ -1,8 +1,7 @@
 """The search cache: every entry of MEMORY.md, the logs and the archive, in SQLite FTS5.
 
-Invariant: it holds nothing that the files do not, and each use first catches up with them. So it is never synced to
-disk, and one that is missing, damaged or from another release is simply built again. Where it cannot be written,
-a process keeps its own in memory.
+Invariant: it holds nothing that the files do not, and each use first catches up with them. Its tables are in
+`index_file.py`.
 """
 
 import json
@@ -12,62 +11,29 @@ import sqlite3
 import threading
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from heartbeatd.base.errors import HeartbeatError, the_one
+from heartbeatd.base.errors import the_one
 from heartbeatd.base.text import decode
-from heartbeatd.plugins.memory import apart, entries, facts, files, ranking, terms
+from heartbeatd.plugins.memory import entries, facts, files, ranking, terms
 from heartbeatd.plugins.memory.facts import Fact
 from heartbeatd.plugins.memory.files import Folder
-from heartbeatd.store import durable
-from heartbeatd.store.fence import Fence
+from heartbeatd.plugins.memory.index_parts import Parsed, parse
 
-T = TypeVar("T")
-
-_VERSION = 4  # Raise it when the schema changes, or the way that files are split into entries or terms.
-_MOST_READ = 4 << 20  # A file is parsed in one go, so this bounds the longest step.
-_PART = 200  # Entries that are written together, and only when one of them has changed.
 _MOST_FACTS_OF_A_NAME = 50  # That recall follows: the newest.
 _MOST_FACTS_OF_A_STEP = 10  # A name with more, such as the user's own, is related to everything.
-_TOKENIZER = "tokenize='porter ascii'"
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS files (name BLOB PRIMARY KEY, stamp INTEGER) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS parts (file BLOB, part INTEGER, digest INTEGER, PRIMARY KEY (file, part)) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS entries (
-    number INTEGER PRIMARY KEY, id TEXT, file BLOB, part INTEGER,
-    line INTEGER, day INTEGER, pinned INTEGER, heading TEXT, text TEXT
-);
-CREATE INDEX IF NOT EXISTS entries_by_part ON entries (file, part);
-CREATE INDEX IF NOT EXISTS entries_by_id ON entries (id);
-CREATE INDEX IF NOT EXISTS entries_by_day ON entries (day, id);
-CREATE TABLE IF NOT EXISTS backlog (is_there INTEGER PRIMARY KEY);  -- Has a row while files wait to be taken in.
-CREATE TABLE IF NOT EXISTS corrections (file BLOB, old TEXT, new TEXT);
-CREATE TABLE IF NOT EXISTS facts (
-    number INTEGER, name TEXT, other TEXT, subject TEXT, relation TEXT, object TEXT
-);
-CREATE INDEX IF NOT EXISTS facts_by_name ON facts (name);
-CREATE INDEX IF NOT EXISTS facts_by_entry ON facts (number);
-CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(terms, {_TOKENIZER}, columnsize=0);
-CREATE VIRTUAL TABLE IF NOT EXISTS occurrences USING fts5vocab(words, instance);
-PRAGMA user_version = {_VERSION};
-COMMIT;
-"""
+TOKENIZER = "tokenize='porter ascii'"
 # A fact has a row for its subject and one for its object.
 _IN_FORCE = """
 FROM facts JOIN entries USING (number) WHERE name = ? AND id NOT IN (SELECT old FROM corrections)
 ORDER BY day DESC, facts.rowid DESC
 """
-_UNWRITABLE = sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN
 
-_in_memory: dict[Path, sqlite3.Connection] = {}  # By the cache that each stands in for.
-_in_memory_turn = threading.Lock()
 _stemmer_turn = threading.Lock()
 
 
@@ -87,19 +53,8 @@ class IndexedEntry(NamedTuple):
         return self.day.isoformat() if self.day else None
 
 
-_Row = tuple[int, int | None, bool, str, str, list[Fact]]  # Line, day, pinned, heading, text and facts.
-
-
-class _Parsed(NamedTuple):
-    """One file's entries, in numbered parts."""
-
-    parts: dict[int, list[_Row]]
-    digests: dict[int, int]
-    corrections: list[tuple[str, str]]
-
-
 class Index:
-    """The open cache of one workspace. `using` makes one."""
+    """The open cache of one workspace. `index_file.using` makes one."""
 
     def __init__(self, db: sqlite3.Connection, folder: Folder) -> None:
         self._db = db
@@ -260,10 +215,10 @@ class Index:
 
     def _take_in(self, name: bytes, stamp: int | None) -> bool:
         """Says whether it got through the file. Until then the file has no stamp, so the next update goes on."""
-        parsed = _Parsed({}, {}, [])
+        parsed = Parsed({}, {}, [])
         try:
             if stamp is not None:
-                parsed = _parse(self.folder.root / name.decode(errors="surrogateescape"), self.folder.fence, stamp)
+                parsed = parse(self.folder.root / name.decode(errors="surrogateescape"), self.folder.fence, stamp)
                 self._allowance -= 1 + len(parsed.parts.get(0, ()))  # Reading is work too.
         except OSError as error:
             self.errors.append(error)
@@ -281,7 +236,7 @@ class Index:
                 self._forget(name, part)
             if part in parsed.parts:
                 self._write(name, part, parsed)
-        _parse.cache_clear()
+        parse.cache_clear()
         if stamp is None:
             self._db.execute("DELETE FROM files WHERE name = ?", [name])
         else:
@@ -295,7 +250,7 @@ class Index:
         self._allowance -= self._db.execute(f"DELETE FROM entries {which}", key).rowcount
         self._db.execute(f"DELETE FROM parts {which}", key)
 
-    def _write(self, name: bytes, part: int, parsed: _Parsed) -> None:
+    def _write(self, name: bytes, part: int, parsed: Parsed) -> None:
         number, section = self._db.execute("SELECT coalesce(max(number), 0) FROM entries").fetchone()[0], None
         for line, day, pinned, heading, text, stated in parsed.parts[part]:
             number += 1 if section == (heading, day) else 1 + ranking.REACH  # The gap keeps sections apart.
@@ -329,74 +284,6 @@ def _stems(words: Sequence[str]) -> list[str]:
 def _stemmer() -> sqlite3.Connection:
     """SQLite's stemmer can be reached only through a table."""
     db = sqlite3.connect(":memory:", check_same_thread=False)
-    db.execute(f"CREATE VIRTUAL TABLE words USING fts5(terms, {_TOKENIZER})")
+    db.execute(f"CREATE VIRTUAL TABLE words USING fts5(terms, {TOKENIZER})")
     db.execute("CREATE VIRTUAL TABLE stems USING fts5vocab(words, row)")
-    return db
-
-
-@lru_cache(maxsize=1)
-def _parse(path: Path, fence: Fence, stamp: int) -> _Parsed:
-    """Kept while a large file is taken in over several updates."""
-    return apart.call([path], _read_parts, path, fence)
-
-
-def _read_parts(path: Path, fence: Fence) -> _Parsed:
-    rows: list[_Row] = []
-    corrections: list[tuple[str, str]] = []
-    log = files.log_named(path.name)
-    for note in entries.leaves(entries.notes(files.read_lines(path, fence, _MOST_READ))):
-        day, replaced = log.day if log else note.day, entries.corrected_by(note)
-        place = note.block.start + 1, day.toordinal() if day else None, note.pinned, note.heading[:200]
-        pieces = list(entries.pieces(note))
-        rows += ((*place, text, [] if at else entries.facts_of(note)) for at, text in enumerate(pieces))
-        corrections += [(old, entries.id_of(pieces[-1]) if pieces else "") for old in replaced]
-    parts = {at // _PART: rows[at : at + _PART] for at in range(0, len(rows), _PART)}
-    return _Parsed(parts, {part: zlib.crc32(json.dumps(each).encode()) for part, each in parts.items()}, corrections)
-
-
-def using(cache: Path, folder: Folder, work: Callable[[Index], T], patience: float = 30) -> T:
-    """Do some work with the index. Its file is open only meanwhile, so an idle daemon holds none of it."""
-    for is_damaged in (False, True):
-        if cache in _in_memory or not _prepare(cache, afresh=is_damaged):
-            break
-        try:
-            with closing(sqlite3.connect(cache, timeout=patience, isolation_level="IMMEDIATE")) as db:
-                return work(Index(_with_schema(db), folder))
-        except (sqlite3.Error, UnicodeDecodeError) as error:
-            if (code := getattr(error, "sqlite_errorcode", 0) & 0xFF) in _UNWRITABLE:
-                break
-            if is_damaged or code == sqlite3.SQLITE_BUSY:
-                raise HeartbeatError(f"cannot use the search cache {cache}: {error}. It is safe to delete") from None
-    with _in_memory_turn:
-        if cache not in _in_memory:
-            _in_memory[cache] = _with_schema(sqlite3.connect(":memory:", check_same_thread=False))
-        return work(Index(_in_memory[cache], folder))
-
-
-def erase(cache: Path) -> None:
-    """Deleted rows would leave their words in the file."""
-    _in_memory.pop(cache, None)
-    cache.unlink(missing_ok=True)
-    cache.with_name(f"{cache.name}-journal").unlink(missing_ok=True)
-
-
-def _prepare(cache: Path, afresh: bool) -> bool:
-    """Says whether the file is there. SQLite would create one that others can read."""
-    try:
-        durable.make_folder(cache.parent)
-        if afresh:
-            erase(cache)
-        with suppress(FileExistsError):
-            cache.touch(0o600, exist_ok=False)
-    except OSError:
-        return False
-    return True
-
-
-def _with_schema(db: sqlite3.Connection) -> sqlite3.Connection:
-    db.executescript("PRAGMA synchronous = OFF; PRAGMA cache_size = -256")
-    if not (version := db.execute("PRAGMA user_version").fetchone()[0]):
-        db.executescript(_SCHEMA)
-    elif version != _VERSION:
-        raise sqlite3.DatabaseError("another release made it")
     return db

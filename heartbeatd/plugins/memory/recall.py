@@ -19,7 +19,7 @@ from heartbeatd.base.errors import HeartbeatError, UsageError, describe
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.base.text import mend, printable
 from heartbeatd.config.agent import Settings
-from heartbeatd.plugins.memory import entries, files, index, markdown, state, unfinished, vector_file
+from heartbeatd.plugins.memory import entries, files, index_file, markdown, state, unfinished, vector_file
 from heartbeatd.plugins.memory import facts as fact_lines
 from heartbeatd.plugins.memory.dates import opening_date
 from heartbeatd.plugins.memory.files import Folder
@@ -177,7 +177,7 @@ class Memory:
         try:
             for path in paths:
                 forgetting.remove(entry.id, path, Folder.of(self._paths, self._settings))
-            index.erase(state.cache_file(self._paths))
+            index_file.erase(state.cache_file(self._paths))
             vector_file.drop(state.vector_file(self._paths), [entry.id])
         except OSError as error:
             raise HeartbeatError(f"cannot forget {entry.id}: {describe(error)}. Try again") from None
@@ -186,7 +186,7 @@ class Memory:
         return entry
 
     def _using_index(self, work: Callable[[Index], T]) -> T:
-        return index.using(state.cache_file(self._paths), Folder.of(self._paths, self._settings), work)
+        return index_file.using(state.cache_file(self._paths), Folder.of(self._paths, self._settings), work)
 
     @property
     def _no_such_entry(self) -> str:

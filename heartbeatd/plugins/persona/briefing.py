@@ -12,7 +12,7 @@ from heartbeatd.base.errors import HeartbeatError, describe
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.base.text import head, one_line, quoted
 from heartbeatd.config.agent import Settings
-from heartbeatd.plugins.memory import apart, files, index, search, state
+from heartbeatd.plugins.memory import apart, files, index_file, search, state
 from heartbeatd.plugins.memory.faults import carrying_on_without
 from heartbeatd.plugins.memory.files import Folder
 from heartbeatd.plugins.memory.index import Index
@@ -97,7 +97,7 @@ def _update(paths: AgentPaths, found: Index) -> bool:
 def index_some(paths: AgentPaths, folder: Folder) -> bool:
     """Says whether more is left. A failure is left for the next brief to report."""
     try:
-        return index.using(state.cache_file(paths), folder, partial(_update, paths), patience=1)
+        return index_file.using(state.cache_file(paths), folder, partial(_update, paths), patience=1)
     except (OSError, HeartbeatError):
         return False
 
@@ -134,7 +134,7 @@ class Briefing:
         if self.embedder:
             self.embedder.expect(query)
         try:
-            index.using(state.cache_file(self.paths), self.folder, look, _WAIT_FOR_CACHE)
+            index_file.using(state.cache_file(self.paths), self.folder, look, _WAIT_FOR_CACHE)
         except OSError as error:
             self._unreadable(error)
         except HeartbeatError as error:
