@@ -19,6 +19,7 @@ from heartbeatd.claude.home import ClaudeHome, private
 from heartbeatd.claude.timeouts import Timeouts
 from heartbeatd.config.agent import Claude, Settings
 from heartbeatd.store.fence import NO_FENCE, Fence
+from heartbeatd.store.files import stamp
 
 if TYPE_CHECKING:
     from heartbeatd.system.bubblewrap import Walls
@@ -329,14 +330,6 @@ def _denied_in_the_users_home(claude: Claude) -> tuple[str, ...]:
     """In a sandbox `~` is another folder, and a rule that was written for the user's must still hold."""
     rules = (rule.replace("(~/", f"(/{Path.home()}/", 1) for rule in claude.deny if "(~/" in rule)
     return tuple(filter(None, map(arguments.unsplittable, rules)))
-
-
-def stamp(path: Path) -> tuple[int, ...]:
-    try:
-        status = path.stat()
-    except (OSError, ValueError):
-        return ()
-    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _git_files(workspace: Path, fence: Fence) -> list[Path]:

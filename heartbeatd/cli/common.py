@@ -88,7 +88,7 @@ def for_each(chosen: Sequence[Client], work: Callable[[Client], T]) -> Iterator[
         except (HeartbeatError, OSError) as error:
             if len(chosen) == 1:
                 raise
-            troubles.append(f"{client.name}: {describe(error) if isinstance(error, OSError) else error}")
+            troubles.append(f"{client.name}: {describe(error)}")
     if troubles:
         raise HeartbeatError("\n".join(troubles))
 

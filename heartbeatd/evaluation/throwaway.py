@@ -5,7 +5,6 @@ has to be used where it is.
 """
 
 import asyncio
-import ctypes
 import json
 import logging
 import os
@@ -45,9 +44,9 @@ from heartbeatd.supervisor.brief import Section
 from heartbeatd.supervisor.plugin import Plugin, RunPlugin
 from heartbeatd.supervisor.run import Run
 from heartbeatd.supervisor.services import Services
+from heartbeatd.system.parent import signal_at_parents_death
 
 _LOOK_FOR_A_BLOCK_EVERY = 0.1
-_SET_SIGNAL_AT_PARENTS_DEATH = 1
 
 
 class ThrowawayPaths(AgentPaths):
@@ -76,7 +75,7 @@ def detach() -> None:
     """The first step of a forked process that is to be a throwaway daemon. It stops when its parent dies."""
     os.setsid()  # Ctrl-C is for the parent, which says when to stop.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    ctypes.CDLL(None).prctl(_SET_SIGNAL_AT_PARENTS_DEATH, signal.SIGTERM, 0, 0, 0)
+    signal_at_parents_death(signal.SIGTERM)
     os.environ.pop("NOTIFY_SOCKET", None)
     logging.disable()  # The result says what went wrong.
 

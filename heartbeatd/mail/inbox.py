@@ -24,7 +24,7 @@ from msgspec.structs import replace
 from heartbeatd.base.digests import blake2b
 from heartbeatd.mail.framing import QUIET, QUIET_IF_UNFINISHED, Frame, frames
 from heartbeatd.store import durable, follow, records
-from heartbeatd.store.files import open_to_read
+from heartbeatd.store.files import open_to_read, stamp_from
 
 _BATCH_LINES = 1000
 _BATCH_BYTES = 1 << 20
@@ -206,7 +206,7 @@ class Inbox:
 
     def _quiet(self, name: str, status: os.stat_result | None) -> float:
         """How long we have seen the file unchanged. By our own clock: its time stamp can be anything."""
-        looks = status and (status.st_ino, status.st_size, status.st_mtime_ns)
+        looks = status and stamp_from(status)
         if name not in self._changes or self._changes[name][0] != looks:
             self._changes[name] = looks, self._clock()
         return self._clock() - self._changes[name][1]

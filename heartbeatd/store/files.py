@@ -83,6 +83,18 @@ def is_still_at(path: Path, fd: int) -> bool:
         return False
 
 
+def stamp(path: Path) -> tuple[int, ...]:
+    """It changes when the file is written or replaced. Empty for one that cannot be looked at."""
+    try:
+        return stamp_from(path.stat())
+    except (OSError, ValueError):
+        return ()
+
+
+def stamp_from(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
 def steps_to(path: Path) -> set[Path]:
     """Every folder and link that a path passes through, and its end."""
     steps: set[Path] = set()

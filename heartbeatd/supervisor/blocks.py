@@ -5,8 +5,9 @@ import time
 from collections.abc import Callable
 
 from heartbeatd.claude.ending import Cause
-from heartbeatd.claude.launch import CannotLaunch, stamp
+from heartbeatd.claude.launch import CannotLaunch
 from heartbeatd.mail.ledger import Block, Entry, Ledger
+from heartbeatd.store.files import stamp
 from heartbeatd.store.watch import Bell
 from heartbeatd.supervisor import policy
 from heartbeatd.supervisor.events import Blocked

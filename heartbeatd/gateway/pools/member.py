@@ -21,6 +21,7 @@ from heartbeatd.mail.outbox import Reader
 from heartbeatd.mail.progress import ProgressFollower
 from heartbeatd.mail.status import State, Status, live_status
 from heartbeatd.store import durable, follow, records
+from heartbeatd.store.files import stamp_from
 from heartbeatd.store.watch import Watcher
 
 log = logging.getLogger(__name__)
@@ -103,8 +104,7 @@ class Member:
         durable.append((self._io_dir or self.client.io_dir) / "inbox.jsonl", line, _LOCK_SECONDS)
 
     def shun(self, error: Exception) -> None:
-        why = describe(error) if isinstance(error, OSError) else error
-        log.warning("%s gets no work for %d s: %s", self.name, _SHUNNED_FOR, why)
+        log.warning("%s gets no work for %d s: %s", self.name, _SHUNNED_FOR, describe(error))
         self._shunned_until = time.monotonic() + _SHUNNED_FOR
         self._ring()
 
@@ -128,8 +128,7 @@ class Member:
         if not self._outbox:
             return
         with suppress(OSError):  # Its daemon reports a broken outbox.
-            status = self._outbox.stat()
-            version = status.st_ino, status.st_size, status.st_mtime_ns
+            version = stamp_from(self._outbox.stat())
             if self._outbox_as_read != (version, position):
                 for raw, position in follow.lines_after(self._outbox, position):  # noqa: B020
                     yield raw, position

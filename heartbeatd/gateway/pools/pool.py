@@ -149,7 +149,7 @@ class Pool:
                 self.crew.hold_rotation(self.book)
                 await self._mailroom.tidy(self._agent.client.settings)
         except (OSError, HeartbeatError) as error:
-            self.failure = describe(error) if isinstance(error, OSError) else str(error)
+            self.failure = describe(error)
             self._health.failing(f"the pool {self.name}", self.failure)
             self.dispatcher.backlog, self._tidy_at = Backlog(self._queue.spool, self.ledger.head), 0
         else:

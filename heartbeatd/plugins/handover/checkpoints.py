@@ -62,7 +62,7 @@ def heading(now: datetime, percent: int) -> str:
 def body(task: str, said: str, calls: Iterable[tuple[str, Mapping[str, Any]]], resume: str) -> str:
     """What can be told without the agent's help."""
     steps = "\n".join(_step(tool, given) for tool, given in calls)
-    parts = (("Task", shortened(task, 500)), ("Last steps", tail(steps, 700)), ("Last said", shortened(said, 700)))
+    parts = (("Task", abridged(task, 500)), ("Last steps", tail(steps, 700)), ("Last said", abridged(said, 700)))
     return "".join(f"**{name}:**\n{quote(text)}\n\n" for name, text in parts if text) + f"**Resume:** {resume}"
 
 
@@ -96,7 +96,7 @@ def quote(text: str) -> str:
     return as_quote(printable(text))
 
 
-def shortened(text: str, size: int) -> str:
+def abridged(text: str, size: int) -> str:
     """Both ends, within a size and a number of lines to match."""
     text = text if len(text.encode()) <= size else f"{head(text, size // 2)} […] {tail(text, size // 2)}"
     return text if text.count("\n") <= size // 25 else " ".join(text.split())

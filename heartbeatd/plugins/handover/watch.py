@@ -174,8 +174,8 @@ class ContextWatch(RunPlugin):
             log.info("Claude Code compacted the context of %s. Its summary goes to today's log", self._run.entry.id)
 
     def _save_words(self, heading: str, words: str, earlier: str = "") -> None:
-        self._carry(own_words=checkpoints.shortened(f"{earlier}\n\n{words}".strip(), _WORDS_CARRIED))
-        logged = checkpoints.quote(checkpoints.shortened(words, _WORDS_LOGGED))
+        self._carry(own_words=checkpoints.abridged(f"{earlier}\n\n{words}".strip(), _WORDS_CARRIED))
+        logged = checkpoints.quote(checkpoints.abridged(words, _WORDS_LOGGED))
         self._write_in_turn(self._log.append(f"{heading} [{self._log.now():%H:%M}]\n\n{logged}"))
 
     def _write_in_turn(self, write: Awaitable[object]) -> None:

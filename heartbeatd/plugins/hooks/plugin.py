@@ -16,13 +16,14 @@ from heartbeatd.base.errors import HeartbeatError, describe
 from heartbeatd.base.events import Event
 from heartbeatd.base.paths import config_home
 from heartbeatd.base.text import clip, decode, mend, one_line
-from heartbeatd.claude.launch import command_environment, stamp
+from heartbeatd.claude.launch import command_environment
 from heartbeatd.config.reach import fences_of_all, objection_to_running
 from heartbeatd.mail.control import Handler
 from heartbeatd.mail.events import Accepted, Closed
 from heartbeatd.mail.history import TROUBLE
 from heartbeatd.mail.ledger import PEOPLE
 from heartbeatd.plugins.hooks.handlers import EVENT_NAME, HookEvent, listens
+from heartbeatd.store.files import stamp
 from heartbeatd.store.watch import Bell
 from heartbeatd.supervisor.events import Announced, Blocked
 from heartbeatd.supervisor.plugin import Plugin

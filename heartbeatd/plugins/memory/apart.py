@@ -17,7 +17,6 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 _LARGE = 64 * 1024
-_SET_PARENT_DEATH_SIGNAL = 1
 
 # Does a call about a file in another process. Only the daemon's workers have one: nothing else has a loop to spare.
 runner: ContextVar[Callable[[Path, Callable[[], Any]], Any]] = ContextVar("runner")
@@ -40,10 +39,10 @@ def _size(path: Path) -> int:
 
 
 def _main() -> None:
-    import ctypes
+    from heartbeatd.system.parent import signal_at_parents_death
 
     # Housekeeping must not go on once the daemon, and with it the agent's lock, is gone.
-    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
+    signal_at_parents_death(signal.SIGKILL)
     work = pickle.load(sys.stdin.buffer)
     try:
         answer = work()

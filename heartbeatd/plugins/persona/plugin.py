@@ -212,7 +212,7 @@ class PersonaPlugin(Plugin):
             if advisor.asks(record.reply):
                 step = chat_days.overtaken(step)
             resumed = unfinished.HEADING in record.reply
-            suggestion = checkpoints.shortened(advisor.suggestion_in(record.reply), _SUGGESTION_KEPT)
+            suggestion = checkpoints.abridged(advisor.suggestion_in(record.reply), _SUGGESTION_KEPT)
             chat_day = chat_days.after_reply(step.chat_day, resumed, suggestion)
             put(self._state.chat_days, chat, chat_day, _CHATS_KEPT)
             if step.reaction:

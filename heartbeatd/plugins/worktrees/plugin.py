@@ -136,7 +136,8 @@ class WorktreesPlugin(Plugin):
         match event:
             case Closed(record) if self._workshop and record.source in _SOURCES:
                 self._ended[record.id] = record.message.content
-                self._ready = "" if self._ready == record.id else self._ready
+                if self._ready == record.id:
+                    self._ready = ""
                 self._open_due.ring()
             case Requeued():
                 self._ready = ""
