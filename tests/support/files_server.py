@@ -1,9 +1,9 @@
 """A folder, served over HTTP on loopback."""
 
-import threading
-from contextlib import contextmanager
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import SimpleHTTPRequestHandler
+
+from support.web import serving_with
 
 
 class _Quiet(SimpleHTTPRequestHandler):
@@ -11,12 +11,5 @@ class _Quiet(SimpleHTTPRequestHandler):
         pass
 
 
-@contextmanager
 def serving(folder):
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Quiet, directory=folder)) as server:
-        server.port = server.server_address[1]
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+    return serving_with(partial(_Quiet, directory=folder))

@@ -18,6 +18,7 @@ from heartbeatd.mail.status import live_status
 from heartbeatd.testing import Sandbox
 from support.gateway import Gateway
 from support.rig import SYSTEM_PATH
+from support.web import free_port
 
 _TESTS = str(Path(__file__).parents[1])
 
@@ -108,11 +109,6 @@ class Host:
             else:
                 process.kill()
         self.sandbox.__exit__()
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listening:
-        return listening.getsockname()[1]
 
 
 class NatsServer:

@@ -57,8 +57,13 @@ class _Site(BaseHTTPRequestHandler):
         pass
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        return listening.getsockname()[1]
+
+
 @contextmanager
-def _serving(handler, **attributes):
+def serving_with(handler, **attributes):
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         vars(server).update(attributes, port=server.server_port, address=f"127.0.0.1:{server.server_port}")
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
@@ -69,7 +74,7 @@ def _serving(handler, **attributes):
 
 
 def site(answer=lambda request: request.say(b"the page")):
-    return _serving(_Site, answer=answer, asked=[])
+    return serving_with(_Site, answer=answer, asked=[])
 
 
 def users_proxy():
@@ -103,7 +108,7 @@ def tls_before(port, certificate):
             with suppress(OSError), context.wrap_socket(self.request, server_side=True) as secured:
                 _relay(secured, port)
 
-    return _serving(Front)
+    return serving_with(Front)
 
 
 def _relay(client, port):

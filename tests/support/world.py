@@ -1,10 +1,9 @@
 """A gateway that serves the web page, and real agents behind it, for many tests to share."""
 
-import socket
-
 from heartbeatd.testing import Say, echo
 from support.agent import QuickAgent
 from support.gateway import TOKEN, Gateway
+from support.web import free_port
 
 
 class World:
@@ -16,7 +15,7 @@ class World:
         self.model.script = self._answer
         self.agents = {}
         self.gateway = Gateway(sandbox)
-        port = _free_port()  # Fixed, so that open pages find a gateway that has restarted.
+        port = free_port()  # Fixed, so that open pages find a gateway that has restarted.
         self.base = f"http://127.0.0.1:{port}/ui/"
         self.gateway.configure(http={"listen": f"127.0.0.1:{port}", "token": TOKEN}, web={"enabled": True})
 
@@ -35,8 +34,3 @@ class World:
 
     def _answer(self, request):
         return self.scripts.get(request.message, echo)(request) if request.has_tools else Say("ok")
-
-
-def _free_port():
-    with socket.create_server(("127.0.0.1", 0)) as held:
-        return held.getsockname()[1]

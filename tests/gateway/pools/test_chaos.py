@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from heartbeatd.testing import Say
-from support.hosts import free_port
+from support.web import free_port
 
 pytestmark = pytest.mark.needs("nats-server")
 MESSAGES = int(os.environ.get("CHAOS_MESSAGES", "6"))

@@ -2,7 +2,6 @@
 
 import email
 import json
-import socket
 from types import SimpleNamespace
 
 import pytest
@@ -10,6 +9,7 @@ from aiohttp import web
 from aiosmtpd.controller import Controller
 
 from support.double import Double
+from support.web import free_port
 
 
 class Ntfy(Double):
@@ -54,8 +54,7 @@ def mail(gateway):
         seen.mails.append([each.get_filename() for each in parts if each.get_filename()])
         return "250 OK"
 
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     url = f"mailto://example.org:{port}?smtp=127.0.0.1&from=me@example.org"
     routes = {"coder": ["apprise:mail"]}
     seen.start = lambda to, **more: gateway.start(apprise={"mail": f"{url}&{to}"}, routes=routes, **more)

@@ -4,13 +4,13 @@ import base64
 import email
 import email.policy
 import json
-import socket
 from types import SimpleNamespace
 
 import standardwebhooks
 from aiosmtpd.controller import Controller
 
 from support.gateway import WHSEC
+from support.web import free_port
 
 
 def start(gateway, channel, targets):
@@ -69,8 +69,7 @@ def test_a_mail_arrives_once_its_server_is_up(gateway, sandbox):
         mails.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
         return "250 OK"
 
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     start(
         gateway, "apprise", {"mail": f"mailto://example.org:{port}?smtp=127.0.0.1&from=a@example.org&to=b@example.org"}
     )
