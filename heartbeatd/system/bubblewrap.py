@@ -104,8 +104,9 @@ def find_working(is_trusted: Callable[[Path], bool]) -> str:
 
 def access_to(path: Path, mounts: Iterable[Mount]) -> str:
     """The kind of the mount that decides about a real path, or "" if there is none."""
-    above = [mount for mount in _effective(mounts) if path.is_relative_to(mount.path)]
-    return max(above, key=lambda mount: len(mount.path.parts)).kind if above else ""
+    kinds = {mount.path.parts: mount.kind for mount in mounts}  # Comparing paths is slow, and a message waits for this.
+    deepest_first = (path.parts[:length] for length in range(len(path.parts), 0, -1))
+    return next((kinds[each] for each in deepest_first if each in kinds), "")
 
 
 def _identity_check(mounts: Sequence[Mount]) -> tuple[str | Path, ...]:
