@@ -5,7 +5,7 @@ INSTALL := install --quiet --constraint constraints.txt
 MINIMUM := .venv/minimum
 TEST_TOOLS := aiosmtpd|axe-playwright-python|claude-agent-sdk|hypothesis|playwright|pyte|pytest|pytest-timeout|pytest-xdist
 
-.PHONY: try try-web screenshot tools test test-all test-minimum lint format docs bench bench-recall chaos chaos-hosts soak deb test-packages clean
+.PHONY: try try-web screenshot tools test test-all test-minimum lint format docs bench bench-recall chaos chaos-all chaos-hosts soak deb test-packages clean
 
 try: .venv/demo  ## The real daemon and the real Claude Code, against a scripted model.
 	@$(BIN)/heartbeatctl demo
@@ -54,7 +54,10 @@ bench-recall: .venv/dev  ## What a search finds in LoCoMo, which DATA=path names
 chaos: .venv/dev  ## The chaos test at full length.
 	CHAOS_MESSAGES=200 $(BIN)/pytest -s --timeout=1800 tests/end_to_end/test_chaos.py
 
-chaos-hosts: .venv/dev  ## The same for a pool on three hosts, and a NATS cluster that loses its leader.
+chaos-all: .venv/dev  ## 1,000 SIGKILLs with every feature on. CHAOS_KILLS=N sets another number.
+	$(BIN)/pytest -s --timeout=0 tests/end_to_end/chaos.py
+
+chaos-hosts: .venv/dev  ## A pool on three hosts, and a NATS cluster that loses its leader.
 	CHAOS_MESSAGES=200 $(BIN)/pytest -s --timeout=1800 tests/gateway/pools/test_chaos.py
 
 soak: .venv/dev  ## 2,000 messages across three agents under systemd.

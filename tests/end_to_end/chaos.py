@@ -1,4 +1,4 @@
-"""`make chaos`: random SIGKILLs of a pool with every feature on, of its gateway, and of all that they start."""
+"""`make chaos-all`: random SIGKILLs of a pool with every feature on, of its gateway, and of all that they start."""
 
 import os
 import random
@@ -77,7 +77,7 @@ def test_nothing_is_lost_doubled_or_left_running(sandbox, model):
         gateway = Gateway(sandbox).start(
             pools={"team": {"agents": ["a", "b"]}},
             telegram=telegram.settings(agent="team", progress="edit"),
-            http=HTTP,
+            http=HTTP | {"agent": "team"},
             web={"enabled": True},
         )
         while kills.total() < KILLS:
