@@ -100,3 +100,10 @@ def span(seconds: float) -> str:
         if amount or parts:
             parts.append(f"{amount}{unit}" if amount else "")
     return "".join(parts[:2])
+
+
+def compact(number: float) -> str:
+    for unit, each in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if number >= each * 0.9995:
+            return f"{number / each:.3g}{unit}"
+    return f"{number:g}"

@@ -6,28 +6,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from heartbeatd.claude.past import LARGEST_CONFINED, lines_of
+from heartbeatd.claude.transcript import Block
 from heartbeatd.store import records
 from heartbeatd.store.fence import Fence
 
 _MOST_KEPT = 20_000  # Characters of each text.
 
 
-class _Block(msgspec.Struct):
-    """A text, a tool call or a tool's result."""
+class _Block(Block):
+    """With a tool's result, which the daemon has no need to decode."""
 
-    type: str = ""
-    id: str = ""
-    name: str = ""
-    text: str = ""
-    input: dict[str, Any] = {}
-    tool_use_id: str = ""
     content: "str | list[_Block] | None" = None
-    is_error: bool | None = False
 
 
 class _Message(msgspec.Struct):

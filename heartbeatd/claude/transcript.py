@@ -29,7 +29,7 @@ from heartbeatd.store.fence import NO_FENCE, Fence
 log = logging.getLogger(__name__)
 
 
-class _Block(msgspec.Struct):
+class Block(msgspec.Struct):
     """A text, a tool call or a tool's result."""
 
     type: str = ""
@@ -45,7 +45,7 @@ class _Message(msgspec.Struct):
     """What the model or the user said."""
 
     id: str = ""
-    content: str | list[_Block] = ""
+    content: str | list[Block] = ""
     usage: dict[str, Any] = {}
 
 
@@ -175,7 +175,7 @@ class Transcript:
             self.cost = max(line.total_cost - self.past.cost, 0)
             self._totals = tokens_in_totals(line.model_usage)
 
-    def _take_answer(self, line: _Line, blocks: list[_Block]) -> None:
+    def _take_answer(self, line: _Line, blocks: list[Block]) -> None:
         text = "\n".join(block.text for block in blocks if block.type == "text")
         if line.is_api_error_message:
             self.api_error = str(line.error), text
@@ -193,7 +193,7 @@ class Transcript:
         if text.strip():
             self._on_text(text)
 
-    def _take_result(self, line: _Line, block: _Block) -> None:
+    def _take_result(self, line: _Line, block: Block) -> None:
         if call := self._calls.pop(block.tool_use_id, None):
             self._on_tool_result(call.id, bool(block.is_error))
             if line.tool_denial_kind:

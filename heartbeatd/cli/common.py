@@ -205,10 +205,3 @@ def when(moment: float | None) -> str:
         return "-"
     local = time.localtime(moment)
     return time.strftime("%H:%M" if local[:3] == time.localtime()[:3] else "%m-%d %H:%M", local)
-
-
-def compact(number: int) -> str:
-    for unit, size in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
-        if number >= size * 0.9995:
-            return f"{number / size:.3g}{unit}"
-    return str(number)

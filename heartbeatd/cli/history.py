@@ -3,7 +3,7 @@
 import time
 from argparse import ArgumentParser, Namespace
 
-from heartbeatd.base.text import clip, span
+from heartbeatd.base.text import clip, compact, span
 from heartbeatd.cli import common
 from heartbeatd.client import history
 from heartbeatd.mail.history import Record
@@ -50,7 +50,7 @@ def run(arguments: Namespace) -> None:
 
 
 def _row(record: Record, names_agent: bool) -> tuple[object, ...]:
-    took, tokens = span(sum(run.seconds for run in record.runs)), common.compact(record.usage.tokens)
+    took, tokens = span(sum(run.seconds for run in record.runs)), compact(record.usage.tokens)
     work = ("(tool denied) " if record.denied else "") + clip(record.message.content, _WORK_KEPT)
     if record.merged_into:  # Its time and tokens are in the row of that message.
         took, tokens, work = "-", "-", f"(with {clip(record.merged_into, 24)}) {work}"

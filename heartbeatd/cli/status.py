@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 from heartbeatd import __version__
 from heartbeatd.base.errors import UsageError
 from heartbeatd.base.paths import gateway_settings
-from heartbeatd.base.text import count, one_line, printable, span
+from heartbeatd.base.text import compact, count, one_line, printable, span
 from heartbeatd.cli import common
-from heartbeatd.cli.common import as_json, compact, when
+from heartbeatd.cli.common import as_json, when
 from heartbeatd.client.agent import Client
 from heartbeatd.mail.status import RunStatus, Status
 

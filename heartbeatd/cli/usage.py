@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
+from heartbeatd.base.text import compact
 from heartbeatd.cli import common
 from heartbeatd.client.usage import Spent, spent
 from heartbeatd.mail.history import Usage
@@ -40,4 +41,4 @@ def _fields(usage: Usage) -> dict[str, object]:
 
 def _figures(usage: Usage) -> list[object]:
     tokens = usage.input, usage.output, usage.cache_write, usage.cache_read
-    return [usage.runs, *map(common.compact, tokens), f"{usage.cache_share:.0%}", f"${usage.cost:.2f}"]
+    return [usage.runs, *map(compact, tokens), f"{usage.cache_share:.0%}", f"${usage.cost:.2f}"]

@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markupsafe import Markup, escape
 
-from heartbeatd.base.text import DAY, clip, count, one_line, printable, span
+from heartbeatd.base.text import DAY, clip, compact, count, one_line, printable, span
 
 _LONGEST_MARKDOWN = 100_000  # Parsing more would hold up other pages.
 _MARKS = re.compile(r"(?m)^(?:#+|[-*>]) |^```\w*|^[-|: ]+$|^\| | \|$|\*\*|`+|!?\[([^][]*)\]\([^()\s]*\)")
@@ -101,13 +101,6 @@ def size(number: float) -> str:
         if number >= each:
             return f"{round(number / each, 1):g} {unit}"
     return f"{number:g} B"
-
-
-def compact(number: float) -> str:
-    for unit, each in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
-        if number >= each * 0.9995:
-            return f"{number / each:.3g}{unit}"
-    return f"{number:g}"
 
 
 def dollars(cost: float) -> str:
