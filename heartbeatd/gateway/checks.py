@@ -55,7 +55,7 @@ def of_gateway() -> Iterator[Finding]:
         with extra.libraries(), as_the_unit_sees_it(paths.environment, forgiving=True):
             if settings.voice:
                 yield _of_voice(settings.voice)
-            if settings.channels or settings.listens:
+            if settings.channels or settings.listens or settings.nats:
                 yield from asyncio.run(_of_services(settings, now.running))
     except SettingsError as error:
         yield Finding("problem", "libraries", str(error), "install that extra")

@@ -18,6 +18,7 @@ from heartbeatd.gateway.status import report
 from heartbeatd.system import units
 from support.gateway import HTTP, Gateway
 from support.telegram import TOKEN
+from support.web import free_port
 
 UNIT = "heartbeat-gateway.service"
 
@@ -141,6 +142,14 @@ def test_doctor_checks_each_service_and_each_route(gateway, sandbox, telegram, d
     assert list(levels.values()) == ["ok"] * 3 + ["problem"] * 3
     assert "invalid_auth" in found["slack"][1] and "Did you mean coder?" in found["agent"][1]
     assert not (telegram.sent or discord.logins or gateway.state.exists())
+
+
+def test_doctor_tries_nats_where_the_gateway_has_nothing_but_pools(gateway, sandbox):
+    gateway.add_agent(claude={"command": "absent"})
+    gateway.configure(pools={"team": {"agents": ["coder"]}}, nats={"servers": [f"nats://127.0.0.1:{free_port()}"]})
+    found = json.loads(sandbox.ctl("doctor", "--json", check=False).stdout)
+    [nats] = [each for each in found if each["check"] == "nats"]
+    assert nats["level"] == "problem" and "cannot use NATS" in nats["text"]
 
 
 def test_units_from_another_version_are_noticed(home):
