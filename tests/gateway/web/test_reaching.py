@@ -28,6 +28,8 @@ def proxy(gateway, certificate):
             if not self.path.startswith("/my/agents/"):
                 return self.send_error(404)
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if b"Too large" in body:
+                return self.send_error(413)
             headers = {name: value for name, value in self.headers.items() if name.lower() != "host"}
             with (
                 suppress(OSError, http.client.HTTPException),
@@ -61,12 +63,15 @@ def proxy(gateway, certificate):
 def test_behind_a_tls_proxy_under_a_path_through_a_restart_until_signed_out(gateway, browser, tmp_path, quick):
     with proxy(gateway, make_certificate(tmp_path)) as url, closing(Visitor(browser, url)) as visit:
         gateway.start(http=HTTP, web={"enabled": True, "url": url})
-        visit.tolerate("ERR_EMPTY_RESPONSE", "ERR_CONNECTION", "401")
+        visit.tolerate("ERR_EMPTY_RESPONSE", "ERR_CONNECTION", "401", "413")
         link = gateway.sandbox.ctl("web", "--print").stdout.splitlines()[-1]
         page = visit(link, "phone", signed_in=False, ignore_https_errors=True)
         [cookie] = page.context.cookies()
         assert (page.url, cookie["path"], cookie["secure"], cookie["httpOnly"]) == (url, "/my/agents", True, True)
         page.get_by_role("link", name="coder").click()
+        page.get_by_label("Message", exact=True).fill("Too large")
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("alert")).to_contain_text("Your proxy refused this")
         page.get_by_label("Message", exact=True).fill("Through the proxy")
         page.keyboard.press("Enter")
         expect(page.get_by_role("log")).to_contain_text("Through the proxy")

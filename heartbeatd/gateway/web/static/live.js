@@ -141,6 +141,8 @@ async function send(form, body) {
   const address = new URL(form.getAttribute("action"), location);
   const answer = await fetch(address, { method: "POST", body, headers });
   if (answer.ok && answer.headers.get("Content-Type").startsWith("text/html")) return showAgain(await answer.text(), address);
+  // The gateway's own refusal of a size comes as JSON, with 200.
+  if (answer.status === 413) return say("flash", "error", "Your proxy refused this as too large. Send less, or raise its limit.");
   const { error, text, to } = await answer.json();
   if (error) return say("flash", "error", error);
   if (to) return location.assign(new URL(to, address));
