@@ -119,7 +119,7 @@ def test_a_file_reaches_a_member_id(gateway, slack, sandbox):
     assert [each.chat for each in slack.sent if each.file] == ["D1", "D2"]
 
 
-def test_the_status_is_renewed_before_it_lapses_and_after_a_message(gateway, slack, sandbox, monkeypatch):
+def test_the_status_is_renewed_before_it_lapses_and_after_a_message(gateway, slack, sandbox, monkeypatch, recwarn):
     gateway.configure(slack=slack.settings())
     settings, shown = load_layers(GatewaySettings, [sandbox.config / "gateway.toml"]), []
 
@@ -142,3 +142,4 @@ def test_the_status_is_renewed_before_it_lapses_and_after_a_message(gateway, sla
 
     slack.call(work())
     assert shown == [1, 1, 2, 2] and len(slack.typing) == 3
+    assert not [each for each in recwarn if "setStatus" in str(each.message)]

@@ -36,6 +36,18 @@ class Api:
             self.scopes = set(answer.headers.get("X-OAuth-Scopes", "").replace(",", " ").split())
         return shapes.fields(answer.data)
 
+    async def post(self, address: str, text: str, **more: Any) -> Json:
+        """With no pings and no previews."""
+        channel, _, thread = address.partition("/")
+        quietly = {"link_names": False, "unfurl_links": False, "unfurl_media": False}
+        return await self.call(
+            "chat_postMessage", channel=channel, thread_ts=thread or None, text=text, **quietly, **more
+        )
+
+    async def edit(self, channel: str, ts: str, text: str, **more: Any) -> None:
+        """Unlike a post, an edit is parsed unless it says otherwise."""
+        await self.call("chat_update", channel=channel, ts=ts, text=text, parse="none", link_names=False, **more)
+
     async def messages_after(self, chat: str, last: str) -> list[Json]:
         """Of a channel or a thread, in no certain order. A thread's first message comes whatever `last` is."""
         channel, _, thread = chat.partition("/")

@@ -20,21 +20,13 @@ class SlackButtons(Buttons):
         self._pause = pause
 
     async def send(self, address: str, text: str, request: str, nonce: str) -> tuple[str, float]:
-        channel, _, thread = address.partition("/")
-        blocks = [
-            _section(text),
-            {"type": "actions", "elements": [_button(*each) for each in choices_for(request).items()]},
-        ]
-        quietly = {"link_names": False, "unfurl_links": False, "unfurl_media": False}
-        sent = await self._api.call(
-            "chat_postMessage", channel=channel, thread_ts=thread or None, text=text, blocks=blocks, **quietly
-        )
-        return f"{sent.get('channel') or channel}:{sent.get('ts')}", self._pause
+        actions = {"type": "actions", "elements": [_button(*each) for each in choices_for(request).items()]}
+        sent = await self._api.post(address, text, blocks=[_section(text), actions])
+        return f"{sent.get('channel') or address.partition('/')[0]}:{sent.get('ts')}", self._pause
 
     async def remove(self, address: str, message: str, text: str) -> None:
         channel, _, ts = message.partition(":")
-        quietly = {"parse": "none", "link_names": False}
-        await self._api.call("chat_update", channel=channel, ts=ts, text=text, blocks=[_section(text)], **quietly)
+        await self._api.edit(channel, ts, text, blocks=[_section(text)])
 
     def press_in(self, payload: Json) -> ChatMessage | None:
         channel, user = text(fields(payload.get("channel")).get("id")), fields(payload.get("user"))

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import warnings
 from collections.abc import Callable
 
 import aiohttp
@@ -52,14 +53,15 @@ class Slack(ChatService):
         self._was_asked_to_reconnect = False
         self._direct_chats: dict[str, str] = {}  # By user.
         self._marked: dict[tuple[str, str], float] = {}  # When work was last shown, by address and message.
+        # Its successor, agents.sessions.setStatus, is only for apps that are declared as agents. A plain bot is not.
+        warnings.filterwarnings("ignore", r"assistant\.threads\.setStatus is deprecated")
 
     def render(self, markdown: str) -> list[str]:
         return markup.for_slack(markdown)
 
     async def send_text(self, address: str, text: str, nonce: str) -> float:
         channel, _, thread = address.partition("/")
-        quietly = {"link_names": False, "unfurl_links": False, "unfurl_media": False}
-        sent = await self._web.call("chat_postMessage", channel=channel, thread_ts=thread or None, text=text, **quietly)
+        sent = await self._web.post(address, text)
         if channel.startswith(_USERS) and shapes.text(sent.get("channel")).startswith("D"):
             self._direct_chats[channel] = sent["channel"]  # Which spares an app the scope im:write.
         if thread:  # A message clears the thread's status.
@@ -95,16 +97,13 @@ class Slack(ChatService):
         return address.startswith(("D", *_USERS))
 
     async def post_progress(self, address: str, text: str) -> str:
-        channel, _, thread = address.partition("/")
-        quietly = {"link_names": False, "unfurl_links": False, "unfurl_media": False}
-        sent = await self._web.call("chat_postMessage", channel=channel, thread_ts=thread or None, text=text, **quietly)
+        sent = await self._web.post(address, text)
         # An edit needs the chat's own id, where a post also takes a user's id or a name.
-        return f"{shapes.text(sent.get('channel')) or channel}/{shapes.required(sent, 'ts', 'Slack')}"
+        return f"{shapes.text(sent.get('channel')) or address.partition('/')[0]}/{shapes.required(sent, 'ts', 'Slack')}"
 
     async def edit_progress(self, message: str, text: str) -> None:
         channel, _, ts = message.partition("/")
-        # Unlike a post, an edit is parsed unless it says otherwise.
-        await self._web.call("chat_update", channel=channel, ts=ts, text=text, parse="none", link_names=False)
+        await self._web.edit(channel, ts, text)
 
     async def delete_progress(self, message: str) -> None:
         channel, _, ts = message.partition("/")
