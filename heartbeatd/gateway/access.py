@@ -53,20 +53,28 @@ class Access:
     def note_answered(self, id: str) -> None:
         self._chats.update(commands=[*self._chats.value.commands, id][-_COMMANDS_KEPT:])
 
-    def permits(self, agent: str, own: set[Route], route: Route) -> bool:
-        """`own` are the routes in the agent's settings. A configured chat includes its threads."""
+    def objection_to(self, agent: str, own: set[Route], route: Route) -> str:
+        """Why a line may not go there, or "". `own` are the routes in the agent's settings. No agent is the gateway."""
+        if why := self._settings.objection_to(route):
+            return f"nothing delivers to it: {why}"
+        if agent and not self._permits(agent, own, route):
+            return f'{agent} may not write there. To allow it, add {agent} = ["{route}"] under [routes] in gateway.toml'
+        return ""
+
+    def resolve(self, agent: str, own: set[Route], channel_id: str) -> list[Route]:
+        """The routes that a line with no `channel` may mean."""
+        if ":" in channel_id and Route(channel_id).channel in CHANNELS:
+            return [Route(channel_id)]
+        return [route for channel in CHANNELS if self._permits(agent, own, route := Route.of(channel, channel_id))]
+
+    def _permits(self, agent: str, own: set[Route], route: Route) -> bool:
+        """A configured chat includes its threads."""
         configured = own.union(configured_for(self._settings, agent))
 
         def is_granted(name: Route) -> bool:
             return name in configured or name.partition("/")[0] in configured or self.is_recorded(agent, name)
 
         return is_granted(route) or any(map(is_granted, self.moves.names(route)))
-
-    def resolve(self, agent: str, own: set[Route], channel_id: str) -> list[Route]:
-        """The routes that a line with no `channel` may mean."""
-        if ":" in channel_id and Route(channel_id).channel in CHANNELS:
-            return [Route(channel_id)]
-        return [route for channel in CHANNELS if self.permits(agent, own, route := Route.of(channel, channel_id))]
 
 
 def configured_for(settings: GatewaySettings, agent: str) -> Iterator[Route]:

@@ -141,7 +141,7 @@ class Gateway:
         self._watcher = Watcher()
         self._access = Access(settings, self._paths)
         self._courier = Courier(settings, self._paths, self._services, self._agents, self._access, health, self._lull)
-        self._presence = Presence(settings, self._chats, self._access)
+        self._presence = Presence(self._chats, self._access)
         progress_messages = ProgressMessages(self._paths, self._chats, self._courier)
         self._progress = ChatProgress(settings, self._access, progress_messages)
         self._old_agents = agents_at_first_start(self._paths)

@@ -42,7 +42,7 @@ class Metrics(Collector):
         self._counts = counts
 
     def collect(self) -> Iterator[Metric]:
-        yield from _of_agents([client.status() for client in self._clients])
+        yield from _of_agents("heartbeat_agent", [], [([], client.status()) for client in self._clients])
         yield from _of_gateway(self._counts)
         if fleet := read_fleet():
             yield from _of_fleet(fleet)
@@ -53,17 +53,18 @@ class Metrics(Collector):
         return encoder(self), content_type
 
 
-def _of_agents(statuses: list[Status]) -> Iterator[Metric]:
+def _of_agents(prefix: str, labels: list[str], agents: list[tuple[list[str], Status]]) -> Iterator[Metric]:
+    """Each status comes with its values for `labels`."""
     for name, (text, value_of) in _OF_AGENTS.items():
-        family = GaugeMetricFamily(f"heartbeat_agent_{name}", text, labels=["agent"])
-        for status in statuses:
+        family = GaugeMetricFamily(f"{prefix}_{name}", text, labels=[*labels, "agent"])
+        for values, status in agents:
             if (value := value_of(status)) is not None:
-                family.add_metric([status.agent], value)
+                family.add_metric([*values, status.agent], value)
         yield family
-    states = GaugeMetricFamily("heartbeat_agent_state", "1 for the agent's state.", labels=["agent", "state"])
-    for status in statuses:
+    states = GaugeMetricFamily(f"{prefix}_state", "1 for the agent's state.", labels=[*labels, "agent", "state"])
+    for values, status in agents:
         for state in get_args(State):
-            states.add_metric([status.agent, state], status.state == state)
+            states.add_metric([*values, status.agent, state], status.state == state)
     yield states
 
 
@@ -75,18 +76,8 @@ def _of_fleet(fleet: Fleet) -> Iterator[Metric]:
     for host in fleet.others:
         hosts.add_metric([host.name], not host.is_silent)
     yield hosts
-    agents = [(host.name, status) for host in fleet.others if not host.is_silent for status in host.agents]
-    for name, (text, value_of) in _OF_AGENTS.items():
-        family = GaugeMetricFamily(f"heartbeat_fleet_agent_{name}", text, labels=["host", "agent"])
-        for host_name, status in agents:
-            if (value := value_of(status)) is not None:
-                family.add_metric([host_name, status.agent], value)
-        yield family
-    states = GaugeMetricFamily("heartbeat_fleet_agent_state", "1 for its state.", labels=["host", "agent", "state"])
-    for host_name, status in agents:
-        for state in get_args(State):
-            states.add_metric([host_name, status.agent, state], status.state == state)
-    yield states
+    agents = [([host.name], status) for host in fleet.others if not host.is_silent for status in host.agents]
+    yield from _of_agents("heartbeat_fleet_agent", ["host"], agents)
 
 
 def _of_gateway(counts: Counter[tuple[str, str]]) -> Iterator[Metric]:

@@ -19,7 +19,8 @@ from msgspec.structs import replace
 
 from heartbeatd.base.errors import HeartbeatError, UsageError, describe
 from heartbeatd.base.text import decode
-from heartbeatd.config.gateway import CHANNELS, GatewaySettings, Http, is_loopback
+from heartbeatd.config.gateway import CHANNELS, GatewaySettings, Http
+from heartbeatd.config.gateway_values import is_loopback
 from heartbeatd.config.values import Duration
 from heartbeatd.gateway.agents import AgentHandle, Agents, NoAgent
 from heartbeatd.gateway.health import Health

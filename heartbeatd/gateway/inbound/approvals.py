@@ -79,8 +79,10 @@ class Approvals:
             for client in chat.everyone:
                 if outcome := self._outcome(client.paths, id):
                     return f"Request {id} has ended. {outcome}"
-            if len(found) != 1:
-                return await asyncio.to_thread(chat.obey, command)
+            if not found:
+                return f"No {'such request' if id else 'request'} is waiting here. It may have timed out."
+            if len(found) > 1:
+                return f"Several requests are waiting. Name one: {', '.join(request.id for _, request in found)}"
             client, deciders = found[0][0], self._kept.value.deciders
             # First, since a command outlasts our crash, and a daemon that hangs applies it later.
             self._keep_deciders({**deciders, id: deciders.get(id) or one_line(mend(who), 40)})

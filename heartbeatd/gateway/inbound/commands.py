@@ -75,10 +75,8 @@ class Chat(NamedTuple):
         return command.verb == "status" and not command.id
 
     def obey(self, command: Command) -> str:
-        """It may block while the daemon answers."""
+        """It may block while the daemon answers. `approve` and `deny` are for `Approvals`."""
         try:
-            if command.verb in ("approve", "deny"):
-                return self._decide(command)
             if command.verb == "cancel":
                 id = command.id or self._own_message()
                 return self.client.command("cancel", id=id) if id else "Nothing from this chat is waiting or running."
@@ -171,16 +169,6 @@ class Chat(NamedTuple):
             if own := [entry.id for entry in self.client.waiting() if self.holds(entry.message.route)]:
                 return own[-1]
         return ""
-
-    def _decide(self, command: Command) -> str:
-        found = self.requests(command.id)
-        if len(found) == 1:
-            [(client, request)] = found
-            return client.command(command.verb, id=request.id)
-        if found:
-            return f"Several requests are waiting. Name one: {', '.join(request.id for _, request in found)}"
-        what = "such request" if command.id else "request"
-        return f"No {what} is waiting here. It may have timed out."
 
     def requests(self, id: str) -> list[tuple[Client, Approval]]:
         """Those that were asked in this chat, and by its id any of this chat's agent."""

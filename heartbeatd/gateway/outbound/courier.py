@@ -245,24 +245,17 @@ class Courier:
 
     def _check(self, delivery: Delivery) -> None:
         """At the last moment, so that it holds for a retry too, under the settings of today."""
-        if delivery.channel == UNKNOWN_CHANNEL:
-            delivery.route = str(self._meant_by(delivery))
-        agent, route = delivery.agent, Route(delivery.route)
-        if why := self._settings.objection_to(route):
-            raise Refused(f"nothing delivers to it: {why}")
-        if agent and not self._access.permits(agent, self._agents.get(agent).routes, route):
-            raise Refused(
-                f'{agent} may not write there. To allow it, add {agent} = ["{route}"] under [routes] in gateway.toml'
-            )
-
-    def _meant_by(self, delivery: Delivery) -> Route:
         agent = delivery.agent
-        if len(meant := self._access.resolve(agent, self._agents.get(agent).routes, delivery.address)) == 1:
-            return meant[0]
-        raise Refused(
-            f"the line has no `channel`, and {one_line(delivery.address, 80)} is not the id of exactly one of "
-            f"{agent}'s routes. Add the route to {agent} under [routes] in gateway.toml"
-        )
+        own = self._agents.get(agent).routes if agent else set()
+        if delivery.channel == UNKNOWN_CHANNEL:
+            if len(meant := self._access.resolve(agent, own, delivery.address)) != 1:
+                raise Refused(
+                    f"the line has no `channel`, and {one_line(delivery.address, 80)} is not the id of exactly one of "
+                    f"{agent}'s routes. Add the route to {agent} under [routes] in gateway.toml"
+                )
+            delivery.route = str(meant[0])
+        if why := self._access.objection_to(agent, own, Route(delivery.route)):
+            raise Refused(why)
 
     def _back_off(self, delivery: Delivery, failure: TryAgain) -> None:
         limits, now = self._settings.delivery, time.monotonic()

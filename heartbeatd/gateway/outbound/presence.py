@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Coroutine, Mapping
 from typing import Any, NamedTuple
 
 from heartbeatd.base.routes import Route
-from heartbeatd.config.gateway import GatewaySettings
+from heartbeatd.client.agent import runs_in
 from heartbeatd.gateway.access import Access
 from heartbeatd.gateway.agents import AgentHandle
 from heartbeatd.gateway.secrets import explain
@@ -28,8 +28,7 @@ class _Work(NamedTuple):
 class Presence:
     """Keeps the typing sign on while an agent works."""
 
-    def __init__(self, settings: GatewaySettings, chats: Mapping[str, ChatService], access: Access) -> None:
-        self._settings = settings
+    def __init__(self, chats: Mapping[str, ChatService], access: Access) -> None:
         self._chats = chats
         self._access = access
         self._tasks: dict[object, asyncio.Task[None]] = {}
@@ -54,8 +53,7 @@ class Presence:
             task.cancel()
 
     def _service_for(self, agent: AgentHandle, route: Route) -> ChatService | None:
-        may = not self._settings.objection_to(route) and self._access.permits(agent.name, agent.routes, route)
-        return self._chats.get(route.channel) if may else None
+        return None if self._access.objection_to(agent.name, agent.routes, route) else self._chats.get(route.channel)
 
     def _start(self, key: object, work: Coroutine[Any, Any, None]) -> None:
         self._tasks[key] = asyncio.create_task(work)
@@ -73,11 +71,10 @@ class Presence:
 
 def _works_of(agent: AgentHandle) -> set[_Work]:
     """Without a run that waits for a person."""
-    if not (status := live_status(agent.paths.status)) or not status.current:
+    if not (status := live_status(agent.paths.status)):
         return set()
     asking = {(each.host, each.agent) for each in status.approvals}
-    runs = status.running or [status.current]
-    return {_Work(Route(run.route), run.id) for run in runs if (run.host, run.agent) not in asking}
+    return {_Work(Route(run.route), run.id) for run in runs_in(status) if (run.host, run.agent) not in asking}
 
 
 async def _try(request: Awaitable[None]) -> None:

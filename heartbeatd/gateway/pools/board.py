@@ -34,7 +34,7 @@ class Board:
         self._activities[host] = Activity(activity.running, activity.approvals)
         for request, verdict in activity.verdicts.items():
             note_verdict(self._paths, request, verdict)
-        ids = _ids_by_ticket(ledger) if activity.steps else {}
+        ids = ids_by_ticket(ledger) if activity.steps else {}
         for step in activity.steps:
             # The last step is the desk's to write, when it has closed the message.
             if (id := ids.get(pooled.ticket_in(step.id))) and step.outcome in ("", "requeued"):
@@ -54,7 +54,7 @@ class Board:
                 self._write(Step("finished", id, outcome="requeued", agent=step.agent, host=step.host))
 
     def running(self, ledger: Ledger) -> list[RunStatus]:
-        ids = _ids_by_ticket(ledger)
+        ids = ids_by_ticket(ledger)
         runs = (
             replace(run, id=id, route=pooled.unwrap(run.route), host=host or self._host)
             for host, activity in self._activities.items()
@@ -96,7 +96,7 @@ class Board:
         for host, activity in self._activities.items():
             for each in () if self._roster.is_silent(host) else activity.approvals:
                 ticket = pooled.ticket_in(each.message)
-                if message := _ids_by_ticket(ledger).get(ticket) if ticket else each.message:
+                if message := ids_by_ticket(ledger).get(ticket) if ticket else each.message:
                     yield host, replace(each, message=message, route=pooled.unwrap(each.route), host=host or self._host)
 
     def _write(self, step: Step) -> None:
@@ -107,5 +107,5 @@ class Board:
         self._progress.write(step)
 
 
-def _ids_by_ticket(ledger: Ledger) -> dict[str | None, str]:
+def ids_by_ticket(ledger: Ledger) -> dict[str | None, str]:
     return {entry.posting.ticket: entry.id for entry in ledger.entries if entry.posting}

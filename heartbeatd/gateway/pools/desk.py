@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from heartbeatd.base.text import one_line
 from heartbeatd.gateway.pools import parcels
-from heartbeatd.gateway.pools.board import Board
+from heartbeatd.gateway.pools.board import Board, ids_by_ticket
 from heartbeatd.gateway.pools.roster import Roster
 from heartbeatd.gateway.pools.talk import Answer, Call, Order
 from heartbeatd.mail import failed, outbox, pooled, threads
@@ -47,7 +47,7 @@ class Desk:
         self._board.note(ledger, host, call.activity)
         heard = _heard(book, host, call)
         # A later report may name a message that an earlier one has closed.
-        ids = {entry.posting.ticket: entry.id for entry in ledger.entries if entry.posting} if call.reports else {}
+        ids = ids_by_ticket(ledger) if call.reports else {}
         for report in call.reports:
             if report.number > heard:
                 if report.line and host != HERE:
@@ -99,8 +99,8 @@ class Desk:
         files = parcels.attachments_of(message, self._queue.paths)
         return Order(entry.posting.ticket, entry.posting.seat.agent, message, files)
 
-    def _on_report(self, ledger: Ledger, host: str, report: Report, ids: dict[str, str], day: str) -> None:
-        entry = ledger.find(ids.get(report.ticket or "", ""))
+    def _on_report(self, ledger: Ledger, host: str, report: Report, ids: dict[str | None, str], day: str) -> None:
+        entry = ledger.find(ids.get(report.ticket, ""))
         if entry and not (entry.posting and (entry.posting.ticket, entry.posting.seat.host) == (report.ticket, host)):
             entry = None
         line = report.line and self._as_the_pools(report.line, report.agent, host, ids)
@@ -118,9 +118,9 @@ class Desk:
         else:
             _take_back(ledger, entry)
 
-    def _as_the_pools(self, line: Line, agent: str, host: str, ids: dict[str, str]) -> Line:
+    def _as_the_pools(self, line: Line, agent: str, host: str, ids: dict[str | None, str]) -> Line:
         def own(id: str) -> str:
-            return ids.get(pooled.ticket_in(id) or "") or pooled.original_id(id)
+            return ids.get(pooled.ticket_in(id)) or pooled.original_id(id)
 
         named = {name: own(getattr(line, name)) for name in ("reply_to", "retry_of", "merged_into")}
         line = replace(line, id=new_id(), channel=pooled.unwrap(line.channel), **named)

@@ -4,9 +4,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from heartbeatd.base.text import mended_json
-from heartbeatd.gateway.services.errors import (
-    TryAgain,
-)
+from heartbeatd.gateway.services.errors import TryAgain
 from heartbeatd.store import records
 
 T = TypeVar("T")

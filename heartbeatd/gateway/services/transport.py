@@ -11,7 +11,7 @@ import msgspec
 
 from heartbeatd import __version__
 from heartbeatd.base.text import decode, one_line
-from heartbeatd.config.gateway import is_loopback
+from heartbeatd.config.gateway_values import is_loopback
 from heartbeatd.config.values import Size
 from heartbeatd.gateway.files import Upload
 from heartbeatd.gateway.secrets import redact

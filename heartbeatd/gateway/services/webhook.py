@@ -11,6 +11,7 @@ import msgspec
 
 from heartbeatd.base.errors import SettingsError
 from heartbeatd.config import gateway as config
+from heartbeatd.config.gateway_values import Url
 from heartbeatd.config.values import Secret, Size
 from heartbeatd.gateway.files import Upload, Workspace, safe_name
 from heartbeatd.gateway.outbound.deliveries import Delivery
@@ -59,7 +60,7 @@ class _Endpoint:
 
     def __init__(self, name: str, settings: config.Webhook, session: aiohttp.ClientSession) -> None:
         try:
-            self._url = str(config.Url.parse(reveal_url(settings.url, f"webhooks.{name}.url")))
+            self._url = str(Url.parse(reveal_url(settings.url, f"webhooks.{name}.url")))
         except ValueError as error:
             raise SettingsError(f"cannot use webhooks.{name}.url in gateway.toml: {error}") from None
         guess = next((kind for kind, shape in _KINDS.items() if re.match(shape, self._url)), "standard")

@@ -96,13 +96,6 @@ def _time(moment: datetime, words: str) -> Markup:
     return Markup('<time datetime="{}" title="{}">{}</time>').format(*exact, words)
 
 
-def size(number: float) -> str:
-    for unit, each in (("GB", 1 << 30), ("MB", 1 << 20), ("kB", 1 << 10)):
-        if number >= each:
-            return f"{round(number / each, 1):g} {unit}"
-    return f"{number:g} B"
-
-
 def dollars(cost: float) -> str:
     return "<$0.01" if 0 < cost < 0.005 else f"${cost:,.2f}"
 
@@ -127,7 +120,7 @@ def with_code(text: str) -> Markup:
     return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(sentence(text)))))
 
 
-_OF_VALUES = (when, ago, size, compact, dollars, span)
+_OF_VALUES = (when, ago, compact, dollars, span)
 _OF_TEXT = (markdown, preview, without_files, sentence, with_code, clip, one_line, printable)
 FILTERS: dict[str, Callable[..., Any]] = {each.__name__: each for each in (*_OF_VALUES, *_OF_TEXT)}
 FILTERS["counted"] = count

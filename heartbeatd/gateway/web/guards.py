@@ -6,7 +6,8 @@ from urllib.parse import urlsplit
 from aiohttp import web
 
 from heartbeatd.base.text import one_line
-from heartbeatd.config.gateway import GatewaySettings, Http, is_loopback
+from heartbeatd.config.gateway import GatewaySettings, Http
+from heartbeatd.config.gateway_values import is_loopback
 from heartbeatd.gateway.http.guards import HttpError
 
 HEADERS = {

@@ -16,8 +16,8 @@ _FOLDER = Path(__file__).parent
 _visit: ContextVar[Visit] = ContextVar("visit")  # For macros, which do not see a template's values.
 
 
-def render(page: Page, visit: Visit, flash: tuple[str, str] | None = None) -> bytes:
-    """`flash` is a kind, `ok` or `error`, and its text."""
+def render(page: Page, visit: Visit, flash: str = "") -> bytes:
+    """`flash` tells of the action that led here."""
     _visit.set(visit)
     return mend(_environment().get_template(page.template).render(page.values, visit=visit, flash=flash)).encode()
 

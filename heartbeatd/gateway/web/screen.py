@@ -77,6 +77,11 @@ class Visit:
     def status(self) -> Status:
         return status_of(self.client)
 
+    def agent_for(self, what: str) -> Client:
+        """For what a pool does not have. A new client, since the gateway's own may have older settings."""
+        self.client.need_an_agent(what)
+        return Client(self.client.name)
+
     def client_of(self, name: str) -> Client:
         if name not in self.agents:
             raise NotFound(f"cannot find the agent {one_line(name, 80)}.{suggest(name[:80], self.agents)}")

@@ -50,7 +50,7 @@ class Site:
         self._settings = settings
         self._agents = agents
         self._keys = Keys()
-        self._flashes: dict[str, tuple[str, str]] = {}  # By browser: what its next page says first.
+        self._flashes: dict[str, str] = {}  # By browser: what its next page says first.
         self._workers = ThreadPoolExecutor(8, "page")  # Their own, so that no delivery waits for a page.
         self._refresher: Refresher[tuple[str, web.Response]] = Refresher(lull)  # With the key of whoever asked first.
         self._changes = Changes(agents, self._keys, lull, most_streams, self._refresher.forget)
@@ -202,14 +202,14 @@ class Site:
             headers = saved_as | {"Content-Security-Policy": "default-src 'none'; sandbox"}
             return web.Response(body=result.data, content_type="application/octet-stream", headers=headers)
         if isinstance(result, Page):
-            return _html(rendering.render(result, visit, None if is_by_script else self._flashes.pop(visit.key, None)))
+            return _html(rendering.render(result, visit, "" if is_by_script else self._flashes.pop(visit.key, "")))
         return self._after(result, visit, is_by_script)
 
     def _after(self, done: Done, visit: Visit, is_by_script: bool) -> web.Response:
         if is_by_script and not done.to:
             return web.json_response({"text": sentence(done.text)})
         if done.text:
-            self._flashes[visit.key] = "ok", done.text
+            self._flashes[visit.key] = done.text
         back = visit.form.get("back", "")
         to = visit.url(done.to or (back if re.fullmatch(r"/[!-~]*", back) else "/"))
         return web.json_response({"to": to}) if is_by_script else _redirect(to)

@@ -20,7 +20,6 @@ class ChatProgress:
     """Hands each run that answers a chat to the progress messages."""
 
     def __init__(self, settings: GatewaySettings, access: Access, messages: ProgressMessages) -> None:
-        self._settings = settings
         self._access = access
         self._messages = messages
         self._channels = {channel for channel, section in settings.chat_sections.items() if section.progress == "edit"}
@@ -63,6 +62,5 @@ class ChatProgress:
         return (
             started.source == PEOPLE
             and route.channel in self._channels
-            and not self._settings.objection_to(route)
-            and self._access.permits(agent.name, agent.routes, route)
+            and not self._access.objection_to(agent.name, agent.routes, route)
         )

@@ -8,9 +8,8 @@ from heartbeatd.gateway.services import shapes
 from heartbeatd.gateway.services.buttons import Buttons, choices_for, command_for
 from heartbeatd.gateway.services.messages import ChatMessage
 from heartbeatd.gateway.services.shapes import Json
-from heartbeatd.gateway.services.telegram.pieces import address_of
+from heartbeatd.gateway.services.telegram.fields import AS_HTML, address_of, where_is
 
-_STYLE: Json = {"parse_mode": "HTML", "link_preview_options": {"is_disabled": True}}
 _LONGEST_ANSWER = 190  # Of 200, which leaves room for wide characters.
 
 
@@ -27,7 +26,7 @@ class TelegramButtons(Buttons):
 
     async def send(self, address: str, text: str, request: str, nonce: str) -> tuple[str, float]:
         row = [{"text": label, "callback_data": data} for label, data in choices_for(request).items()]
-        fields = _STYLE | {"text": text, "reply_markup": {"inline_keyboard": [row]}}
+        fields = AS_HTML | {"text": text, "reply_markup": {"inline_keyboard": [row]}}
         sent = shapes.fields(await self._send(address, "sendMessage", lambda where: {"json": where | fields}))
         # The chat goes with the id, which means another message once a group has become a supergroup.
         chat = shapes.number(shapes.fields(sent.get("chat")).get("id")) or address.partition("/")[0]
@@ -35,8 +34,8 @@ class TelegramButtons(Buttons):
 
     async def remove(self, address: str, message: str, text: str) -> None:
         chat, _, id = message.partition("/")
-        where = {"chat_id": chat if chat.startswith("@") else int(chat), "message_id": int(id)}
-        fields = _STYLE | {"text": text, "reply_markup": {"inline_keyboard": []}}
+        where = where_is(chat) | {"message_id": int(id)}
+        fields = AS_HTML | {"text": text, "reply_markup": {"inline_keyboard": []}}
         await self._call("editMessageText", object, json=where | fields)
 
     def press_in(self, query: Json) -> ChatMessage:

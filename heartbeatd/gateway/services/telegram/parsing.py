@@ -5,7 +5,8 @@ import re
 from heartbeatd.gateway.services.messages import Attachment, ChatMessage
 from heartbeatd.gateway.services.shapes import Json
 from heartbeatd.gateway.services.telegram import content
-from heartbeatd.gateway.services.telegram.pieces import address_of, id_of, joined
+from heartbeatd.gateway.services.telegram.fields import address_of
+from heartbeatd.gateway.services.telegram.pieces import id_of, joined
 
 _COMMAND_FOR_A_BOT = re.compile(r"/\w+@\w+(?!\S)", re.ASCII)
 _ESSENTIALS = ("message_id", "from", "chat", "is_topic_message", "message_thread_id")

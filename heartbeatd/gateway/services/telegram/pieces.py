@@ -12,6 +12,7 @@ from heartbeatd.gateway.inbound.commands import command_in
 from heartbeatd.gateway.markup.chunks import units
 from heartbeatd.gateway.paths import GatewayPaths, StateFile
 from heartbeatd.gateway.services.shapes import Json
+from heartbeatd.gateway.services.telegram.fields import address_of
 from heartbeatd.store import records
 
 _LIMIT = 4096
@@ -75,11 +76,6 @@ class Pieces:
 
 def id_of(update: Json) -> str:
     return f"{update['update_id']}-{update['message'].get('message_id', 0)}"
-
-
-def address_of(message: Json) -> str:
-    topic = f"/{message['message_thread_id']}" if message.get("is_topic_message") else ""
-    return f"{message['chat']['id']}{topic}"
 
 
 def joined(messages: list[Json]) -> list[Json]:

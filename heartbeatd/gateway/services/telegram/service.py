@@ -28,6 +28,7 @@ from heartbeatd.gateway.services.messages import Attachment, Receiver
 from heartbeatd.gateway.services.shapes import Json
 from heartbeatd.gateway.services.telegram.buttons import TelegramButtons
 from heartbeatd.gateway.services.telegram.content import ODD_SHAPE
+from heartbeatd.gateway.services.telegram.fields import AS_HTML, NO_PREVIEW, where_is
 from heartbeatd.gateway.services.telegram.parsing import bare, parse_message
 from heartbeatd.gateway.services.telegram.pieces import Pieces
 from heartbeatd.store.files import TooLarge, open_checked
@@ -38,7 +39,6 @@ _POLL_SECONDS = 25
 _LEAST_BETWEEN_EMPTY_POLLS = 0.05
 _OFFSET_KEPT = 3 * DAY  # Updates are kept for a day, and after a quiet week their ids restart at random.
 _MOST_UPDATES = 100  # In one poll.
-_AS_HTML: Json = {"parse_mode": "HTML", "link_preview_options": {"is_disabled": True}}
 _HINTS = {
     401: "Check [telegram] token",
     404: "Check [telegram] token and api_url",
@@ -74,17 +74,15 @@ class Telegram(ChatService):
         return markup.for_telegram(markdown)
 
     async def send_text(self, address: str, text: str, nonce: str) -> float:
-        async def send(**fields: str) -> None:
-            # A preview would have Telegram fetch a link that nobody clicked, with whatever the agent put in it.
-            more = fields | {"link_preview_options": {"is_disabled": True}}
-            await self._send(address, "sendMessage", lambda where: {"json": where | more})
+        async def send(fields: Json) -> None:
+            await self._send(address, "sendMessage", lambda where: {"json": where | fields})
 
         try:
-            await send(text=text, parse_mode="HTML")
+            await send(AS_HTML | {"text": text})
         except Refused as error:
             if not re.search("parse|entit", str(error), re.IGNORECASE):
                 raise
-            await send(text=markup.without_html(text))
+            await send(NO_PREVIEW | {"text": markup.without_html(text)})
         return 0
 
     async def send_file(self, address: str, upload: Upload, nonce: str) -> float:
@@ -102,16 +100,16 @@ class Telegram(ChatService):
 
     async def post_progress(self, address: str, text: str) -> str:
         # The chat goes with the id, which means another message once a group has become a supergroup.
-        where = _where(self._moves.names(Route.of("telegram", address))[0].address)
+        where = where_is(self._moves.names(Route.of("telegram", address))[0].address)
         sent = await self._call(
-            "sendMessage", dict, json=where | _AS_HTML | {"text": text, "disable_notification": True}
+            "sendMessage", dict, json=where | AS_HTML | {"text": text, "disable_notification": True}
         )
         if not (id := shapes.number(sent.get("message_id"))):
             raise Refused("Telegram gave the message no id")
         return f"{where['chat_id']}/{id}"
 
     async def edit_progress(self, message: str, text: str) -> None:
-        await self._change(message, "editMessageText", _AS_HTML | {"text": text}, harmless="message is not modified")
+        await self._change(message, "editMessageText", AS_HTML | {"text": text}, harmless="message is not modified")
 
     async def delete_progress(self, message: str) -> None:
         await self._change(message, "deleteMessage", {}, harmless="message to delete not found")
@@ -213,7 +211,7 @@ class Telegram(ChatService):
 
     async def _send(self, address: str, method: str, options: Callable[[Json], Json]) -> Any:
         """To the chat under its id of today. `options` makes the request from the fields that name the chat."""
-        where = _where(self._moves.names(Route.of("telegram", address))[0].address)
+        where = where_is(self._moves.names(Route.of("telegram", address))[0].address)
         try:
             return await self._call(method, object, **options(where))
         except _Moved as moved:
@@ -223,7 +221,7 @@ class Telegram(ChatService):
     async def _change(self, message: str, method: str, fields: Json, harmless: str) -> None:
         chat, _, id = message.partition("/")
         try:
-            await self._call(method, object, json=_where(chat) | {"message_id": int(id)} | fields)
+            await self._call(method, object, json=where_is(chat) | {"message_id": int(id)} | fields)
         except Refused as error:
             if harmless not in str(error).lower():
                 raise
@@ -241,12 +239,6 @@ class Telegram(ChatService):
             raise _Moved(moved_to)
         cause = ". ".join(filter(None, (shapes.text(body.get("description")), _HINTS.get(status))))
         raise answer._replace(status=status).failure("Telegram", cause, details.get("retry_after"))
-
-
-def _where(address: str) -> Json:
-    chat, _, topic = address.partition("/")
-    where: Json = {"chat_id": chat if chat.startswith("@") else int(chat)}
-    return where | {"message_thread_id": int(topic)} if topic else where
 
 
 def _read_local(path: str, token: str, limit: Size) -> bytes:

@@ -4,7 +4,6 @@ import re
 
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.text import mend
-from heartbeatd.client.agent import Client
 from heartbeatd.gateway.web.bounds import excerpt
 from heartbeatd.gateway.web.screen import Done, NotFound, Page, Routes, Visit, path
 from heartbeatd.plugins.memory.files import Folder
@@ -19,7 +18,7 @@ _FACT = ("subject", "relation", "object")
 
 @routes.page("/agents/{agent}/memory")
 def search(visit: Visit) -> Page:
-    client, query = _agent(visit), mend(visit.query.get("q", "")).strip()[:1024]
+    client, query = visit.agent_for("memory"), mend(visit.query.get("q", "")).strip()[:1024]
     memory = Memory(client.paths, client.settings)
     # With no embedder, which would take seconds to start and 200 MiB to run.
     results = memory.search_with(None, query, _SIZE) if query else memory.newest(_SIZE)
@@ -64,14 +63,8 @@ def forget(visit: Visit) -> Done:
 
 
 def _memory(visit: Visit) -> Memory:
-    client = _agent(visit)
+    client = visit.agent_for("memory")
     return Memory(client.paths, client.settings)
-
-
-def _agent(visit: Visit) -> Client:
-    """A new client, since the gateway's own has the settings as of its last reload."""
-    visit.client.need_an_agent("memory")
-    return Client(visit.client.name)
 
 
 def _own_words(text: str) -> str:

@@ -119,9 +119,7 @@ def save_checklist(visit: Visit) -> Done | Page:
 
 
 def _agent(visit: Visit) -> Client:
-    """A new client, since the gateway's own has the settings as of its last reload."""
-    visit.client.need_an_agent("a schedule")
-    return Client(visit.client.name)
+    return visit.agent_for("a schedule")
 
 
 def _last(client: Client, wanted: Filter) -> list[Record]:
