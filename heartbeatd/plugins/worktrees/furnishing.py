@@ -15,6 +15,7 @@ from typing import NamedTuple
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.text import decode, one_line
 from heartbeatd.config.worktree import Worktree
+from heartbeatd.plugins.sandbox.guard import FURNISHINGS
 from heartbeatd.plugins.worktrees.repository import Repository, git_folder_of
 from heartbeatd.store import durable
 from heartbeatd.system.git import Command, Git, joined, split
@@ -186,4 +187,4 @@ def _stamp(path: Path) -> list[int]:
 
 
 def _list_of(folder: Path) -> Path:
-    return git_folder_of(folder) / "heartbeat-furnishings.json"
+    return git_folder_of(folder) / FURNISHINGS

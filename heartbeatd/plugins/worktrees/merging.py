@@ -14,16 +14,9 @@ from typing import NamedTuple
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.text import decode, one_line
 from heartbeatd.mail.message import THREAD_AFTER
+from heartbeatd.plugins.worktrees.repository import half_done
 from heartbeatd.plugins.worktrees.state import Work
 from heartbeatd.system.git import Git, GitError, split
-
-_HALF_DONE = {
-    "MERGE_HEAD": "merge",
-    "rebase-merge": "rebase",
-    "rebase-apply": "rebase",
-    "CHERRY_PICK_HEAD": "cherry-pick",
-    "REVERT_HEAD": "revert",
-}
 
 
 class Refusal(HeartbeatError):
@@ -43,9 +36,9 @@ class Checkout:
     def __init__(self, git: Git) -> None:
         self._git = git
         self._own = Path(git("rev-parse", "--absolute-git-dir"))
-        for sign, verb in _HALF_DONE.items():
-            if (self._own / sign).exists():
-                raise Refusal(f"a {verb} is under way in {git.folder}. Finish it, or run `git {verb} --abort`")
+        if verb := next(half_done(self._own), None):
+            what = "`git am`" if verb == "am" else f"a {verb}"
+            raise Refusal(f"{what} is under way in {git.folder}. Finish it, or run `git {verb} --abort`")
         if not (branch := git.branch()):
             raise Refusal(f"HEAD is detached in {git.folder}. Switch to the branch that it should go into")
         if git("ls-files", "--unmerged"):

@@ -2,13 +2,10 @@
 
 import asyncio
 import logging
-import sys
-from collections.abc import Callable
-from concurrent.futures import CancelledError, Future
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING
 
 from heartbeatd.base.errors import HeartbeatError, describe
 from heartbeatd.base.events import Event
@@ -19,6 +16,7 @@ from heartbeatd.mail.events import Closed
 from heartbeatd.mail.ledger import PEOPLE, Entry
 from heartbeatd.mail.status import Status
 from heartbeatd.plugins.sandbox.plugin import SandboxPlugin
+from heartbeatd.plugins.worktrees.threaded import Outdated, ThreadedWorkshop
 from heartbeatd.store.records import Damaged
 from heartbeatd.store.watch import Bell
 from heartbeatd.supervisor.events import PlanChanged, Requeued, SettingsChanged, StatusChanged
@@ -29,18 +27,12 @@ from heartbeatd.supervisor.services import Services
 if TYPE_CHECKING:  # An agent without worktrees loads none of the rest.
     from heartbeatd.plugins.worktrees.state import Works
     from heartbeatd.plugins.worktrees.workshop import Workshop
-    from heartbeatd.system.git import Command
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 _SOURCES = (PEOPLE, "task")  # Beats and jobs stay in the workspace.
 _SWEEP_EVERY = 6 * 3600
 _HEAD_START = 1  # For a run's first request, before a checkout competes with it.
-
-
-class _Outdated(HeartbeatError):
-    """A `setup` was ended, since a reload has changed how worktrees are made."""
 
 
 class WorktreesPlugin(Plugin):
@@ -48,8 +40,7 @@ class WorktreesPlugin(Plugin):
 
     def __init__(self, services: Services, sandbox: SandboxPlugin) -> None:
         super().__init__(services)
-        self._sandbox = sandbox
-        self._workshop: Workshop | None = None
+        self._threaded = ThreadedWorkshop(services, sandbox, self._tell_once)
         self._wanted: Entry | None = None  # The entry that waits for its worktree.
         self._ready = ""  # The id of the one that has it.
         self._failure = ""
@@ -57,7 +48,6 @@ class WorktreesPlugin(Plugin):
         self._identity: dict[str, str] = {}  # For a run's own commits and merges, where the owner has none.
         self._told: set[str] = set()
         self._put_away_once: set[str] = set()
-        self._setups: dict[Future[Any], object] = {}  # Those under way, with the settings that each began under.
         self._open_due, self._upkeep_due = Bell(), Bell()
         services.events.subscribe(Event, self._on_event)
 
@@ -115,8 +105,11 @@ class WorktreesPlugin(Plugin):
             status.reason = f"preparing a worktree for {self._wanted.id}"
 
     async def run(self) -> None:
-        self._loop = asyncio.get_running_loop()
         await asyncio.gather(self._keep_opening(), self._keep_up())
+
+    @property
+    def _workshop(self) -> "Workshop | None":
+        return self._threaded.workshop
 
     def _applies_to(self, entry: Entry) -> bool:
         return self.services.settings.worktree.enabled and entry.source in _SOURCES
@@ -143,9 +136,7 @@ class WorktreesPlugin(Plugin):
                 self._ready = ""
             case SettingsChanged():
                 self._ready, self._wanted, self._failure = "", None, ""
-                for setup, settings in list(self._setups.items()):
-                    if settings != self.services.settings.worktree:
-                        setup.cancel()
+                self._threaded.end_outdated_setups()
                 self._upkeep_due.ring()
 
     async def _keep_opening(self) -> None:
@@ -157,11 +148,11 @@ class WorktreesPlugin(Plugin):
                 if self._ended:
                     await self._put_away()
                 if entry and self.services.queue.ledger.find(entry.id):
-                    if not await self._in_thread(lambda workshop: workshop.open(entry)):  # noqa: B023
+                    if not await self._threaded.do(lambda workshop: workshop.open(entry)):  # noqa: B023
                         self._upkeep_due.ring()
                         continue
                     self._ready = entry.id
-                    self._loop.call_later(_HEAD_START, self._upkeep_due.ring)
+                    asyncio.get_running_loop().call_later(_HEAD_START, self._upkeep_due.ring)
             except (HeartbeatError, OSError) as error:
                 self._fail(error)
             if self._wanted is entry:
@@ -173,7 +164,7 @@ class WorktreesPlugin(Plugin):
             id = next(iter(self._ended))
             request = self._ended.pop(id)
             try:
-                await self._in_thread(partial(_close, id, request))
+                await self._threaded.do(partial(_close, id, request))
             except (HeartbeatError, OSError) as error:
                 self._tell_once(f"The worktree of {id} is left as it is: {_words(error)}.")
         self._upkeep_due.ring()
@@ -185,8 +176,10 @@ class WorktreesPlugin(Plugin):
             if self.services.settings.worktree.enabled:
                 clock = clock or CautiousClock(self.services.paths.state / "worktrees", self.services.paths.ledger)
                 try:
-                    self._identity = await self._in_thread(lambda workshop: workshop.git.stand_in(workshop.paths.name))
-                    await self._in_thread(lambda workshop: workshop.make_spare())
+                    self._identity = await self._threaded.do(
+                        lambda workshop: workshop.git.stand_in(workshop.paths.name)
+                    )
+                    await self._threaded.do(lambda workshop: workshop.make_spare())
                     self._note_lost_endings()
                     self._open_due.ring()
                 except (HeartbeatError, OSError) as error:
@@ -209,10 +202,10 @@ class WorktreesPlugin(Plugin):
         from heartbeatd.plugins.worktrees.clean_up import sweep, until_next_due
 
         try:
-            for problem in await self._in_thread(lambda workshop: list(sweep(workshop, now))):
+            for problem in await self._threaded.do(lambda workshop: list(sweep(workshop, now))):
                 self._tell_once(problem)
             self.services.events.publish(PlanChanged())  # The parked session's folder may have gone.
-            return min(await self._in_thread(partial(until_next_due, now=now)), _SWEEP_EVERY)
+            return min(await self._threaded.do(partial(until_next_due, now=now)), _SWEEP_EVERY)
         except (HeartbeatError, OSError) as error:
             log.warning("Cannot clean up worktrees: %s", _words(error))
             return _SWEEP_EVERY
@@ -220,7 +213,7 @@ class WorktreesPlugin(Plugin):
     def _fail(self, error: Exception) -> None:
         """It blocks the agent only if a message waits. Otherwise the next one tries afresh."""
         log.warning("Cannot prepare a worktree: %s", _words(error))
-        if self._wanted and self.services.queue.ledger.find(self._wanted.id) and not isinstance(error, _Outdated):
+        if self._wanted and self.services.queue.ledger.find(self._wanted.id) and not isinstance(error, Outdated):
             self._failure = _words(error)
 
     def _tell_once(self, text: str) -> None:
@@ -229,40 +222,10 @@ class WorktreesPlugin(Plugin):
             log.warning("%s", text)
             self.services.notify(text)
 
-    def _tell_from_thread(self, text: str) -> None:
-        self._loop.call_soon_threadsafe(self._tell_once, text)
-
-    async def _in_thread(self, job: Callable[["Workshop"], T]) -> T:
-        from heartbeatd.plugins.worktrees.workshop import Workshop
-
-        await self._sandbox.until_inspected()
-        settings = self.services.settings
-        if not self._workshop or self._workshop.settings is not settings:
-            self._workshop = await asyncio.to_thread(
-                Workshop, self.services.paths, settings, self._run_command, self._tell_from_thread
-            )
-        return await asyncio.to_thread(job, self._workshop)
-
-    def _run_command(self, command: "Command") -> tuple[int | None, bytes, bytes]:
-        """Called in a thread. The loop starts the process, since only it learns how a child has ended."""
-        is_git, settings = command.argv[0] == "git", self.services.settings.worktree
-        run = self.services.children.run if is_git else self._sandbox.run_command
-        running = run(*command, kept=sys.maxsize if is_git else 1 << 20)
-        future = asyncio.run_coroutine_threadsafe(running, self._loop)
-        if is_git:
-            return future.result()
-        self._setups[future] = settings
-        try:
-            return future.result()
-        except CancelledError:
-            raise _Outdated("[worktree] setup was ended by a reload or a stop") from None
-        finally:
-            del self._setups[future]
-
 
 def _close(id: str, request: str, workshop: "Workshop") -> None:
     workshop.close(id, request)
 
 
 def _words(error: Exception) -> str:
-    return describe(error) if isinstance(error, OSError) else str(error).rstrip(".")
+    return describe(error).rstrip(".")

@@ -12,6 +12,16 @@ from heartbeatd.system.git import Git, GitError, identity, split
 
 _PATIENCE = 600
 _LOCK_IS_STALE_AFTER = 1.5
+# What a command that has stopped halfway leaves in a checkout's git folder.
+_HALF_DONE = {
+    "MERGE_HEAD": "merge",
+    "rebase-merge": "rebase",
+    "rebase-apply/applying": "am",
+    "rebase-apply": "rebase",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+    "sequencer": "cherry-pick",
+}
 
 
 class Repository:
@@ -126,3 +136,8 @@ class Repository:
 
 def git_folder_of(worktree: Path) -> Path:
     return worktree / os.fsdecode((worktree / ".git").read_bytes()).removeprefix("gitdir:").strip()
+
+
+def half_done(git_folder: Path) -> Iterator[str]:
+    """The commands that have stopped halfway there. It looks for each only once the one before is dealt with."""
+    return (verb for sign, verb in _HALF_DONE.items() if (git_folder / sign).exists())

@@ -228,8 +228,7 @@ class Review:
                 raise HeartbeatError("it has changed since")
             self._workshop.delete_branch(work)
         except (HeartbeatError, OSError) as error:
-            why = describe(error)
-            return [f"The branch stays{f', with {work.folder}' if work.folder else ''}: {why}."]
+            return [f"The branch stays{f', with {work.folder}' if work.folder else ''}: {describe(error)}."]
         works.all.remove(work)
         return []
 

@@ -9,20 +9,10 @@ from heartbeatd.base.text import count, one_line
 from heartbeatd.plugins.memory.files import MEMORY, SOUL, USER
 from heartbeatd.plugins.worktrees.furnishing import Furnishings, edited
 from heartbeatd.plugins.worktrees.own_commits import SAVED, OwnCommits
-from heartbeatd.plugins.worktrees.repository import Repository, git_folder_of
+from heartbeatd.plugins.worktrees.repository import Repository, git_folder_of, half_done
 from heartbeatd.system.git import Git, identity, joined, split
 
 _NAMES_SHOWN = 8
-# What a command that has stopped halfway leaves in the worktree's git folder.
-_HALF_DONE = {
-    "MERGE_HEAD": "merge",
-    "rebase-merge": "rebase",
-    "rebase-apply/applying": "am",
-    "rebase-apply": "rebase",
-    "CHERRY_PICK_HEAD": "cherry-pick",
-    "REVERT_HEAD": "revert",
-    "sequencer": "cherry-pick",
-}
 
 
 class Author(NamedTuple):
@@ -155,10 +145,8 @@ def _holds_what_is_nowhere_else(git: Git) -> bool:
 
 def _quit_what_is_half_done(git: Git) -> None:
     """Its state is committed, and the next run starts on the branch."""
-    own = git_folder_of(git.folder)
-    for sign, verb in _HALF_DONE.items():
-        if (own / sign).exists():
-            git.with_variables(identity("heartbeatd"))(verb, "--quit")  # `am` wants one even for this.
+    for verb in half_done(git_folder_of(git.folder)):
+        git.with_variables(identity("heartbeatd"))(verb, "--quit")  # `am` wants one even for this.
 
 
 def _printable(path: str) -> str:

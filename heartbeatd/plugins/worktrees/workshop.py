@@ -92,10 +92,8 @@ class Workshop:
             if work.open != entry.id:
                 work.open, work.tip_before = entry.id, work.tip
             work.ids = list(dict.fromkeys((*work.ids, name_of(entry))))[-_IDS_KEPT:]
-            work.used, work.route = (
-                time.time(),
-                work.route or (str(entry.message.route) if entry.source == PEOPLE else ""),
-            )
+            work.used = time.time()
+            work.route = work.route or (str(entry.message.route) if entry.source == PEOPLE else "")
             self.file.save(works)
             self._put_on_its_branch(work)
         self._trust(Path(work.folder))

@@ -100,6 +100,10 @@ def test_a_refusal_changes_nothing(desk, owner):
     owner.write(".git/MERGE_HEAD", owner.git("rev-parse", "HEAD"))
     desk.refused("one", "a merge is under way")
     owner.git("merge", "--quit")
+    with pytest.raises(subprocess.CalledProcessError):
+        owner.git("am", owner.git("format-patch", "-1", "-o", ".git"))  # It is applied already.
+    desk.refused("one", "run `git am --abort`")
+    owner.git("am", "--abort")
     owner.git("switch", "--detach")
     desk.refused("one", "detached")
     desk.work("two", {"c": "c\n"}, is_running=True)

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from heartbeatd.plugins.sandbox.guard import git_config, places
+from heartbeatd.plugins.sandbox.guard import FURNISHINGS, git_config, places
 from heartbeatd.system.bubblewrap import Mount
 
-FURNISHINGS = "heartbeat-furnishings.json"
 _TO_READ = ("HEAD", "config", "packed-refs", "shallow", "info", "hooks", "refs", "objects/info")
 _OURS = ("refs/heads/heartbeat", "logs/refs/heads/heartbeat")
 _DEEPEST_SUBMODULE = 8
