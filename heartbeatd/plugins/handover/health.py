@@ -68,10 +68,10 @@ def last_with_run(history: History) -> Record | None:
 
 
 def last_context(ledger: Ledger, history: History) -> int:
-    """Per cent of the context that the last finished run used."""
+    """Per cent of the context that the last finished run used. A chore's does not count."""
     recorded = last_with_run(history)
-    runs = [run for entry in ledger.entries for run in entry.runs if run.result]
-    runs += (run for record in ledger.unrecorded for run in record.runs)
+    runs = [run for entry in ledger.entries if not entry.is_chore for run in entry.runs if run.result]
+    runs += (run for record in ledger.unrecorded if not record.is_chore for run in record.runs)
     last = max([*runs, *(recorded.runs if recorded else ())], key=lambda run: run.started, default=None)
     return last.context if last else 0
 
