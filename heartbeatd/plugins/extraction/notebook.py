@@ -11,7 +11,6 @@ from heartbeatd.config.agent import Settings
 from heartbeatd.plugins.extraction.state import Stretch
 from heartbeatd.plugins.memory import entries, files, index_file, state
 from heartbeatd.plugins.memory.files import Folder
-from heartbeatd.plugins.memory.index import Index
 from heartbeatd.plugins.memory.recall import Memory
 
 _ROOM_FOR_NOTES = 5000
@@ -33,7 +32,7 @@ class Notebook:
         self._folder = Folder.of(paths, settings)
 
     def about_the_user(self) -> str:
-        return head("\n".join(self._lines_of("USER.md")).strip(), _ROOM_FOR_THE_USER)
+        return head("\n".join(self._lines_of(files.USER)).strip(), _ROOM_FOR_THE_USER)
 
     def known(self, said: Sequence[str]) -> str:
         """First the entries that match each message best, and then the newest of MEMORY.md, as many as fit."""
@@ -56,7 +55,7 @@ class Notebook:
             raise HeartbeatError("Not saved: the text is empty")
         if not corrects and any(gist(hit.text) == gist(text) for hit in self._memory.search_with(None, text).hits):
             return None
-        if corrects and self._is_pinned(corrects.strip().lower()):  # A correction would inherit the pin.
+        if corrects and self._memory.to_correct(corrects.strip().lower()).pinned:  # A correction would inherit that.
             raise HeartbeatError(f"Not saved: {corrects} is pinned, and stays. Save the note without `corrects`")
         if not _is_plain(text):
             text = f"Noted: {text}"  # An entry that opens with "Always" or "Never" is pinned by that.
@@ -76,13 +75,6 @@ class Notebook:
             for text in entries.pieces(note):
                 if (id := entries.id_of(text)) not in hidden:
                     yield id, text, note.pinned
-
-    def _is_pinned(self, id: str) -> bool:
-        def look(found: Index) -> bool:
-            found.update()
-            return bool((entry := found.find(id)) and entry.pinned)
-
-        return index_file.using(state.cache_file(self._paths), self._folder, look)
 
     def _lines_of(self, name: str) -> list[str]:
         return files.read_lines(self._folder.file(name), self._folder.fence)

@@ -12,6 +12,7 @@ import threading
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import date
 from functools import lru_cache
 from itertools import chain
@@ -97,6 +98,13 @@ class Index:
     def folders(self) -> list[str]:
         """Those of the logs and the archive, relative to the workspace."""
         return ["memory", *(os.path.relpath(folder, self.folder.root) for folder, _ in self._archive())]
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """For many quick questions: the file is locked once for them all. No other process can write it meanwhile."""
+        with self._db:
+            self._db.execute("BEGIN")
+            yield
 
     def number_of_files(self) -> int:
         return int(self._db.execute("SELECT count(*) FROM files").fetchone()[0])

@@ -30,9 +30,8 @@ class Lookout:
         self._inotify: INotify | None = None
         self._folders: dict[int, str] = {}  # By watch, and relative to the workspace.
         self._unheard: list[str] = []  # MEMORY.md, and files that can be written under another name.
-        self._after_update: tuple[object, object] | None = (
-            None  # The layout and the cache's stamp, if all was in order.
-        )
+        # The layout and the cache's stamp, if all was in order.
+        self._after_update: tuple[object, object] | None = None
 
     def update(self, found: Index, most: float) -> bool:
         """As `Index.update`."""

@@ -103,10 +103,7 @@ class Memory:
     def newest(self, limit: int) -> Results:
         def look(found: Index) -> Results:
             found.update()
-            hits = {
-                each.id: Hit(each.id, each.text, each.file, each.line, each.iso_day, each.heading, each.pinned, 0)
-                for each in found.newest(limit)
-            }
+            hits = {each.id: Hit.of(each) for each in found.newest(limit)}
             return Results(list(hits.values()), list(map(describe, found.errors)))
 
         return self._using_index(look)

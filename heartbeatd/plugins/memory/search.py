@@ -34,6 +34,10 @@ class Hit(msgspec.Struct, frozen=True):
     pinned: bool
     score: float
 
+    @classmethod
+    def of(cls, entry: IndexedEntry, score: float = 0) -> "Hit":
+        return cls(entry.id, entry.text, entry.file, entry.line, entry.iso_day, entry.heading, entry.pinned, score)
+
 
 def rank(
     found: Index,
@@ -56,13 +60,14 @@ def rank(
     def may_show(entry: IndexedEntry) -> bool:
         return entry.id not in hidden and entry.text not in shown and not (unasked and _quotes_a_message(entry))
 
-    scores, entries = _Search(found, query, today, uses, unasked, may_show).run(limit, compare)
+    with found.held():  # But not while the embedder is waited for.
+        search = _Search(found, query, today, uses, unasked, may_show)
+    scores, entries = search.run(limit, compare)
     hits: dict[str, Hit] = {}
     for number in sorted(scores, key=lambda at: (scores[at], entries[at].file, entries[at].line, at), reverse=True):
         if len(hits) >= limit:
             break
-        id, file, line, _, pinned, heading, text = entry = entries[number]
-        hits.setdefault(id, Hit(id, text, file, line, entry.iso_day, heading, pinned, float(f"{scores[number]:.4g}")))
+        hits.setdefault(entries[number].id, Hit.of(entries[number], float(f"{scores[number]:.4g}")))
     return list(hits.values())
 
 
@@ -96,10 +101,8 @@ class _Search:
 
     def run(self, limit: int, compare: Compare | None) -> tuple[dict[int, float], dict[int, IndexedEntry]]:
         """The scores of the entries that may be shown, and the entries."""
-        most, rough = (
-            limit + (_SHORTLIST // 2 if self._unasked else _SHORTLIST),
-            ranking.rough(self._holders, self._total),
-        )
+        most = limit + (_SHORTLIST // 2 if self._unasked else _SHORTLIST)
+        rough = ranking.rough(self._holders, self._total)
         whole = set(ranking.holding_it_all(rough, self._holders, self._total))
         if len(whole) > most:
             rows = self._found.ages_of(whole)

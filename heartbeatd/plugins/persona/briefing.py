@@ -185,13 +185,8 @@ class Briefing:
     def _shown(self) -> dict[Path, Excerpt | OSError]:
         paths = tuple(map(self.folder.file, _TITLES))
         try:
-            return dict(
-                zip(
-                    paths,
-                    _excerpts(paths, self.folder.fence, tuple(map(files.cache_key, paths)), self._hidden),
-                    strict=True,
-                )
-            )
+            excerpts = _excerpts(paths, self.folder.fence, tuple(map(files.cache_key, paths)), self._hidden)
+            return dict(zip(paths, excerpts, strict=True))
         except OSError as error:
             return dict.fromkeys(paths, error)
 

@@ -3,8 +3,6 @@
 import msgspec
 from msgspec.structs import replace
 
-from heartbeatd.base.routes import Route
-from heartbeatd.mail.pooled import unwrap
 from heartbeatd.plugins.persona.advisor import Reaction, reaction_to
 
 
@@ -29,12 +27,6 @@ class Step(msgspec.Struct, frozen=True):
     chat_day: ChatDay
     suggestion: str = ""  # The open one that it may be answering.
     reaction: Reaction | None = None  # Given once that is settled.
-
-
-def chat_of(route: str) -> str:
-    """Each message at the top of a Slack channel opens a thread, and so has a route of its own."""
-    route = unwrap(route)
-    return route.partition("/")[0] if Route(route).channel == "slack" else route
 
 
 def step(last: ChatDay | None, day: str, content: str) -> Step:

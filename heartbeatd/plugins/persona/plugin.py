@@ -31,6 +31,7 @@ from heartbeatd.plugins.persona.embedding import Embedding
 from heartbeatd.plugins.persona.housekeeper import Housekeeper
 from heartbeatd.plugins.persona.state import PersonaState, tell_once_a_day
 from heartbeatd.plugins.persona.tools import MemoryTools
+from heartbeatd.plugins.schedule.added import chat_of
 from heartbeatd.store.watch import Bell
 from heartbeatd.supervisor.brief import Section
 from heartbeatd.supervisor.plugin import Plugin, RunPlugin
@@ -131,7 +132,7 @@ class PersonaPlugin(Plugin):
         """What was recalled for a reply ranks higher, and a chat hears of unfinished work once a day."""
         for hit in briefing.recalled:
             put(self._state.uses, hit.id, self._state.uses.get(hit.id, 0) + 1, _USES_KEPT)
-        chat = chat_days.chat_of(message.route)
+        chat = chat_of(message.route)
         if briefing.resuming and (chat_day := self._state.chat_days.get(chat)):
             self._state.chat_days[chat] = replace(chat_day, resumed=True)
         if briefing.recalled or briefing.resuming:
@@ -169,7 +170,7 @@ class PersonaPlugin(Plugin):
         """None where no person is writing: another agent or a webhook has no chat day."""
         if message.hops or message.outside:
             return None
-        return chat_days.step(self._state.chat_days.get(chat_days.chat_of(message.route)), day, message.content)
+        return chat_days.step(self._state.chat_days.get(chat_of(message.route)), day, message.content)
 
     def _on_accepted(self, event: Accepted) -> None:
         """The model loads while the message waits for its turn and its session."""
@@ -204,7 +205,7 @@ class PersonaPlugin(Plugin):
             self._settle(record)
 
     def _settle(self, record: Record) -> None:
-        run, chat = record.runs[-1], chat_days.chat_of(record.message.route)
+        run, chat = record.runs[-1], chat_of(record.message.route)
         if record.outcome != "reply" or run.id == self._state.last_run:
             return
         self._state.last_run = run.id

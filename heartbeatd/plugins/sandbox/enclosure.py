@@ -15,18 +15,14 @@ from heartbeatd.plugins.memory.files import MEMORY, SOUL, USER
 from heartbeatd.plugins.sandbox.guard.watch import Area, Guard
 from heartbeatd.plugins.sandbox.home import PrivateHome
 from heartbeatd.plugins.sandbox.network import Connected, Network, Refusal, seen_inside
+from heartbeatd.plugins.sandbox.proxy.rules import PLACEHOLDERS, PROVIDERS, TRUST_VARIABLES
 from heartbeatd.plugins.sandbox.view import View
 from heartbeatd.store import durable
 from heartbeatd.system import bubblewrap
 from heartbeatd.system.bubblewrap import Mount, Walls
 from heartbeatd.system.processes import Children, Finished
 
-_CREDENTIALS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
-_CLOUDS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
-_CERTIFICATES = (
-    *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"),
-    *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"),
-)
+_CERTIFICATES = (*TRUST_VARIABLES, "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO")
 _ALWAYS_IN_THE_WORKSPACE = ("HEARTBEAT.md", SOUL, USER, MEMORY, "memory")
 
 
@@ -129,7 +125,7 @@ class Enclosure:
 
 def has_sign_in(paths: AgentPaths, variables: Sequence[str]) -> bool:
     """`variables` are the names of those that a session is given."""
-    return any(name in variables for name in (*_CREDENTIALS, *_CLOUDS)) or PrivateHome(paths.private_home).has_login
+    return any(name in variables for name in (*PLACEHOLDERS, *PROVIDERS)) or PrivateHome(paths.private_home).has_login
 
 
 def _own_files(workspace: Path) -> list[Mount]:

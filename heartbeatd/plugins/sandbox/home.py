@@ -64,9 +64,8 @@ class PrivateHome:
         email = known["user.email"].text if "user.email" in known else f"email = {identity(agent)['GIT_AUTHOR_EMAIL']}"
         named = known.get("core.excludesfile")
         path = expand(named.value) if named else git_config.owners_folder() / "ignore"
-        ignored = (
-            "" if fence.is_on_the_way_to(path) else git_config.start_of(path)
-        )  # It could be a link of the agent's.
+        # It could be a link of the agent's.
+        ignored = "" if fence.is_on_the_way_to(path) else git_config.start_of(path)
         durable.create(self.folder / ".gitignore", os.fsencode(f"{ignored}\n{_ALSO_IGNORED}\n"))
         durable.create(config, os.fsencode(f"[user]\n\t{name}\n\t{email}\n{_GIT_DEFAULTS}"))
 

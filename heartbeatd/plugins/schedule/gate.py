@@ -70,5 +70,4 @@ class Gates:
                 argv, command_environment(settings), self._services.workspace, settings.limits.gate
             )
         except (OSError, ValueError) as error:
-            cause = describe(error)
-            raise HeartbeatError(f"the gate command could not start: {cause}") from None
+            raise HeartbeatError(f"the gate command could not start: {describe(error)}") from None

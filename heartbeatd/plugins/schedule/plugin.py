@@ -122,11 +122,8 @@ class SchedulePlugin(Plugin):
 
     def _announce(self, record: Record) -> None:
         if record.source in (BEAT, "job") and record.outcome in _EVENTS:
-            kind, more = (
-                ("heartbeat", {})
-                if record.source == BEAT
-                else ("job", {"name": record.subject or record.message.extra})
-            )
+            kind = "heartbeat" if record.source == BEAT else "job"
+            more = {} if record.source == BEAT else {"name": record.subject or record.message.extra}
             context = {"id": record.id, "content": clip(record.reply, SUMMARY), **more}
             self.services.events.publish(Announced(f"{kind}:{_EVENTS[record.outcome]}", context))
 

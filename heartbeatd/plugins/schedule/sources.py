@@ -193,14 +193,13 @@ class Jobs(_Checks):
 
     def _conclude(self, entry: Entry, found: CheckResult) -> Conclusion:
         """A reminder reads the same every time, so only failures are kept from repeating, unless the job says so."""
-        job, settings = self.find(entry.key, entry.subject), self._services.settings
+        job, route = self.find(entry.key, entry.subject), self.route(entry)
         text = f"Job {entry.subject}: {found.text}" if found.why else found.text
         if isinstance(job, AddedJob):
-            told = self._tell(entry, found, text + self._lateness(entry), job.destination(settings), None)
+            told = self._tell(entry, found, text + self._lateness(entry), route, None)
             return told._replace(lines=[replace(line, thread=job.thread) for line in told.lines])
         if entry.key.startswith(ADDED):  # What was meant for one chat must not go to `notify`.
             return Conclusion("skipped", "the job was removed while it ran")
-        route = (job and job.notify) or settings.notify
         return self._tell(entry, found, text, route, job.repeat_after if job else None)
 
 

@@ -135,16 +135,6 @@ def attempts(root, is_confined):
         return SimpleNamespace(owner=owner, succeeded=done.stdout.splitlines(), said=done.stderr, left=left)
 
 
-@pytest.fixture(scope="module")
-def confined(tmp_path_factory):
-    return attempts(tmp_path_factory.mktemp("on"), is_confined=True)
-
-
-@pytest.fixture(scope="module")
-def free(tmp_path_factory):
-    return attempts(tmp_path_factory.mktemp("off"), is_confined=False)
-
-
 @pytest.mark.parametrize("attempt", PINNED)
 def test_only_the_sandbox_stops(attempt, confined, free):
     assert attempt in free.succeeded

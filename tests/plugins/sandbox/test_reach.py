@@ -93,16 +93,6 @@ def put(path, text="private"):
     path.write_text(text)
 
 
-@pytest.fixture(scope="module")
-def confined(tmp_path_factory):
-    return attempts(tmp_path_factory.mktemp("on"), is_confined=True)
-
-
-@pytest.fixture(scope="module")
-def free(tmp_path_factory):
-    return attempts(tmp_path_factory.mktemp("off"), is_confined=False)
-
-
 @pytest.mark.parametrize("attempt", STOPPED)
 def test_only_the_sandbox_stops(attempt, confined, free):
     assert attempt in free

@@ -46,7 +46,7 @@ async def connect(rules: Rules, target: Target, upstream: Url | None) -> Peer:
     return peer
 
 
-async def tunnel(peer: Peer, target: Target, upstream: Url) -> Peer:
+async def tunnel(peer: Peer, target: Target, upstream: Url) -> None:
     """Have the upstream at `peer` lead on to the target."""
     headers = [(b"Host", str(target).encode()), *credentials_for(upstream)]
     await peer.send(h11.Request(method="CONNECT", target=str(target), headers=headers))
@@ -55,7 +55,6 @@ async def tunnel(peer: Peer, target: Target, upstream: Url) -> Peer:
         pass
     if peer.http.their_state is not h11.SWITCHED_PROTOCOL:
         raise OSError(f"the operator's own proxy answered with status {answer.status_code}")
-    return peer
 
 
 def credentials_for(upstream: Url) -> Headers:

@@ -24,11 +24,11 @@ PORTS = {"http": 80, "https": 443}
 LOOPBACK = ("127.0.0.1", "::1")
 ANTHROPIC = Target("api.anthropic.com", 443)
 _FOR_A_LOGIN = (ANTHROPIC, Target("claude.ai", 443), Target("platform.claude.com", 443))
-_PROVIDERS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
+PROVIDERS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
 _TRANSLATED_TO_IPV4 = ip_network("64:ff9b::/96")
 _UPSTREAM = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 UPSTREAM_VARIABLES = (*_UPSTREAM, *map(str.upper, _UPSTREAM))
-READ_VARIABLES = ("ANTHROPIC_BASE_URL", *PLACEHOLDERS, *_PROVIDERS, *UPSTREAM_VARIABLES, *TRUST_VARIABLES)
+READ_VARIABLES = ("ANTHROPIC_BASE_URL", *PLACEHOLDERS, *PROVIDERS, *UPSTREAM_VARIABLES, *TRUST_VARIABLES)
 
 
 class Refused(Exception):
@@ -74,7 +74,7 @@ class Rules:
             if not (key.isascii() and key.isprintable()):
                 raise ValueError(f"{name} has a character that cannot be sent in a header")
         self.endpoint = _url_in("ANTHROPIC_BASE_URL", env.get("ANTHROPIC_BASE_URL") or f"https://{ANTHROPIC}")
-        has_login = not self.keys and all(env.get(name, "").lower() in ("", "0", "false") for name in _PROVIDERS)
+        has_login = not self.keys and all(env.get(name, "").lower() in ("", "0", "false") for name in PROVIDERS)
         self._of_the_model = {self.endpoint.target, *(_FOR_A_LOGIN if has_login else ())}
         self._upstreams = {scheme: _upstream(env, f"{scheme}_proxy", "all_proxy") for scheme in PORTS}
         self._not_proxied = (env.get("no_proxy") or env.get("NO_PROXY", "")).lower().replace(",", " ").split()
