@@ -9,6 +9,7 @@ import errno
 import os
 import re
 import stat
+from bisect import bisect_left
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date, timedelta
@@ -63,8 +64,8 @@ class Folder:
 
     def file(self, name: str) -> Path:
         """One of the three persona files, which some workspaces spell in lower case."""
-        spellings = self.root / name, self.root / name.lower(), self.root / name.capitalize()
-        return next(filter(os.path.lexists, spellings), spellings[0])
+        spellings = (each for each in (name, name.lower(), name.capitalize()) if os.path.lexists(f"{self.root}/{each}"))
+        return self.root / next(spellings, name)
 
     def is_on(self, settings: Persona) -> bool:
         return os.path.lexists(self.file(SOUL)) if settings.enabled is None else settings.enabled
@@ -111,8 +112,8 @@ class Folder:
             return OpenWork(0, "", [error])
 
     def _recent_logs(self, today: date) -> list[Log]:
-        first = today - timedelta(unfinished.DAYS_BACK)
-        return [log for log in self.logs if first <= log.day <= today]
+        first = bisect_left(self.logs, today - timedelta(unfinished.DAYS_BACK), key=lambda log: log.day)
+        return [log for log in self.logs[first:] if log.day <= today]
 
 
 def log_named(name: str) -> Log | None:
