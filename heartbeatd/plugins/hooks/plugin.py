@@ -7,7 +7,7 @@ import logging
 import os
 import sys
 from collections import deque
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -23,6 +23,7 @@ from heartbeatd.mail.events import Accepted, Closed
 from heartbeatd.mail.history import TROUBLE
 from heartbeatd.mail.ledger import PEOPLE
 from heartbeatd.plugins.hooks.handlers import EVENT_NAME, HookEvent, listens
+from heartbeatd.store.fence import Fence
 from heartbeatd.store.files import stamp
 from heartbeatd.store.watch import Bell
 from heartbeatd.supervisor.events import Announced, Blocked
@@ -102,17 +103,15 @@ class HooksPlugin(Plugin):
         return [path for path in found if os.access(path, os.X_OK)]
 
     def _files(self, folder: Path) -> list[Path]:
-        found = []
         with suppress(OSError):
-            for path in sorted(folder.iterdir()):
-                is_hook = not path.name.startswith(".") and not path.name.endswith(_LEFTOVERS) and path.is_file()
-                if is_hook and self._is_out_of_reach(path):
-                    found.append(path)
-        return found
+            named = (path for path in sorted(folder.iterdir()) if not path.name.startswith("."))
+            if found := [path for path in named if not path.name.endswith(_LEFTOVERS) and os.path.isfile(path)]:
+                fences = fences_of_all() | {self.services.paths.name: self.services.fence}  # It reads every agent.
+                return [path for path in found if self._is_out_of_reach(path, fences)]
+        return []
 
-    def _is_out_of_reach(self, path: Path) -> bool:
+    def _is_out_of_reach(self, path: Path, fences: Mapping[str, Fence]) -> bool:
         """The way to a hook passes through the folder that it is run in, so that is judged too."""
-        fences = fences_of_all() | {self.services.paths.name: self.services.fence}
         if why := objection_to_running([str(path)], self._folder, fences):
             if path not in self._refused:
                 self._refused.add(path)
