@@ -3,8 +3,6 @@
 import os
 import re
 import stat
-import unicodedata
-import zlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -69,9 +67,11 @@ class AgentPaths:
 
     def __init__(self, name: str) -> None:
         if not _NAME.fullmatch(name):
+            bare = name.removeprefix("heartbeat@").removesuffix(".service").removesuffix(".toml")
+            hint = f". Did you mean {bare}?" if is_name(bare) else ""
             raise UsageError(
                 f"cannot use {name!r} as an agent's name: a name is 1 to 64 letters, digits, '_' or '-', "
-                "and starts with a letter or digit"
+                f"and starts with a letter or digit{hint}"
             )
         self.name = name
         self.unit = f"heartbeat@{name}.service"
@@ -111,6 +111,8 @@ class AgentPaths:
     @property
     def key(self) -> str:
         """Twelve hex digits that tell this agent's processes and transcripts from all others."""
+        import zlib
+
         return f"{zlib.crc32(os.fsencode(self.state.resolve())):08x}{zlib.crc32(self.name.encode()) >> 16:04x}"
 
     @property
@@ -132,6 +134,8 @@ class AgentPaths:
 
 def _can_be_mentioned(path: str) -> bool:
     """A session's brief is in the runtime folder, and Claude Code must find it by an @-mention and by a rule."""
+    import unicodedata
+
     return re.fullmatch(r"[\w ./@+=,:~%&'-]+", path) is not None and unicodedata.is_normalized("NFC", path)
 
 

@@ -1,7 +1,6 @@
 """Turning bytes as people save them into text, and text into something that is safe to show."""
 
 import codecs
-import json
 import os
 import re
 from functools import cache
@@ -38,6 +37,8 @@ def mend(text: str) -> str:
 
 def mended_json(data: bytes) -> str:
     """JSON that msgspec will read, though it held a lone surrogate or bytes that are not UTF-8."""
+    import json  # Every command loads this module.
+
     return mend(json.dumps(json.loads(decode(data)), ensure_ascii=False))
 
 

@@ -10,11 +10,11 @@ import re
 import sys
 from contextlib import suppress
 from importlib import import_module
+from types import ModuleType
 
 from heartbeatd import __version__
 from heartbeatd.base.errors import UsageError, exit_status_of, suggest
-from heartbeatd.base.libraries import load_without
-from heartbeatd.base.paths import is_name
+from heartbeatd.base.libraries import load_without, putting_off
 
 # For each verb, under its heading in the help: its module, and what it does.
 _GROUPS = {
@@ -70,6 +70,8 @@ VERBS = {verb: about for group in _GROUPS.values() for verb, about in group.item
 
 _NOT_FOR_A_POOL = ("report", "beat", "task", "job", "trigger", "health", "memory", "attach", "sandbox", "eval")
 _OF_SYSTEMCTL = ("start", "stop", "restart", "reload", "enable", "disable")
+_CALLED_HERE = {"version": "--version", "list": "status", "create": "init", "delete": "remove"}
+_NEED_NO_CLEARING_UP = ("status", "send")  # Scripts run them often, and Python's own exit is a part of their time.
 
 _EXAMPLES = """\
 examples:
@@ -105,8 +107,8 @@ class _GroupedHelp(_Help, argparse.RawDescriptionHelpFormatter):
         )
 
 
-def parser(only: str | None = None) -> argparse.ArgumentParser:
-    """The whole parser, or with `only` one that knows the arguments of just that verb."""
+def parser(with_arguments: bool = True) -> argparse.ArgumentParser:
+    """For the help and the reference. A command that is run needs only `_parser_of` its verb."""
     top = argparse.ArgumentParser(
         prog="heartbeatctl",
         description="Set up, talk to and control heartbeatd agents.",
@@ -115,58 +117,84 @@ def parser(only: str | None = None) -> argparse.ArgumentParser:
     )
     top.add_argument("--version", action="version", version=f"heartbeatctl {__version__}")
     verbs = top.add_subparsers(dest="verb", metavar="COMMAND", title="commands", required=True)
-    for verb, (module, summary) in VERBS.items():
-        if only == verb or only not in VERBS:
-            description = f"{summary[0].upper()}{summary[1:]}."
-            sub = verbs.add_parser(verb, help=summary, description=description, formatter_class=_Help)
-            if only in (verb, None):
-                import_module(f"{__name__}.{module}").add_arguments(sub, verb)
+    for verb, (_, summary) in VERBS.items():
+        sub = verbs.add_parser(verb, help=summary, formatter_class=_Help)
+        if with_arguments:
+            _fill(sub, verb)
     return top
+
+
+def _parser_of(verb: str) -> argparse.ArgumentParser:
+    alone = argparse.ArgumentParser(prog=f"heartbeatctl {verb}", formatter_class=_Help)
+    _fill(alone, verb)
+    return alone
+
+
+def _fill(parser: argparse.ArgumentParser, verb: str) -> None:
+    summary = VERBS[verb][1]
+    parser.description = f"{summary[0].upper()}{summary[1:]}."
+    _module_of(verb).add_arguments(parser, verb)
+
+
+def _module_of(verb: str) -> ModuleType:
+    return import_module(f"{__name__}.{VERBS[verb][0]}")
 
 
 def main() -> int:
     gc.set_threshold(100_000)  # Collecting while modules load only slows the start.
+    for stream, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, stream) is None:  # The caller has closed it.
+            setattr(sys, stream, open(os.devnull, mode))  # noqa: SIM115
     # A reply can hold any character, whatever the locale.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    load_without("msgspec", "typing_extensions")
-    status = exit_status_of(lambda: _run(sys.argv[1:] or ["--help"]), "heartbeatctl")
+    vars(argparse)["_"] = str  # It would load `locale`, and look for a translation of each of its phrases.
+    with putting_off("ipaddress", "json", "msgspec.inspect", "textwrap"):  # Slow to load, and seldom used.
+        load_without("msgspec", "typing_extensions")
+        import_module("heartbeatd.cli.common")
+    argv = sys.argv[1:] or ["--help"]
+    status = exit_status_of(lambda: _run(argv), "heartbeatctl")
+    try:
+        sys.stdout.flush()
+    except OSError:  # That has been dealt with, but Python would try again at exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if argv[0] in _NEED_NO_CLEARING_UP:
+        os._exit(status)
     gc.freeze()  # Spares the collections at exit.
     return status
 
 
-def _usage_of(verb: str) -> str:
-    alone = argparse.ArgumentParser()
-    import_module(f"{__name__}.{VERBS[verb][0]}").add_arguments(alone, verb)
-    return alone.format_usage()
-
-
 def _run(argv: list[str]) -> int | None:
     if argv[0] == "help":
-        argv = [*argv[1:2], "--help"]
+        argv = [*argv[1:], "--help"]
     verb = argv[0]
     if verb in _OF_SYSTEMCTL:
+        from heartbeatd.base.paths import is_name
         from heartbeatd.client.agent import Client
 
         unit = Client(argv[1]).unit if argv[1:] and is_name(argv[1]) else "heartbeat@NAME"
         raise UsageError(f"cannot {verb}: that is systemd's work. Run: systemctl --user {verb} {unit}")
-    if verb not in VERBS and not verb.startswith("-"):
-        raise UsageError(f"there is no command {verb!r}.{suggest(verb, VERBS)} See `heartbeatctl --help`")
-    top = parser(only=verb)
-    arguments, left = top.parse_known_args(argv)
+    if verb.startswith("-"):
+        meant = parser(with_arguments=False).parse_known_args(argv)[0].verb  # --help and --version end here.
+        raise UsageError(f"cannot use {verb} there: options follow the command. See `heartbeatctl {meant} --help`")
+    if verb not in VERBS:
+        hint = f" Did you mean {_CALLED_HERE[verb]}?" if verb in _CALLED_HERE else suggest(verb, VERBS)
+        raise UsageError(f"there is no command {verb!r}.{hint} See `heartbeatctl --help`")
+    of_verb = _parser_of(verb)
+    arguments, left = of_verb.parse_known_args(argv[1:], argparse.Namespace(verb=verb))
     # argparse settles an optional TEXT too early when an option comes between it and NAME.
     if getattr(arguments, "text", "") is None and len(words := [word for word in left if word != "--"]) == 1:
         is_text = "--" in left or words[0] == "-" or " " in words[0] or not words[0].startswith("-")
         if is_text:
             arguments.text, left = words[0], []
     if left:
-        hint = " Quote text."
-        if left[0].startswith("--"):
-            hint = suggest(left[0], re.findall(r"--[\w-]+", _usage_of(verb))) or hint
-        raise UsageError(f"cannot {verb}: {' '.join(left)} is not expected.{hint} See `heartbeatctl {verb} --help`")
+        in_use = getattr(arguments, "parser", of_verb)
+        options = re.findall(r"--[\w-]+", in_use.format_help())
+        hint = suggest(left[0], options) if left[0].startswith("--") else " Quote text."
+        raise UsageError(f"{' '.join(left)} is not expected.{hint} See `{in_use.prog} --help`")
     if verb in _NOT_FOR_A_POOL and arguments.name:
         from heartbeatd.client.agent import Client
 
         Client(arguments.name).need_an_agent(f"`{verb}`")
-    status: int | None = import_module(f"{__name__}.{VERBS[verb][0]}").run(arguments)
+    status: int | None = _module_of(verb).run(arguments)
     sys.stdout.flush()
     return status

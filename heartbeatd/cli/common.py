@@ -34,11 +34,8 @@ _COLOURS = {
 _COLOURED_COLUMNS = ("STATE", "OUTCOME")
 
 
-def add_name(parser: ArgumentParser, optional: bool = False) -> None:
-    if optional:
-        parser.add_argument("name", metavar="NAME", nargs="?", help="the agent; default: all")
-    else:
-        parser.add_argument("name", metavar="NAME", help="the agent")
+def add_name(parser: ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME", help="the agent")
 
 
 def add_name_or_all(parser: ArgumentParser) -> None:
@@ -47,12 +44,16 @@ def add_name_or_all(parser: ArgumentParser) -> None:
     either.add_argument("--all", action="store_true", help="all agents, as without a name")
 
 
-def add_actions(parser: ArgumentParser, **summaries: str) -> dict[str, ArgumentParser]:
-    """A verb's own verbs, each of which takes NAME first."""
+def add_actions(parser: ArgumentParser, take_a_name: bool = True, **summaries: str) -> dict[str, ArgumentParser]:
+    """A verb's own verbs."""
     actions = parser.add_subparsers(dest="action", metavar="ACTION", title="actions", required=True)
-    parsers = {action: actions.add_parser(action, help=text, description=text) for action, text in summaries.items()}
-    for each in parsers.values():
-        add_name(each)
+    parsers = {}
+    for action, summary in summaries.items():
+        description = f"{summary[0].upper()}{summary[1:]}."
+        each = parsers[action] = actions.add_parser(action, help=summary, description=description)
+        each.set_defaults(parser=each)  # For an error to name its options.
+        if take_a_name:
+            add_name(each)
     return parsers
 
 
@@ -109,12 +110,20 @@ def warn(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
 
-def agrees(question: str, what: str) -> bool:
-    """Ask at the terminal, before `what` is paid for. The verb has a `--yes`."""
+def agrees(question: str, by_default: bool = False) -> bool:
+    """Ask at the terminal. With none, or at Ctrl-D, the answer is no."""
+    if not sys.stdin.isatty():
+        return False
+    print(question, "[Y/n] " if by_default else "[y/N] ", end="", file=sys.stderr, flush=True)
+    line = sys.stdin.readline()
+    return by_default if line.isspace() else line.strip().lower() in ("y", "yes")
+
+
+def agrees_to_pay(question: str, what: str) -> bool:
+    """For a verb that has a `--yes`."""
     if not sys.stdin.isatty():
         raise UsageError(f"cannot ask before {what}: there is no terminal. Add --yes to go ahead")
-    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    return agrees(question)
 
 
 def stop_as_at_ctrl_c() -> None:
@@ -129,7 +138,7 @@ def stop_as_at_ctrl_c() -> None:
 def as_json(value: object) -> Any:
     """Plain data with every field, since a program should not have to know our defaults."""
     if isinstance(value, msgspec.Struct):
-        return {field.encode_name: as_json(getattr(value, field.name)) for field in msgspec.structs.fields(value)}
+        return dict(zip(value.__struct_encode_fields__, map(as_json, msgspec.structs.astuple(value)), strict=True))
     if isinstance(value, dict):
         return {key: as_json(item) for key, item in value.items()}
     return [as_json(item) for item in value] if isinstance(value, list | tuple) else value

@@ -38,12 +38,10 @@ def run(arguments: Namespace) -> None:
 
 
 def _serve(port: int) -> None:
+    from heartbeatd.cli.web import need_libraries
     from heartbeatd.demo.stage import staged
-    from heartbeatd.gateway import extra
 
-    with extra.libraries():
-        import aiohttp  # noqa: F401
-        import jinja2  # noqa: F401
+    need_libraries()
     for number in _STOPS:
         signal.signal(number, _stop)
     say("\nStarting four agents…")

@@ -15,7 +15,7 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
     parser.epilog = (
         "It changes nothing, and without --live makes no model request. Exit status 1 means that something is wrong."
     )
-    common.add_name(parser, optional=True)
+    common.add_name_or_all(parser)
     parser.add_argument(
         "--live", action="store_true", help="also try your Claude Code, login and model, for a few cents"
     )
@@ -65,4 +65,4 @@ def _is_agreed(clients: list[Client], is_given: bool) -> bool:
     if not (agents := [client for client in clients if not client.is_pool]):
         raise UsageError("cannot check live: that needs an agent. Name one, or make one with `heartbeatctl init NAME`")
     common.warn(announcement(agents))
-    return is_given or common.agrees("Go ahead?", "the live check")
+    return is_given or common.agrees_to_pay("Go ahead?", "the live check")

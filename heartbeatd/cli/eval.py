@@ -14,7 +14,7 @@ from heartbeatd.base.text import count, mend, one_line
 from heartbeatd.cli.common import (
     add_json,
     add_name,
-    agrees,
+    agrees_to_pay,
     console,
     print_fields,
     print_json,
@@ -133,7 +133,7 @@ def _is_agreed(evaluation: "Evaluation", arguments: Namespace) -> bool:
         warn("Starting afresh: the cases, settings or workspace have changed since it was interrupted.")
     if cases < FEWEST_CASES:
         warn(f"No result of fewer than {FEWEST_CASES} cases can be significant.")
-    return arguments.yes or not left or agrees("Each spends tokens. Go ahead?", count(left, "run"))
+    return arguments.yes or not left or agrees_to_pay("Each spends tokens. Go ahead?", count(left, "run"))
 
 
 @contextmanager

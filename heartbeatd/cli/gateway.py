@@ -27,21 +27,23 @@ _TOKEN_FILE = "~/.config/heartbeat/http.token"  # As the template has it.
 
 
 def add_arguments(parser: ArgumentParser, verb: str) -> None:
-    actions = parser.add_subparsers(dest="action", metavar="ACTION", title="actions", required=True)
-
-    def add(name: str, summary: str) -> ArgumentParser:
-        return actions.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-
-    init = add("init", "write commented settings and an HTTP token; overwrites nothing")
-    init.add_argument("--start", action="store_true", help="also install, enable and start the unit")
-    test = add("test", "send a line to a route")
-    test.add_argument("route", metavar="ROUTE", help="like telegram:4711 or webhook:ops")
-    common.add_json(add("status", "show what is failing, and what was set aside"))
-    for each in (add("retry", "send what was set aside again"), add("discard", "delete what was set aside")):
+    actions = common.add_actions(
+        parser,
+        take_a_name=False,
+        init="write commented settings and an HTTP token; overwrites nothing",
+        test="send a line to a route",
+        status="show what is failing, and what was set aside",
+        retry="send what was set aside again",
+        discard="delete what was set aside",
+        failed="tell of a unit that has failed for good; systemd runs this",
+    )
+    actions["init"].add_argument("--start", action="store_true", help="also install, enable and start the unit")
+    actions["test"].add_argument("route", metavar="ROUTE", help="like telegram:4711 or webhook:ops")
+    common.add_json(actions["status"])
+    for each in (actions["retry"], actions["discard"]):
         each.add_argument("ids", metavar="ID", nargs="*", help="a delivery's id or the start of it, or a route")
         each.add_argument("--all", action="store_true", help="everything that was set aside")
-    failed = add("failed", "tell of a unit that has failed for good; systemd runs this")
-    failed.add_argument("unit", metavar="UNIT", help="like heartbeat@coder")
+    actions["failed"].add_argument("unit", metavar="UNIT", help="like heartbeat@coder")
 
 
 def run(arguments: Namespace) -> None:
@@ -65,10 +67,10 @@ def write_settings() -> bool:
 
 
 def _init(arguments: Namespace) -> None:
-    if is_complete := not write_settings():
+    if not (is_written := write_settings()):
         say(f"{GatewayPaths().settings} exists already, and was left as it is.")
     load_gateway_settings()
-    if not is_complete:
+    if is_written:
         reload_gateway()
     if not arguments.start:
         say("Start it with: heartbeatctl gateway init --start")

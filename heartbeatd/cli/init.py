@@ -1,14 +1,13 @@
 """`heartbeatctl init`: making an agent, and starting its unit."""
 
 import json
-import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.claude.launch import inherited
-from heartbeatd.cli.common import add_name, print_fields, say, warn
+from heartbeatd.cli.common import add_name, agrees, print_fields, say, warn
 from heartbeatd.config.agent import Settings, load_settings
 from heartbeatd.mail.status import live_status
 from heartbeatd.setup import workspace
@@ -120,17 +119,10 @@ def start(*names: str) -> None:
         say(step)
     units.activate()
     units.systemctl("enable", "--now", *names)
-    if not units.lingers() and agrees("Keep it running after you log out (loginctl enable-linger)?"):
+    if not units.lingers() and agrees("Keep it running after you log out (loginctl enable-linger)?", by_default=True):
         try:
             units.enable_lingering()
         except HeartbeatError as error:
             warn(str(error))
     if not units.lingers():
         warn(units.lingering_warning())
-
-
-def agrees(question: str) -> bool:
-    try:
-        return sys.stdin.isatty() and input(f"{question} [Y/n] ").strip().lower() in ("", "y", "yes")
-    except EOFError:
-        return False

@@ -3,9 +3,9 @@
 import os
 from argparse import ArgumentParser, Namespace
 
-from heartbeatd.base.errors import HeartbeatError
+from heartbeatd.base.errors import HeartbeatError, suggest
 from heartbeatd.base.paths import agent_names
-from heartbeatd.cli.common import add_json, add_name_or_all
+from heartbeatd.cli.common import add_json, add_name_or_all, warn
 from heartbeatd.client.agent import Client
 
 
@@ -39,4 +39,6 @@ def _units(name: str | None) -> list[str]:
     if name is None:  # A pattern that matches nothing is an error, but a name is not.
         return [*(Client(each).unit for each in agent_names()), "heartbeat-gateway"]
     client = Client(name)
+    if not client.paths.settings.exists() and not client.is_pool:  # One that was removed still has a log.
+        warn(f"There is no agent {name} now.{suggest(name, agent_names())}")
     return [each.unit for each in (client, *map(Client, client.members))]

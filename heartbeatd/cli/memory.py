@@ -8,25 +8,26 @@ from contextlib import contextmanager
 
 from heartbeatd.base.errors import HeartbeatError, UsageError
 from heartbeatd.base.text import decode, one_line
-from heartbeatd.cli.common import add_json, add_name, print_json, print_result, say, warn
+from heartbeatd.cli.common import add_actions, add_json, print_json, print_result, say, warn
 from heartbeatd.client.agent import Client
 from heartbeatd.plugins.memory.files import Folder
 from heartbeatd.plugins.memory.recall import Memory
 
 
 def add_arguments(parser: ArgumentParser, verb: str) -> None:
-    actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
-
-    def action(name: str, summary: str) -> ArgumentParser:
-        sub = actions.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-        add_name(sub)
-        add_json(sub)
-        return sub
-
-    search = action("search", "rank the entries of MEMORY.md, the daily logs and the archive")
+    actions = add_actions(
+        parser,
+        search="rank the entries of MEMORY.md, the daily logs and the archive",
+        add="append a dated entry to MEMORY.md, and print its id",
+        about="list the facts in force about a person or thing, with their sources",
+        forget="remove an entry for good, from the files and the index",
+        tidy="move old entries and old daily logs to memory/archive/",
+    )
+    for each in actions.values():
+        add_json(each)
+    search, add, about, forget, tidy = actions.values()
     search.add_argument("words", metavar="QUERY", nargs="+", help="plain words; put -- before one with a leading dash")
     search.add_argument("-n", "--limit", metavar="N", type=int, default=10, help="the best N; 0 is all (default: 10)")
-    add = action("add", "append a dated entry to MEMORY.md, and print its id")
     add.add_argument("words", metavar="TEXT", nargs="+", help="the entry; with - it is read from stdin")
     add.add_argument("--corrects", metavar="ID", help="the entry that this one replaces, which recall then hides")
     add.add_argument("--pin", action="store_true", help="a lasting rule: never archived, and slower to fade")
@@ -39,11 +40,8 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
         default=[],
         help="a fact that the entry states; may be repeated",
     )
-    about = action("about", "list the facts in force about a person or thing, with their sources")
     about.add_argument("words", metavar="ENTITY", nargs="+", help="its name; case and accents do not matter")
-    forget = action("forget", "remove an entry for good, from the files and the index")
     forget.add_argument("id", metavar="ID", help="as `memory search` shows it")
-    tidy = action("tidy", "move old entries and old daily logs to memory/archive/")
     tidy.add_argument("--dry-run", action="store_true", help="show what would move, and change nothing")
 
 

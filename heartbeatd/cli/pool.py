@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from heartbeatd.base.errors import HeartbeatError, UsageError
-from heartbeatd.base.paths import AgentPaths, agent_names, gateway_settings
+from heartbeatd.base.paths import AgentPaths, agent_names, expand, gateway_settings
 from heartbeatd.base.text import count
 from heartbeatd.cli import common, init
 from heartbeatd.cli.common import say, warn
@@ -17,6 +17,7 @@ from heartbeatd.config.pools import pool_names, pools, the_only_one
 from heartbeatd.gateway.health import is_running
 from heartbeatd.gateway.paths import UNIT, GatewayPaths
 from heartbeatd.mail.status import live_status
+from heartbeatd.plugins.memory.files import Folder
 from heartbeatd.setup import pools as pools_file
 from heartbeatd.setup import workspace
 from heartbeatd.setup.worktrees import need_repository, settings_even_if_removed
@@ -27,18 +28,20 @@ _MOST_MEMBERS = 100  # Each has a Claude Code process, so more is a slip of the 
 
 
 def add_arguments(parser: ArgumentParser, verb: str) -> None:
-    actions = parser.add_subparsers(dest="action", metavar="ACTION", title="actions", required=True)
-    create = actions.add_parser(
-        "create",
-        help="make the agents NAME-1, NAME-2… and the pool",
-        description="Make the agents NAME-1, NAME-2… and the pool.",
-        epilog="It can be repeated, also with a larger size. With no options, new members are set up like the first.",
+    actions = common.add_actions(
+        parser,
+        take_a_name=False,
+        create="make the agents NAME-1, NAME-2… and the pool",
+        list="show each pool with its members",
+    )
+    create = actions["create"]
+    create.epilog = (
+        "It can be repeated, also with a larger size. With no options, new members are set up like the first."
     )
     create.add_argument("name", metavar="NAME", help="the pool")
     create.add_argument("--size", metavar="N", type=int, required=True, help="how many members")
     init.add_options(create)
-    summary = "show each pool with its members"
-    common.add_json(actions.add_parser("list", help=summary, description=f"{summary.capitalize()}."))
+    common.add_json(actions["list"])
 
 
 def run(arguments: Namespace) -> None:
@@ -113,7 +116,7 @@ def _make_members(pool: AgentPaths, members: list[AgentPaths], arguments: Namesp
     old = [each for each in members if each.settings.exists() or each.removed_settings.exists()]
     choices = init.choices_in(arguments)
     if old and choices == workspace.Choices():
-        choices = workspace.choices_like(settings_even_if_removed(old[0]))
+        choices = _choices_like(old[0])
     elif old:
         warn(f"Your options were not applied to {', '.join(each.name for each in old)}, whose settings exist.")
     if choices.has_worktrees and len(old) < len(members):
@@ -128,10 +131,17 @@ def _make_members(pool: AgentPaths, members: list[AgentPaths], arguments: Namesp
         if workspace.initialise(member, *choices, beats_left_to=members[0].name if shares_a_checklist else ""):
             say(f"Created {member.name}.")
         settings = load_settings(member)
-        if arguments.persona and (not shares_a_checklist or member is members[0]):
+        if (arguments.persona or (choices.has_persona and member not in old)) and not shares_a_checklist:
             init.write_persona(member, settings)
         marked = workspace.trust(member, settings)
     _explain(pool.name, members, marked, arguments.preset)
+
+
+def _choices_like(member: AgentPaths) -> workspace.Choices:
+    settings = settings_even_if_removed(member)
+    claude, folder = settings.claude, expand(settings.workspace) if settings.workspace else None
+    features = Folder.of(member, settings).is_on(settings.persona), settings.worktree.enabled, settings.sandbox.enabled
+    return workspace.Choices(folder, claude.model, claude.allow, claude.tools or (), *features)
 
 
 def _explain(pool: str, members: list[AgentPaths], marked: Path, preset: str | None) -> None:

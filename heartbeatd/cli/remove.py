@@ -16,7 +16,7 @@ from heartbeatd.config.gateway import load_gateway_settings
 from heartbeatd.config.pools import pools, pools_of
 from heartbeatd.mail.status import live_status
 from heartbeatd.setup import pools as pools_file
-from heartbeatd.setup.worktrees import leave_repository
+from heartbeatd.setup.worktrees import leave_repository, settings_even_if_removed
 from heartbeatd.store import durable
 from heartbeatd.store.fence import NO_FENCE
 from heartbeatd.store.locks import locked
@@ -123,7 +123,7 @@ def _purge(client: Client) -> None:
     for kept in leave_repository(paths):
         say(kept)
     with suppress(HeartbeatError):
-        home = home_of(paths, client.settings)
+        home = home_of(paths, settings_even_if_removed(paths))
         for trace in home.traces(id_prefix(paths.key)):
             home.remove_trace(trace)
     folders = paths.default_workspace, paths.cache, paths.evaluations, paths.state

@@ -34,6 +34,8 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    if arguments.text is None and " " in arguments.name:
+        raise UsageError("cannot send: the agent's name comes first, as in `heartbeatctl send NAME TEXT`")
     client = Client.existing(arguments.name)
     waits = arguments.wait or arguments.timeout is not None
     thread, model = arguments.thread or "", arguments.model or ""

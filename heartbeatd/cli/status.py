@@ -5,6 +5,7 @@ import sys
 import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
+from functools import cache
 from typing import TYPE_CHECKING
 
 from heartbeatd import __version__
@@ -21,11 +22,12 @@ if TYPE_CHECKING:
 
 _HEADER = ("AGENT", "STATE", "QUEUE", "BEAT", "NEXT", "TODAY", "WORK")
 _REFRESH = 0.5
+_client = cache(Client)  # Each takes a while to make, and is asked for several times.
 
 
 def add_arguments(parser: ArgumentParser, verb: str) -> None:
     parser.epilog = "BEAT and NEXT are the last and the next beat. TODAY is tokens, and their cost at API prices."
-    common.add_name(parser, optional=True)
+    common.add_name_or_all(parser)
     parser.add_argument("--watch", action="store_true", help="keep it up to date until Ctrl-C")
     parser.add_argument("--all-hosts", action="store_true", help="add the agents of the other hosts on [nats]")
     common.add_json(parser)
@@ -50,7 +52,7 @@ def _print(arguments: Namespace, statuses: list[Status]) -> None:
         common.print_json(shown[0] if arguments.name else shown)
         return
     if statuses and not arguments.name:
-        common.print_table(_HEADER, [_row(status, _is_pool(status)) for status in statuses])
+        common.print_table(_HEADER, _rows(statuses))
     if text := _text(arguments, statuses):
         common.say(text)
 
@@ -75,7 +77,7 @@ def _print_all_hosts(arguments: Namespace) -> None:
             more = {"host": host.name, "pool": status.agent in host.pools, "silent": host.is_silent}
             shown.append(as_json(status) | more)
         return common.print_json(shown)
-    rows = [(here, *_row(status, _is_pool(status))) for status in own]
+    rows = [(here, *row) for row in _rows(own)]
     for host, status in far:
         row = _row(status, status.agent in host.pools)
         silent = status.agent, "silent", "-", "-", "-", "-", f"last heard {when(host.seen)}"
@@ -96,7 +98,7 @@ def _for_programs(status: Status) -> dict[str, object]:
 
 
 def _is_pool(status: Status) -> bool:
-    return Client(status.agent).is_pool
+    return _client(status.agent).is_pool
 
 
 def _watch(arguments: Namespace) -> None:
@@ -114,11 +116,7 @@ def _watch(arguments: Namespace) -> None:
     with Live(console=common.console(), auto_refresh=False) as live:
         while True:
             statuses = _statuses(arguments)
-            table = (
-                []
-                if arguments.name
-                else [common.rich_table(_HEADER, [_row(status, _is_pool(status)) for status in statuses])]
-            )
+            table = [] if arguments.name else [common.rich_table(_HEADER, _rows(statuses))]
             live.update(Group(*table, Text(printable(_text(arguments, statuses)))), refresh=True)
             time.sleep(_REFRESH)
 
@@ -145,6 +143,10 @@ def _text(arguments: Namespace, statuses: list[Status]) -> str:
     return "\n".join([details, *notes])
 
 
+def _rows(statuses: list[Status]) -> list[tuple[object, ...]]:
+    return [_row(status, _is_pool(status)) for status in statuses]
+
+
 def _row(status: Status, is_pool: bool) -> tuple[object, ...]:
     if is_pool:  # Its beats and tokens are in its members' rows.
         return status.agent, status.state, status.queued, "-", "-", "-", f"pool: {common.members_of(status)}"
@@ -166,14 +168,17 @@ def _progress(work: RunStatus) -> str:
     return f"{text}, now {work.tool}" if work.tool else text
 
 
+def _state(status: Status) -> str:
+    return f"{status.state}, then paused" if status.paused and status.state != "paused" else status.state
+
+
 def _details(status: Status) -> str:
     today = status.today
-    will_pause = status.paused and status.state != "paused"
     last = f"last {when(status.last_beat)} ({status.beat_result})" if status.last_beat else "none yet"
     uptime = span(time.time() - status.started) if status.started else ""
     return common.format_fields(
         ("Agent", status.agent),
-        ("State", f"{status.state}, then paused" if will_pause else status.state),
+        ("State", _state(status)),
         ("Work", one_line(_work(status) or _why_busy(status), 68)),
         ("Run", _progress(status.current) if status.current else ""),
         ("Queue", f"{status.queued:,} waiting, {status.failed:,} failed"),
@@ -194,10 +199,9 @@ def _details_of_pool(status: Status) -> str:
         if run := runs.get((member.name, member.host)):
             line += f", {span(round(time.time() - run.started))} on {one_line(run.id, 24)}: {one_line(run.text, 40)}"
         members.append(line)
-    will_pause = status.paused and status.state != "paused"
     return common.format_fields(
         ("Pool", status.agent),
-        ("State", f"{status.state}, then paused" if will_pause else status.state),
+        ("State", _state(status)),
         ("Members", "\n".join(members) or "none"),
         ("Queue", f"{status.queued:,} waiting, {status.failed:,} failed"),
         ("Inbox", f"{status.io_dir}/inbox.jsonl" if status.io_dir else ""),
@@ -211,7 +215,7 @@ def _of_a_stopped(member: Status) -> list[str]:
 
 
 def _needs(status: Status) -> Iterator[str]:
-    name, client = status.agent, Client(status.agent)
+    name, client = status.agent, _client(status.agent)
     if status.state == "blocked":
         yield f"{name}: {status.reason}.\n  {status.remedy}."
     elif status.state == "stopped" and (status.queued or status.reason):

@@ -45,8 +45,7 @@ def run(arguments: Namespace) -> None:
         case "answer":
             common.say(f"Task {memory.answer_task(arguments.id, arguments.answer)} is pending again.")
         case "remove":
-            (client := Client.existing(arguments.name)).need_an_agent("tasks")
-            common.say(client.command("remove a task", id=arguments.id))
+            common.say(Client.existing(arguments.name).command("remove a task", id=arguments.id))
         case _:
             _list(Client.existing(arguments.name), arguments.json)
 

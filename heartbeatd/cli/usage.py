@@ -14,7 +14,7 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
         "Cost is Claude Code's own estimate at API prices. A subscription is not billed that way. "
         "For a pool it shows the members on this host."
     )
-    common.add_name(parser, optional=True)
+    common.add_name_or_all(parser)
     parser.add_argument("--days", metavar="N", type=int, default=7, help="how many days; 92 are kept (default: 7)")
     common.add_json(parser)
 

@@ -1,13 +1,12 @@
 """`heartbeatctl watch`: the steps of an agent's runs, as they happen."""
 
 import json
-import os
 import select
 import sys
 import textwrap
 import time
 from argparse import ArgumentParser, Namespace
-from contextlib import closing, suppress
+from contextlib import closing
 from datetime import datetime
 
 import msgspec
@@ -31,10 +30,8 @@ def add_arguments(parser: ArgumentParser, verb: str) -> None:
 
 def run(arguments: Namespace) -> None:
     client = Client.existing(arguments.name)
-    with closing(ProgressFollower(client.paths.progress)) as follower, suppress(BrokenPipeError):
+    with closing(ProgressFollower(client.paths.progress)) as follower:
         _follow(client, follower, arguments.json)
-    # The reader has gone. What is left in the buffer would make Python complain at exit.
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _follow(client: Client, follower: ProgressFollower, wants_json: bool) -> None:

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.text import count
-from heartbeatd.cli.common import say
+from heartbeatd.cli.common import agrees, say
 from heartbeatd.config.gateway import load_gateway_settings
 from heartbeatd.gateway import extra
 from heartbeatd.gateway.health import Published, is_running
@@ -41,22 +41,22 @@ def run(arguments: Namespace) -> None:
 
 def _turn_on(paths: GatewayPaths, is_agreed: bool) -> None:
     from heartbeatd.cli.gateway import write_settings
-    from heartbeatd.cli.init import agrees
     from heartbeatd.setup import pools as settings_file
     from heartbeatd.setup.web import with_the_page
 
-    if not is_agreed and not agrees("The web page is off. Turn it on, and run the gateway that serves it?"):
+    question = "The web page is off. Turn it on, and run the gateway that serves it?"
+    if not is_agreed and not agrees(question, by_default=True):
         raise HeartbeatError(
             "cannot open the web page: it is off. Run `heartbeatctl web --yes`, "
             f"or set enabled = true under [web] in {paths.settings}"
         )
-    _need_libraries()
+    need_libraries()
     write_settings()
     settings_file.write(with_the_page(settings_file.read()))
     say(f"Turned the page on in {paths.settings}.")
 
 
-def _need_libraries() -> None:
+def need_libraries() -> None:
     with extra.libraries():  # Better said here than in the journal.
         import aiohttp  # noqa: F401
         import jinja2  # noqa: F401
@@ -74,7 +74,7 @@ def _serve(paths: GatewayPaths) -> str:
     from heartbeatd.cli.gateway import reload_gateway
     from heartbeatd.cli.init import start
 
-    _need_libraries()
+    need_libraries()
     if not reload_gateway() and not is_running(paths):
         try:
             start(UNIT)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from heartbeatd.base.errors import SettingsError
-from heartbeatd.base.paths import AgentPaths, default_files, expand, gateway_settings, shipped
+from heartbeatd.base.paths import AgentPaths, default_files, gateway_settings, shipped
 from heartbeatd.claude import built_in
 from heartbeatd.claude.launch import home_of
 from heartbeatd.config.agent import Settings, load_settings
@@ -69,12 +69,6 @@ class Choices(NamedTuple):
     has_persona: bool = False
     has_worktrees: bool = False
     has_sandbox: bool = False
-
-
-def choices_like(settings: Settings) -> Choices:
-    claude, folder = settings.claude, expand(settings.workspace) if settings.workspace else None
-    features = not claude.auto_memory, settings.worktree.enabled, settings.sandbox.enabled
-    return Choices(folder, claude.model, claude.allow, claude.tools or (), *features)
 
 
 def refuse_name_of_a_pool(paths: AgentPaths) -> None:

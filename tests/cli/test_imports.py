@@ -4,6 +4,7 @@ import re
 import sys
 from contextlib import closing
 
+from heartbeatd.base.libraries import putting_off
 from heartbeatd.mail.status import Status, StatusFile
 from support.agent import Agent
 
@@ -30,6 +31,16 @@ def test_status_and_send_import_nothing_slow(sandbox):
         as_a_daemon.publish(Status(agent="coder", state="idle", io_dir=str(agent.state)))
         for command in COMMANDS:
             assert not _imported(sandbox, command) & (NEVER | ONLY_IF_STOPPED), command
+        assert not _imported(sandbox, "status") & {"ipaddress", "json.decoder", "locale", "msgspec.inspect"}
+
+
+def test_a_module_that_is_put_off_loads_when_it_is_used(tmp_path, monkeypatch):
+    (tmp_path / "slow_to_load.py").write_text("answer = 42")
+    monkeypatch.syspath_prepend(tmp_path)
+    with putting_off("slow_to_load", "re"):
+        import slow_to_load
+    assert "slow_to_load" not in sys.modules and sys.modules["re"] is re
+    assert slow_to_load.answer == sys.modules.pop("slow_to_load").answer == 42
 
 
 def test_the_daemon_loads_no_large_library_that_it_does_not_use(sandbox):

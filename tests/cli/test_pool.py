@@ -57,6 +57,12 @@ def test_a_pool_is_made_grown_and_removed_and_the_users_file_is_kept(ctl):
     assert gateway_settings().stat().st_mode & 0o777 == 0o640
 
 
+def test_a_new_member_gets_a_persona_like_the_first(ctl):
+    ctl("pool create helpers --size 1 --persona")
+    ctl("pool create helpers --size 2")
+    assert (AgentPaths("helpers-2").default_workspace / "SOUL.md").exists()
+
+
 def test_a_pool_and_an_agent_never_share_a_name(ctl):
     ctl("init solo")
     with pytest.raises(HeartbeatError, match="an agent has that name"):

@@ -1,9 +1,11 @@
 import json
+import os
 import subprocess
 
 import pytest
 
-from heartbeatd import __version__
+from heartbeatd import __version__, cli
+from heartbeatd.base.errors import UsageError
 from heartbeatd.base.paths import program
 from heartbeatd.cli import VERBS, parser
 
@@ -32,6 +34,19 @@ def test_a_mistake_gets_its_status_and_no_traceback(sandbox, agent, arguments, s
     assert (agent.state / "inbox.jsonl").read_bytes() == b""
 
 
+def test_a_slip_is_told_what_was_meant(home):
+    for command, words in {
+        ("--json", "status"): "options follow the command",
+        ("list",): "Did you mean status?",
+        ("status", "heartbeat@coder"): "Did you mean coder?",
+        ("send", "what is 2+2"): "name comes first",
+        ("memory", "search", "coder", "tea", "--limt", "3"): "Did you mean --limit? See `heartbeatctl memory search ",
+    }.items():
+        with pytest.raises(UsageError) as raised:
+            cli._run(list(command))
+        assert words in str(raised.value)
+
+
 def test_send_takes_text_in_every_position_and_from_stdin(agent):
     agent.configure()
     for arguments in (["a"], ["--thread", "t", "b"], ["--", "--c"], ["--id", "x", "--", "-d"], ["-e f"]):
@@ -44,6 +59,16 @@ def test_send_takes_text_in_every_position_and_from_stdin(agent):
 def test_send_refuses_what_is_too_large(agent):
     done = agent.configure().ctl("send", "-", input="x" * (9 << 20), check=False)
     assert done.returncode == 1 and "8 MiB" in done.stderr
+
+
+def test_a_reader_that_has_gone_and_closed_streams_are_no_error(sandbox):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer) as pipe:
+        for redirections in ("", "<&- >&-"):
+            argv = ["sh", "-c", f'"$0" usage {redirections}', program("heartbeatctl")]
+            done = subprocess.run(argv, env=sandbox.env, stdout=pipe, stderr=subprocess.PIPE)
+            assert (done.returncode, done.stderr) == (0, b"")
 
 
 def test_both_programs_give_their_version(sandbox):
