@@ -27,6 +27,16 @@ _LONG_WAIT = 20 * DAY
 _TICKET = re.compile(r"[A-Za-z]{1,40}\.[0-9]{1,10}")
 _LARGEST_PAYLOAD = 64 * 1024 * 1024
 _LONGEST_REASON = 5000  # However it is escaped, the answer then fits in a FIFO.
+_PLUGINS_FOR_A_SCREEN = ("diff", "example-prompts", "promos", "terminal-progress", "tips", "title-mark", "verbs")
+# What serves only a person at the keyboard. It takes about a tenth of a short session's processor time.
+NOBODY_IS_TYPING = {
+    "enabledPlugins": {f"cc-plugin-{name}@builtin": False for name in _PLUGINS_FOR_A_SCREEN},
+    "disableDeepLinkRegistration": "disable",  # It would put a .desktop file in the user's home.
+    "awaySummaryEnabled": False,
+    "promptSuggestionEnabled": False,
+    "spinnerTipsEnabled": False,
+    "prefersReducedMotion": True,  # Halves the CPU that a parked session uses.
+}
 
 
 class Payload(msgspec.Struct):
@@ -195,7 +205,7 @@ class Hooks:
             "env": launch.insisted,
             # Before each WebFetch it would ask api.anthropic.com about the host. In a sandbox, `hosts` decides.
             **({"skipWebFetchPreflight": True} if launch.walls else {}),
-            "prefersReducedMotion": True,  # Halves the CPU that a parked session uses.
+            **NOBODY_IS_TYPING,
             "skipDangerousModePermissionPrompt": launch.claude.permission_mode == "bypassPermissions",
         }
 

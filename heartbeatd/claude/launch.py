@@ -38,6 +38,7 @@ _OURS = {
     "DISABLE_AUTOUPDATER": "1",  # A session that is ended in mid-update can break the installation.
     "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",  # Each session would begin the clone anew.
     "DISABLE_INSTALLATION_CHECKS": "1",  # They search dpkg's database at every start, for a hint that nobody sees.
+    "CLAUDE_CODE_DISABLE_ALTERNATE_SCREEN": "1",  # The full-screen view takes longer to set up.
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",  # Nothing outlives its message.
     "CLAUDE_CODE_DISABLE_CRON": "1",
     "CLAUDE_CODE_RESUME_THRESHOLD_MINUTES": "999999999",  # Else resuming an old session can open a dialog.

@@ -1,36 +1,38 @@
 """A backlog in each mode, beside a `claude -p` loop. They take turns, so that they share any noise."""
 
 import time
+import tomllib
+from itertools import product
 from statistics import median
 
 import psutil
 
 from benchmarks import Figure, sandbox
 from benchmarks.latency import Race
+from heartbeatd.testing.sandbox import write_toml
 
 ROUNDS = 3
 MESSAGES = 20
-FEWER_COLLECTIONS = """
-[claude.env]
-BUN_GC_TIMER_DISABLE = "1"
-BUN_JSC_largeHeapSize = "134217728"
-BUN_JSC_percentCPUPerMBForEdenTimer = "0.00001"
-BUN_JSC_percentCPUPerMBForFullTimer = "0.00001"
-"""
-CASES = (
-    ("in interactive mode", "interactive", "", 1.1),
-    ("with fewer collections", "interactive", FEWER_COLLECTIONS, 1.1),
-    ("in print mode", "print", "", 0.7),
-)
+FEWER_COLLECTIONS = {
+    "BUN_GC_TIMER_DISABLE": "1",
+    "BUN_JSC_largeHeapSize": "134217728",
+    "BUN_JSC_percentCPUPerMBForEdenTimer": "0.00001",
+    "BUN_JSC_percentCPUPerMBForFullTimer": "0.00001",
+}
+LEAN = {"tools": ["Bash", "Read", "Edit", "Write"], "args": ["--disable-slash-commands"], "env": FEWER_COLLECTIONS}
+TARGETS = {"interactive": 1.1, "print": 0.7}
 
 
 def measure():
-    for name, mode, more, target in CASES:
+    for (mode, target), is_lean in product(TARGETS.items(), (False, True)):
+        name = f"in {mode} mode{', lean' * is_lean}"
         with sandbox() as box:
             race = Race(box)
-            settings = box.config / f"agents/{race.agent.name}.toml"
+            settings = tomllib.loads((path := box.config / f"agents/{race.agent.name}.toml").read_text())
+            settings["claude"] |= {"mode": mode, **(LEAN if is_lean else {})}
+            settings["tools"]["enabled"] = not is_lean
             race.agent.stop()
-            settings.write_text(settings.read_text().replace("[claude]\n", f'[claude]\nmode = "{mode}"\n') + more)
+            write_toml(path, settings)
             race.agent.start()
             rounds = [(*_loop(race), *_backlog(race)) for _ in range(ROUNDS)]
         loop, loop_used, ours, used, own = (1000 * median(each) / MESSAGES for each in zip(*rounds, strict=True))

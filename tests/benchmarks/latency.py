@@ -8,6 +8,7 @@ from statistics import median
 import psutil
 
 from benchmarks import Figure, sandbox, wait_until_quiet
+from heartbeatd.claude.hooks import NOBODY_IS_TYPING
 from heartbeatd.testing import Call, Say, steps
 from support.agent import Agent
 from support.bare import Bare
@@ -41,6 +42,7 @@ class Race:
     def __init__(self, box, *options):
         self.model, self.bare, self.agent = box.model, Bare(box), Agent(box).init(*options).start()
         self.ways = self.printed, self.parked, self.hooked, self.heartbeatd
+        self.bare.env["CLAUDE_CODE_DISABLE_ALTERNATE_SCREEN"] = "1"  # As the daemon sets it.
         os.mkfifo(self.bare.work / "release")
 
     def to_first_request(self, way):
@@ -71,7 +73,7 @@ class Race:
     def parked(self, **more_hooks):
         work = self.bare.work
         hooks = {"SessionStart": "touch parked; read _ <release", "Stop": "touch stopped", **more_hooks}
-        self.bare.launch('Do what @"brief.md" says', hooks, prefersReducedMotion=True)
+        self.bare.launch('Do what @"brief.md" says', hooks, **NOBODY_IS_TYPING)
         self.bare.wait_for((work / "parked").exists)
         wait_until_quiet(psutil.Process(self.bare.process.pid))
         began = time.monotonic()
