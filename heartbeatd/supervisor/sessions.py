@@ -55,7 +55,7 @@ class PlanAgain(Exception):
 
 
 class Sessions:
-    """At most two: the spare, which is starting or parked, and either its successor or the one in use."""
+    """The one in use, and the spare, which is starting or parked. Now and then the spare has a successor."""
 
     def __init__(self, services: Services, plugins: Sequence[Plugin], start: StartSession, bell: Bell) -> None:
         self.stopping = False
@@ -67,6 +67,7 @@ class Sessions:
         self._in_use: Session | None = None
         self._ending: set[asyncio.Task[None]] = set()
         self._failed_starts = 0
+        self._is_outrun = False  # In this backlog, a run has ended before the next session had started.
         self._servers_told_of: set[str] = set()
 
     @property
@@ -110,10 +111,19 @@ class Sessions:
         if good_for > _RENEW_AHEAD:
             return good_for - _RENEW_AHEAD
         if len(self._spares) == 1:
-            self.start_ahead()
+            self._start_ahead()
         return good_for
 
-    def start_ahead(self) -> None:
+    def keep_ahead_of(self, backlog: int) -> None:
+        """Have a spare for the next entry. Where runs are quicker than starts, have one for the entry after it too."""
+        self._is_outrun &= backlog > 1
+        if not self._spares:
+            self._start_ahead()
+        # If the next needs another session than this one, nothing says what the one after it will need.
+        if self._is_outrun and self._in_use and [spare.launch for spare in self._spares] == [self._in_use.launch]:
+            self._start_ahead()
+
+    def _start_ahead(self) -> None:
         """A failure is reported when that session is needed."""
         with suppress(CannotLaunch, OSError):
             self._start_spare(self.launch_for(None))
@@ -155,7 +165,8 @@ class Sessions:
             while (spare := self.spare) and (spare.launch != launch or self._fresh_for(spare) <= 0):
                 log.debug("The parked session is stale")
                 self._discard_oldest()
-            session = self.spare or self._start_spare(launch)
+            self._is_outrun |= bool(spare and spare.state is State.STARTING)
+            session = spare or self._start_spare(launch)
             await self._wait_for_start(session)
             if session.is_parked:
                 self._tell_of_missing_servers(session)

@@ -152,7 +152,7 @@ class Supervisor:
 
     @contextmanager
     def _starting_next_early(self, running: Entry) -> Iterator[None]:
-        """In a backlog or a chore, the next session starts while this one works. On two cores, two gain nothing.
+        """In a backlog or a chore, the next session starts while this one works.
 
         A pool keeps its backlog to itself, perhaps on another host, so its members assume one once a run has lasted.
         """
@@ -164,8 +164,8 @@ class Supervisor:
             yield
 
     def _start_next(self) -> None:
-        if self._services.settings.claude.warm and not self.sessions.stopping and not self.sessions.spare:
-            self.sessions.start_ahead()
+        if self._services.settings.claude.warm and not self.sessions.stopping:
+            self.sessions.keep_ahead_of(self._queue.ledger.backlog)
 
     async def _idle(self) -> None:
         claude = self._services.settings.claude

@@ -1,5 +1,7 @@
 """The order of runs, what a run is told of earlier ones, and the session that is parked for the next."""
 
+import pytest
+
 from heartbeatd.mail.pooled import member_id
 from support.fake_agent import HOUR
 from support.fake_session import reply, taking
@@ -36,6 +38,24 @@ def test_the_next_session_starts_during_a_pools_run_but_not_a_lone_one(fake):
         assert bool(fake.supervisor.sessions.spare) == has_a_spare
         fake.closing(id)
     assert len(fake.sessions) == 3
+
+
+@pytest.mark.parametrize(("run_seconds", "most_sessions"), [(20, 2), (1, 3)])
+def test_two_sessions_start_ahead_only_while_a_backlog_outruns_one(fake, run_seconds, most_sessions):
+    alive = []
+
+    def count(session):
+        alive.append(sum(not each.is_gone for each in fake.sessions))
+        return reply("done")
+
+    fake.start_seconds, fake.script = 8, taking(run_seconds, count)
+    fake.start()
+    for number in range(6):
+        fake.send(f"m{number}")
+    fake.closed(6)
+    fake.wait(60)
+    assert (alive[0], max(alive), alive[-1]) == (2, most_sessions, 1)
+    assert len(fake.sessions) == 7  # None was started in vain, and one is parked.
 
 
 def test_a_parked_session_has_a_successor_before_it_goes_stale_for_no_request(fake):

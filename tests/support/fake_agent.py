@@ -42,6 +42,7 @@ class FakeAgent:
         self.state = self.paths.state
         self.workspace = self.paths.default_workspace
         self.script = echo
+        self.start_seconds = 0  # Of a session.
         self.sessions = []
         self.now = (time.time() // DAY + 1.5) * DAY  # Noon tomorrow, so that no file seems to be from the future.
         self._loop = None
@@ -165,7 +166,7 @@ class FakeAgent:
             self._life.result()  # A loop that failed fails the test.
 
     def _start_session(self, launch):
-        self.sessions.append(FakeSession(self.paths, launch, lambda session: self.script(session)))
+        self.sessions.append(FakeSession(self.paths, launch, lambda session: self.script(session), self.start_seconds))
         return self.sessions[-1]
 
     async def _live(self):

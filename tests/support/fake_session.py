@@ -21,14 +21,14 @@ TOKENS = {"input": 100, "output": 10}
 
 
 class FakeSession:
-    """What the supervisor uses of `Session`. It parks at once, and calls its script a second into its turn."""
+    """What the supervisor uses of `Session`. It calls its script a second into its turn."""
 
     is_intact = True
     advice_is_pending = False
     their_servers = SimpleNamespace(is_waiting=False, missing={})
     terminal = SimpleNamespace(text=lambda: "", show_to=lambda viewer: None)
 
-    def __init__(self, paths, launch, script):
+    def __init__(self, paths, launch, script, start_seconds=0):
         self.id = str(uuid.uuid4())
         self.launch = launch
         self.launched = time.time()
@@ -41,6 +41,9 @@ class FakeSession:
         self._script = script
         self._ending = Ending(Cause.UNUSED)
         self._turn = None
+        if start_seconds:
+            self.state = State.STARTING
+            asyncio.get_running_loop().call_later(start_seconds, lambda: self.ended or self._move_to(State.PARKED))
 
     @property
     def ended(self):
@@ -72,7 +75,7 @@ class FakeSession:
         if self._turn:
             self._turn.cancel()
         if not self.ended:
-            self._end_in(State.INTERRUPTED)
+            self._move_to(State.INTERRUPTED)
 
     async def end(self):
         self.interrupt()
@@ -126,9 +129,9 @@ class FakeSession:
         self._ending = await ending if inspect.isawaitable(ending) else ending
         if self._ending.cause is Cause.REPLIED and not self.progress.tokens:
             self.spend(**TOKENS)
-        self._end_in(State.REPLIED if self._ending.cause is Cause.REPLIED else State.API_ERROR)
+        self._move_to(State.REPLIED if self._ending.cause is Cause.REPLIED else State.API_ERROR)
 
-    def _end_in(self, state):
+    def _move_to(self, state):
         self.state = state
         self.events.publish(Progressed())
 
