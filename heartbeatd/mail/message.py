@@ -65,6 +65,11 @@ class Message(
         return Route.of(self.channel, self.address)
 
     @property
+    def came_by_http(self) -> bool:
+        """Only the id shows it: such a caller may name any channel."""
+        return any(id.startswith("http:") for id in (self.id, self.retry_of))
+
+    @property
     def is_for_an_agent(self) -> bool:
         """Its reply goes back to the agent that delegated the work."""
         return bool(self.delegation and self.delegation.id)
@@ -76,9 +81,8 @@ class Message(
 
     @property
     def may_be_from_a_chat(self) -> bool:
-        """Someone's own relay can read the outbox too. An HTTP caller may name any channel, and is still none."""
-        is_http = any(id.startswith("http:") for id in (self.id, self.retry_of))
-        is_a_programs = is_http or self.is_for_an_agent or self.own_channel.partition("-")[0] in _OF_PROGRAMS
+        """Someone's own relay can read the outbox too."""
+        is_a_programs = self.came_by_http or self.is_for_an_agent or self.own_channel.partition("-")[0] in _OF_PROGRAMS
         return bool(self.channel_id) and not is_a_programs
 
     @property
@@ -91,7 +95,7 @@ class Message(
     def is_the_owners(self) -> bool:
         """From the terminal or the web page. Nobody else gets at another's conversation by naming it."""
         is_local = self.own_channel == WEB_PAGE or not (self.own_channel or self.channel_id)
-        return is_local and self.is_a_persons and not self.id.startswith("http:")
+        return is_local and self.is_a_persons and not self.came_by_http
 
     def described(self) -> dict[str, Any]:
         """For an event's context."""

@@ -129,8 +129,7 @@ class Book:
 def _answer(id: str, awaited: Awaited, line: Line) -> Message:
     failure = (line.reason or "failed") if line.kind == "failure" else ""
     question = replace(awaited.question, failure=failure, more=line.more)
-    # An HTTP caller may name any channel, and only such an id shows that it is no chat.
-    prefix = "http:" if awaited.asker.id.startswith("http:") or awaited.asker.retry_of.startswith("http:") else ""
+    prefix = "http:" if awaited.asker.came_by_http else ""  # So that the answer is taken for no chat's either.
     return replace(
         awaited.asker,
         id=prefix + id_from(id, line.id),

@@ -136,7 +136,7 @@ def chat_of(route: str) -> str:
 
 def owners_for(message: Message) -> list[str]:
     """The names of its sender's chat, today's first. An HTTP caller may name any route, and is still not that chat."""
-    if any(id.startswith("http:") for id in (message.id, message.retry_of)):
+    if message.came_by_http:
         return [f"{_HTTP_CALLER}{message.route}"]
     if message.channel == "telegram" and message.thread.startswith("telegram:"):  # A supergroup's id as a group.
         return [chat_of(message.route), message.thread]
