@@ -170,6 +170,10 @@ class Ledger(Versioned):
                 waiting_threads.add(entry.message.thread)
         return None
 
+    def is_in_the_way(self, entry: Entry, now: float) -> bool:
+        """A chore is, as soon as anything else could run."""
+        return entry.is_chore and not ((first := self.ready(now)) and first.id == entry.id)
+
     def wants_backlog(self, now: float) -> bool:
         people = [entry for entry in self.entries if entry.source == PEOPLE]
         held = any(entry.holds_place and entry.wait(now) for entry in people)

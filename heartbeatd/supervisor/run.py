@@ -113,7 +113,7 @@ class Run:
             self.woke = time.monotonic()
             if self._services.queue.ledger.entry(self.entry.id).cancelling or self.woke >= self._stop_by:
                 self._session.interrupt()
-            elif self._is_in_the_way():
+            elif self._services.queue.ledger.is_in_the_way(self.entry, time.time()):
                 self.gave_way = True
                 self._session.interrupt()
             elif self._tool_calls:
@@ -216,13 +216,6 @@ class Run:
         for part in self._plugins:
             draft = part.edit(draft)
         return draft
-
-    def _is_in_the_way(self) -> bool:
-        """A chore is, as soon as anything else could run."""
-        if not self.entry.is_chore:
-            return False
-        first = self._services.queue.ledger.ready(time.time())
-        return not first or first.id != self.entry.id
 
     def _seconds_before_steering(self) -> float:
         """The runs that steering joins have one deadline between them."""

@@ -51,7 +51,7 @@ class Stopping(Exception):
 
 
 class PlanAgain(Exception):
-    """The session that was wanted cannot start, and the plug-ins now know that."""
+    """The session is no longer wanted; or it cannot start, and the plug-ins now know that."""
 
 
 class Sessions:
@@ -114,29 +114,29 @@ class Sessions:
             self._start_ahead()
         return good_for
 
-    def keep_ahead_of(self, backlog: int) -> None:
-        """Have a spare for the next entry. Where runs are quicker than starts, have one for the entry after it too."""
-        self._is_outrun &= backlog > 1
-        if not self._spares:
-            self._start_ahead()
-        # If the next needs another session than this one, nothing says what the one after it will need.
-        if self._is_outrun and self._in_use and [spare.launch for spare in self._spares] == [self._in_use.launch]:
-            self._start_ahead()
+    def keep_ahead_of(self, upcoming: Sequence[Entry | None]) -> None:
+        """Have a spare for the first of these. Where runs are quicker than starts, have one for the second too."""
+        self._is_outrun &= len(upcoming) > 1
+        for entry in upcoming[len(self._spares) : 2 if self._is_outrun else 1]:
+            self._start_ahead(entry)
 
-    def _start_ahead(self) -> None:
+    def _start_ahead(self, entry: Entry | None = None) -> None:
         """A failure is reported when that session is needed."""
         with suppress(CannotLaunch, OSError):
-            self._start_spare(self.launch_for(None))
+            self._start_spare(self.launch_for(entry))
 
     def _fresh_for(self, session: Session) -> float:
         if not session.is_intact:
             return 0
         return policy.fresh_for(session.launched, time.time(), self._services.settings.zone)
 
-    async def parked(self, launch: Launch) -> Session:
-        """A parked session for this launch. One that is stuck at a dialog is kept, so that a person can answer it."""
+    async def parked(self, launch: Launch, unless: Callable[[], bool] = lambda: False) -> Session:
+        """A parked session for this launch. One that is stuck at a dialog is kept, so that a person can answer it.
+
+        Raises PlanAgain as soon as `unless` holds during its start.
+        """
         try:
-            return await self._parked(launch)
+            return await self._parked(launch, unless)
         except CannotLaunch as error:
             if error.cause not in ("startup", "dialog"):
                 raise
@@ -144,7 +144,7 @@ class Sessions:
                 raise CannotLaunch("version", f"{why}. A session did not start: {error}") from None
             if not launch.fork:
                 raise
-            await self._parked(replace(launch, fork=None))  # If this starts, the fault was the old conversation's.
+            await self._parked(replace(launch, fork=None), unless)  # If this starts, the old conversation is at fault.
             log.warning("Claude Code cannot go on from the session %s: %s", launch.fork.session, error)
             self._services.events.publish(CannotFork(launch.fork.session))
             raise PlanAgain from None
@@ -160,14 +160,15 @@ class Sessions:
             return versions.shortfall(versions.version_in(decode(done.output)), settings)
         return ""
 
-    async def _parked(self, launch: Launch) -> Session:
+    async def _parked(self, launch: Launch, unless: Callable[[], bool]) -> Session:
         while True:
             while (spare := self.spare) and (spare.launch != launch or self._fresh_for(spare) <= 0):
                 log.debug("The parked session is stale")
                 self._discard_oldest()
+                self._is_outrun = False
             self._is_outrun |= bool(spare and spare.state is State.STARTING)
             session = spare or self._start_spare(launch)
-            await self._wait_for_start(session)
+            await self._wait_for_start(session, unless)
             if session.is_parked:
                 self._tell_of_missing_servers(session)
                 return session
@@ -277,12 +278,14 @@ class Sessions:
         shown = self._in_use or self.spare
         self._services.events.publish(TerminalSwitched(shown.terminal if shown else None))
 
-    async def _wait_for_start(self, session: Session) -> None:
+    async def _wait_for_start(self, session: Session, unless: Callable[[], bool]) -> None:
         """No hook fires while a dialog is open, so the only sign of one is a start that does not finish."""
         began = time.monotonic()
         while session.state is State.STARTING:
             if self.stopping:
                 raise Stopping
+            if unless():
+                raise PlanAgain
             if not session.is_intact:
                 session.interrupt()
             if session.their_servers.is_waiting:  # It is past any dialog, and that wait has its own limit.

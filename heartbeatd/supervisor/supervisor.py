@@ -3,8 +3,9 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from itertools import islice
 
 from heartbeatd.base.errors import describe
 from heartbeatd.claude.launch import CannotLaunch
@@ -104,7 +105,10 @@ class Supervisor:
         if not all(plugin.is_ready(entry) for plugin in self._plugins):
             await self._rest()
             return
-        session = await self.sessions.parked(self.sessions.launch_for(entry))
+        launch = self.sessions.launch_for(entry)
+        session = await self.sessions.parked(
+            launch, unless=lambda: self._queue.ledger.is_in_the_way(entry, time.time())
+        )
         async with self._services.workspace_lock:
             # While the session started, the entry may have been cancelled or overtaken, or its job edited.
             if run := await self._services.retry_until_written(partial(self._run_of, entry.id, session)):
@@ -158,14 +162,27 @@ class Supervisor:
         """
         with ExitStack() as stack:
             if self._queue.ledger.backlog or running.is_chore:
-                self._start_next()
+                self._start_next(running)
             elif pooled.ticket_in(running.id):
-                stack.callback(asyncio.get_running_loop().call_later(_UNDER_WAY_AFTER, self._start_next).cancel)
+                later = asyncio.get_running_loop().call_later(_UNDER_WAY_AFTER, self._start_next, running)
+                stack.callback(later.cancel)
             yield
 
-    def _start_next(self) -> None:
+    def _start_next(self, running: Entry) -> None:
         if self._services.settings.claude.warm and not self.sessions.stopping:
-            self.sessions.keep_ahead_of(self._queue.ledger.backlog)
+            with suppress(OSError):  # A spool that cannot be read is reported when its message is taken.
+                self.sessions.keep_ahead_of(self._upcoming(running) if self._queue.ledger.backlog else [None])
+
+    def _upcoming(self, running: Entry) -> list[Entry]:
+        """The first two of the backlog, short of one whose session is to be a fork of one that has not ended."""
+        resumes = self._services.settings.threads.context == "resume"
+        upcoming: list[Entry] = []
+        for entry in islice(self._queue.spool.waiting(self._queue.ledger), 2):
+            thread = entry.message.thread
+            if resumes and thread and any(thread == earlier.message.thread for earlier in (running, *upcoming)):
+                break
+            upcoming.append(entry)
+        return upcoming
 
     async def _idle(self) -> None:
         claude = self._services.settings.claude

@@ -58,6 +58,16 @@ def test_two_sessions_start_ahead_only_while_a_backlog_outruns_one(fake, run_sec
     assert len(fake.sessions) == 7  # None was started in vain, and one is parked.
 
 
+@pytest.mark.parametrize("threads", ["abab", "aabb"])
+def test_no_session_of_a_backlog_starts_in_vain(fake, threads):
+    fake.start(threads={"context": "resume"}, claude={"models": ["haiku"]})
+    for number, thread in enumerate(threads):
+        fake.send(f"m{number}", thread=thread, model="haiku" if thread == "b" else "")
+    fake.closed(4)
+    assert [session.message for session in fake.sessions[:4]] == ["m0", "m1", "m2", "m3"]
+    assert sum(bool(session.launch.fork) for session in fake.turns) == 2
+
+
 def test_a_parked_session_has_a_successor_before_it_goes_stale_for_no_request(fake):
     fake.start().wait(HOUR - 15)
     (first,) = fake.sessions

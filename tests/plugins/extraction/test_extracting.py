@@ -195,6 +195,15 @@ def test_it_gives_way_to_any_number_of_messages_and_notes_nothing_twice(fake):
     assert fake.status().today.runs == 10 and (fake.workspace / "MEMORY.md").read_text().count("cat") == 1
 
 
+def test_a_message_does_not_wait_for_its_session_to_start(fake):
+    fake.script, fake.start_seconds = noting([]), 8
+    fake.start(**ON).ask("one", thread="t")
+    fake.wait_for(lambda: fake.sessions[-1].launch.has_only_own_tools)
+    fake.closing(fake.send("urgent"), within=10)  # Its own start, and its turn.
+    assert not briefs(fake)
+    assert fake.wait_for(lambda: records(fake))[0].outcome == "ok"
+
+
 def test_a_kill_in_mid_run_notes_nothing_twice_even_on_another_day(fake):
     answers = []
     fake.script = noting(answers, {"text": "Ana has a cat"}, then=120)
