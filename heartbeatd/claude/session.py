@@ -60,7 +60,11 @@ class Session:
         self._hooks = Hooks(paths.runtime / random, launch, self._on_hook)
         self.their_servers = TheirServers(launch, self._hooks.folder / DEBUG_LOG)
         self._tracker = Tracker(launch, self._hooks, self.events, self._own_status)
-        self.terminal = Terminal()
+        try:
+            self.terminal = Terminal()
+        except OSError:
+            self._hooks.close()
+            raise
         try:
             self._child = children.start(
                 self._confined(launch.argv(paths.name, self.id, self._hooks.settings, self._hooks.brief)),

@@ -9,7 +9,7 @@ from typing import cast
 
 from msgspec.structs import replace
 
-from heartbeatd.base.errors import HeartbeatError
+from heartbeatd.base.errors import HeartbeatError, describe
 from heartbeatd.base.text import count, span
 from heartbeatd.claude import versions
 from heartbeatd.claude.ending import Cause, Ending
@@ -18,6 +18,7 @@ from heartbeatd.claude.transcript import progress_in
 from heartbeatd.mail import outbox
 from heartbeatd.mail.history import RunRecord
 from heartbeatd.mail.ledger import PEOPLE, Block, Entry, Ledger
+from heartbeatd.mail.unusable import cause_of
 from heartbeatd.supervisor import policy
 from heartbeatd.supervisor.blocks import Blocks
 from heartbeatd.supervisor.events import Requeued
@@ -54,6 +55,18 @@ class Outcomes:
         elif ending.cause is Cause.UNUSED:
             self._sessions.check_starts(ending.text)
 
+    async def put_off(self, id: str, why: str) -> None:
+        """For a chore whose session cannot start. A message's may well start, so it blocks nothing."""
+
+        def commit() -> None:
+            with self._queue.change() as ledger:
+                if entry := ledger.find(id):
+                    self._fail(ledger, entry, Ending(Cause.UNUSED, why), Decision.PUT_OFF)
+
+        log.warning("Cannot start a session for %s: %s", id, why, extra={"message_id": id})
+        self._sessions.discard_spare()
+        await self._services.retry_until_written(commit)
+
     def recover(self) -> None:
         """An entry that is marked as running was cut off by a crash, which may have been its own doing."""
         settings, ending = self._services.settings, Ending(Cause.CRASH, "the daemon died during the run")
@@ -89,6 +102,8 @@ class Outcomes:
             return Decision.REQUEUE, None
         except CannotLaunch as error:
             return Decision.BLOCK, self._blocks.describe(error.cause, str(error))
+        except OSError as error:
+            return Decision.BLOCK, self._blocks.describe(cause_of(error), describe(error))
         return decision, self._blocks.describe(outage.cause, outage.text, outage.resets_at)
 
     def _block_for_version(self, run: Run, ending: Ending, decision: Decision) -> Block | None:

@@ -46,7 +46,7 @@ class Chores(Source, Protocol):
     """A source whose entries are chores."""
 
     def put_off(self, entry: Entry, why: str) -> Conclusion:
-        """The model was out of reach. The entry is closed, so that the agent is idle until the next try."""
+        """It had no session, or no model. The entry is closed, so that the agent is idle until the next try."""
 
 
 class RunPlugin:
@@ -103,6 +103,10 @@ class Plugin:
     def expects(self) -> Entry | None:
         """A stand-in for the message that is likely to come next, if it knows. The parked session is made for that."""
         return None
+
+    def goes_on_from(self, entry: Entry, earlier: Entry) -> bool:
+        """Whether the entry's session can be planned only once the earlier one has ended."""
+        return False
 
     def prepare(self, entry: Entry | None, plan: LaunchPlan) -> LaunchPlan:
         """Amend what a session is started with. With no entry, it is the session that is parked for the next one."""

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -34,6 +34,7 @@ class Services:
     troubles: Troubles
     children: Children
     workspace_lock: asyncio.Lock  # Held for a run, or for work that must not overlap one.
+    inbox_lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # A rotation in mid-read would pass for a rewrite.
 
     @classmethod
     def open(cls, paths: AgentPaths, current_settings: Callable[[], Settings], children: Children) -> Self:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from heartbeatd.base.errors import describe
+from heartbeatd.base.errors import HeartbeatError, describe
 from heartbeatd.base.paths import program
 from heartbeatd.base.text import clip, decode
 from heartbeatd.claude import launch as launching
@@ -41,7 +41,7 @@ _ROOM_FOR_A_RUN = 256 * 1024
 _PROBE_TIMEOUT = 60
 _VERSION_TIMEOUT = 20
 _RENEW_AHEAD = 10
-_PLANNED = ("workspace", "own_tools", "fork", "is_steerable")
+_PLANNED = ("workspace", "model", "own_tools", "fork", "is_steerable")
 
 StartSession = Callable[[Launch], Session]
 
@@ -67,7 +67,7 @@ class Sessions:
         self._in_use: Session | None = None
         self._ending: set[asyncio.Task[None]] = set()
         self._failed_starts = 0
-        self._is_outrun = False  # In this backlog, a run has ended before the next session had started.
+        self._is_outrun = False  # The last run ended while a spare was still starting.
         self._servers_told_of: set[str] = set()
 
     @property
@@ -109,21 +109,22 @@ class Sessions:
     def renew_ahead(self, good_for: float) -> float:
         """Have a successor parked by the time that the spare is too old. Returns the seconds until the next step."""
         if good_for > _RENEW_AHEAD:
+            while len(self._spares) > 1:  # It was for a message that has been cancelled, or answered with another.
+                self._in_background(self._discard(self._spares.pop()))
             return good_for - _RENEW_AHEAD
         if len(self._spares) == 1:
-            self._start_ahead()
+            self._start_ahead([None])
         return good_for
 
     def keep_ahead_of(self, upcoming: Sequence[Entry | None]) -> None:
         """Have a spare for the first of these. Where runs are quicker than starts, have one for the second too."""
-        self._is_outrun &= len(upcoming) > 1
-        for entry in upcoming[len(self._spares) : 2 if self._is_outrun else 1]:
-            self._start_ahead(entry)
+        self._start_ahead(upcoming[len(self._spares) : 2 if self._is_outrun else 1])
 
-    def _start_ahead(self, entry: Entry | None = None) -> None:
+    def _start_ahead(self, entries: Sequence[Entry | None]) -> None:
         """A failure is reported when that session is needed."""
-        with suppress(CannotLaunch, OSError):
-            self._start_spare(self.launch_for(entry))
+        with suppress(HeartbeatError, OSError):
+            for entry in entries:
+                self._start_spare(self.launch_for(entry))
 
     def _fresh_for(self, session: Session) -> float:
         if not session.is_intact:
@@ -166,7 +167,6 @@ class Sessions:
                 log.debug("The parked session is stale")
                 self._discard_oldest()
                 self._is_outrun = False
-            self._is_outrun |= bool(spare and spare.state is State.STARTING)
             session = spare or self._start_spare(launch)
             await self._wait_for_start(session, unless)
             if session.is_parked:
@@ -216,6 +216,7 @@ class Sessions:
 
     async def finish(self, session: Session) -> Ending:
         self._in_use = None
+        self._is_outrun = any(spare.state is State.STARTING for spare in self._spares)
         self._show_terminal()
         ending = await session.end()
         counted = Usage() if session.launch.is_probe else usage_in(session.progress)
@@ -308,8 +309,7 @@ class Sessions:
                 "tools. Try `claude mcp list` in its workspace. If it is only slow, raise [claude] mcp_wait."
             )
             log.warning("%s", text)
-            with suppress(OSError), self._services.queue.change() as ledger:
-                self._services.queue.notice(ledger, text)
+            self._services.notify(text)
         self._servers_told_of = set(missing)
 
     async def _note_failed_start(self, session: Session) -> None:

@@ -105,10 +105,16 @@ class Supervisor:
         if not all(plugin.is_ready(entry) for plugin in self._plugins):
             await self._rest()
             return
-        launch = self.sessions.launch_for(entry)
-        session = await self.sessions.parked(
-            launch, unless=lambda: self._queue.ledger.is_in_the_way(entry, time.time())
-        )
+        try:
+            launch = self.sessions.launch_for(entry)
+            session = await self.sessions.parked(
+                launch, unless=lambda: self._queue.ledger.is_in_the_way(entry, time.time())
+            )
+        except CannotLaunch as error:
+            if not entry.is_chore:
+                raise
+            await self._outcomes.put_off(entry.id, str(error))
+            return
         async with self._services.workspace_lock:
             # While the session started, the entry may have been cancelled or overtaken, or its job edited.
             if run := await self._services.retry_until_written(partial(self._run_of, entry.id, session)):
@@ -174,12 +180,10 @@ class Supervisor:
                 self.sessions.keep_ahead_of(self._upcoming(running) if self._queue.ledger.backlog else [None])
 
     def _upcoming(self, running: Entry) -> list[Entry]:
-        """The first two of the backlog, short of one whose session is to be a fork of one that has not ended."""
-        resumes = self._services.settings.threads.context == "resume"
+        """The first two of the backlog, short of one that goes on from one that has not ended."""
         upcoming: list[Entry] = []
         for entry in islice(self._queue.spool.waiting(self._queue.ledger), 2):
-            thread = entry.message.thread
-            if resumes and thread and any(thread == earlier.message.thread for earlier in (running, *upcoming)):
+            if any(plugin.goes_on_from(entry, each) for plugin in self._plugins for each in (running, *upcoming)):
                 break
             upcoming.append(entry)
         return upcoming
@@ -192,9 +196,13 @@ class Supervisor:
         elif left := self.sessions.spare_is_good_for():
             waits.append(self.sessions.renew_ahead(left))
         else:
-            await self.sessions.parked(self.sessions.launch_for(None))
+            await self.sessions.parked(self.sessions.launch_for(None), unless=self._has_work)
             return  # That wait may have used up a ring.
         await self._rest(min(filter(None, waits), default=None))
+
+    def _has_work(self) -> bool:
+        ledger, now = self._queue.ledger, time.time()
+        return bool(ledger.ready(now)) or ledger.wants_backlog(now)
 
     async def _rest(self, seconds: float | None = None) -> None:
         self._busy_since = None

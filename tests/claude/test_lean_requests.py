@@ -1,6 +1,7 @@
 """What a request holds, and that the user's own MCP servers are in the first one."""
 
 import json
+import subprocess
 import sys
 import tomllib
 from pathlib import Path
@@ -12,7 +13,8 @@ from heartbeatd.claude.launch import LaunchPlan, prepare
 from heartbeatd.config.agent import Claude
 from heartbeatd.config.values import DurationOrOff, Secret
 from heartbeatd.mail.history import Usage
-from heartbeatd.testing import Call, Say, steps
+from heartbeatd.store import durable
+from heartbeatd.testing import Call, Say, find_claude, prepare_home, steps
 
 USELESS = {"ListAgents", "ReportFindings", "ScheduleWakeup", "Workflow"}
 
@@ -134,3 +136,20 @@ def test_a_slow_server_is_in_the_first_request_and_those_that_never_start_are_to
     either.ask("two")
     gone, never = either.texts("notice")
     assert "'gone' could not be started" in gone and "'never' did not start within 6s" in never
+
+
+def test_turning_off_the_screens_plugins_leaves_the_users_own_on(agent, sandbox, model):
+    files = {
+        ".claude-plugin/marketplace.json": json.dumps(
+            {"name": "mine", "owner": {"name": "me"}, "plugins": [{"name": "birds", "source": "./birds"}]}
+        ),
+        "birds/skills/count/SKILL.md": "---\ndescription: Counts the herons\n---\nCount them.\n",
+    }
+    for name, text in files.items():
+        durable.replace(sandbox.root / "market" / name, text.encode())
+    env = prepare_home(sandbox.home, model.url)
+    for command in (["marketplace", "add", sandbox.root / "market"], ["install", "birds@mine"]):
+        subprocess.run([find_claude(), "plugin", *command], env=env, cwd=sandbox.home, check=True)
+    agent.start().ask("hello")
+    assert "Counts the herons" in model.turns[0].text
+    assert not list(sandbox.home.rglob("*.desktop"))

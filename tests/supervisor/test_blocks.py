@@ -1,10 +1,12 @@
 """Trouble in the environment: one notice, no attempt spent, probes that back off, and resumption by itself."""
 
+import errno
 from itertools import pairwise
 
 import pytest
 
 from heartbeatd.claude.ending import Cause, Ending
+from heartbeatd.plugins.threads.plugin import ThreadsPlugin
 from support.fake_agent import DAY, HOUR
 from support.fake_session import always, but_for_probes, echo, reply
 
@@ -118,3 +120,19 @@ def test_a_budget_blocks_with_one_notice_until_the_next_day(fake, limit, day_end
         assert len(fake.turns) == 2
     assert len(fake.closed(4, within=DAY / 12)) == len(fake.turns) == 4
     assert len(fake.lines("notice")) == 1 and fake.probes == []
+
+
+def test_a_file_that_fails_as_a_probe_is_planned_blocks_and_costs_no_attempt(fake, monkeypatch):
+    def cannot_plan(plugin, entry, plan):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def outage(session):
+        broken.setattr(ThreadsPlugin, "prepare", cannot_plan)
+        return Ending(Cause.OUTAGE, "overloaded")
+
+    with monkeypatch.context() as broken:
+        fake.script = outage
+        fake.start(limits=ONE_ATTEMPT).send("one")
+        assert fake.until("blocked").cause == "disk"
+    fake.script = echo
+    assert fake.closing("one")["content"] == "echo: one" and fake.results("one") == ["outage", "replied"]

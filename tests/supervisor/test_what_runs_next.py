@@ -2,6 +2,7 @@
 
 import pytest
 
+from heartbeatd.mail.message import THREAD_AFTER
 from heartbeatd.mail.pooled import member_id
 from support.fake_agent import HOUR
 from support.fake_session import reply, taking
@@ -87,3 +88,38 @@ def test_messages_during_a_renewal_use_both_sessions_and_a_pause_ends_both(fake)
     fake.wait_for(lambda: len(fake.sessions) == 4)
     fake.command("pause")
     assert all(session.is_gone for session in fake.sessions)
+
+
+def test_a_message_does_not_wait_for_the_start_of_a_session_that_it_cannot_use(fake):
+    fake.start_seconds = 8
+    fake.start(threads={"context": "resume"}).ask("one", thread="a")
+    assert fake.sessions[-1].launch.fork
+    fake.closing(fake.send("two", thread="b"), within=10)  # Its own start, and its turn.
+
+
+def test_no_session_is_started_ahead_without_the_run_that_it_continues(fake):
+    fake.start(threads={"context": "resume"})
+    fake.send("one"), fake.send("two", thread=f"{THREAD_AFTER}one")
+    fake.closed(2)
+    assert fake.sessions[:2] == fake.turns and fake.turns[1].launch.fork
+
+
+@pytest.mark.parametrize("model", ["", "haiku"])
+def test_the_sessions_of_a_cancelled_backlog_give_way_to_one_ordinary_spare(fake, model):
+    fake.start_seconds, fake.script = 8, lambda session: taking(20 if session.message == "two" else 1)(session)
+    fake.start(claude={"models": ["haiku"]})
+    fake.send("one"), fake.send("two"), fake.send("three", model=model), fake.send("four", model=model)
+    fake.wait_for(lambda: len(fake.sessions) == 4)
+    fake.command("cancel", id="three"), fake.command("cancel", id="four")
+    fake.wait(60)
+    assert [session.launch.model for session in fake.sessions if not session.is_gone] == [fake.turns[0].launch.model]
+
+
+def test_a_message_that_cannot_be_planned_does_not_end_the_run_before_it(fake):
+    fake.script = taking(60)
+    fake.start(threads={"context": "resume"}).ask("one", thread="t")
+    (file,) = fake.paths.threads.glob("thread-*.json")
+    fake.send("two", thread="other"), fake.send("three", thread="t")
+    file.write_text('{"format": 99}')
+    fake.wait(30)
+    assert fake.status().current.id == "two"

@@ -13,7 +13,8 @@ from heartbeatd.mail import threads
 from heartbeatd.mail.events import Closed
 from heartbeatd.mail.history import Record
 from heartbeatd.mail.ledger import PEOPLE, Entry
-from heartbeatd.mail.message import Message
+from heartbeatd.mail.message import THREAD_AFTER, Message
+from heartbeatd.mail.pooled import original_id
 from heartbeatd.plugins.threads import steering
 from heartbeatd.plugins.threads.follow_up import take_up
 from heartbeatd.plugins.threads.start import GONE, Start, start_of
@@ -46,6 +47,12 @@ class ThreadsPlugin(Plugin):
         if self.services.settings.threads.busy != "steer":
             return []
         return self.services.queue.open_now(steering.joining(self.services.queue, entry))
+
+    def goes_on_from(self, entry: Entry, earlier: Entry) -> bool:
+        message = entry.message
+        if self.services.settings.threads.context != "resume" or not message.thread or message.new:
+            return False
+        return message.thread in (earlier.message.thread, THREAD_AFTER + original_id(earlier.id))
 
     def prepare(self, entry: Entry | None, plan: LaunchPlan) -> LaunchPlan:
         plan = replace(plan, is_steerable=self.services.settings.threads.busy == "steer")

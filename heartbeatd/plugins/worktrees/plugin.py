@@ -75,6 +75,8 @@ class WorktreesPlugin(Plugin):
             folder, commit = work.folder, work.tip
         elif spare := workshop.spare_in(works):
             folder, commit = spare.folder, spare.commit
+        elif entry and entry.id and entry.id != self._ready:  # Started ahead, it would be in the owner's checkout.
+            raise CannotLaunch("worktree", "none is ready yet")
         else:
             return plan
         own = (

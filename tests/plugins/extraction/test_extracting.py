@@ -7,6 +7,7 @@ import pytest
 
 from heartbeatd.claude.ending import Cause, Ending
 from heartbeatd.claude.events import Compacted
+from heartbeatd.claude.launch import CannotLaunch, prepare
 from heartbeatd.config.agent import load_settings
 from heartbeatd.plugins.memory.recall import Memory
 from heartbeatd.plugins.memory.worker import Worker
@@ -266,3 +267,16 @@ def test_a_cancelled_message_or_extraction_is_not_read(fake):
 def test_init_turns_it_on_with_a_persona(fake, has_persona):
     initialise(fake.paths, has_persona=has_persona)
     assert load_settings(fake.paths).persona.extract is has_persona
+
+
+def test_a_session_that_cannot_start_for_it_blocks_nothing_and_is_told_in_the_end(fake, monkeypatch):
+    def only_for_messages(plan, *others):
+        if plan.has_only_own_tools:
+            raise CannotLaunch("startup", "no such option")
+        return prepare(plan, *others)
+
+    monkeypatch.setattr("heartbeatd.claude.launch.prepare", only_for_messages)
+    fake.start(**ON).ask("one", thread="t")
+    (notice,) = fake.wait_for(lambda: fake.texts("notice"), 30 * DAY)
+    assert "could not take notes" in notice and "no such option" in notice
+    fake.closing(fake.send("two"), within=2)

@@ -31,6 +31,11 @@ def test_three_tasks_give_three_branches_and_leave_the_owners_checkout_alone(age
     repository.write("app.py", "unsaved\n"), repository.write(".env", "KEY=1\n"), repository.write("staged", "x")
     repository.git("add", "staged")
     before = repository.checkout()
+    hook = {"type": "command", "command": "pwd >>~/starts"}
+    (agent.sandbox.home / ".claude").mkdir()
+    (agent.sandbox.home / ".claude/settings.json").write_text(
+        json.dumps({"hooks": {"SessionStart": [{"hooks": [hook]}]}})
+    )
     start(agent, repository, copy=[".env"], setup="echo made > from-setup")
     for command in ("echo two >> app.py", "cat .env from-setup > seen", "git rm -q app.py", "ls"):
         agent.send(command)
@@ -44,6 +49,9 @@ def test_three_tasks_give_three_branches_and_leave_the_owners_checkout_alone(age
     assert repository.git("log", "-1", "--format=%s", first["branch"]) == "echo two >> app.py"
     assert repository.git("show", f"{second['branch']}:seen") == "KEY=1\nmade"
     assert repository.checkout() == before and "Prefer herons." in model.turns[0].text and not agent.lines("notice")
+    starts = (agent.sandbox.home / "starts").read_text().splitlines()
+    first_run, *_, last_run = (number for number, folder in enumerate(starts) if folder != str(repository.folder))
+    assert str(repository.folder) not in starts[first_run:last_run]  # None was started ahead in the owner's checkout.
 
 
 @pytest.mark.light
