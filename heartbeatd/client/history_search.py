@@ -6,7 +6,6 @@ It keeps a digest of each day's file in memory, so a search opens only the days 
 import heapq
 import math
 import os
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice, pairwise
@@ -19,7 +18,7 @@ from heartbeatd.base.errors import describe
 from heartbeatd.base.paths import AgentPaths, agent_names
 from heartbeatd.client.agent import Client
 from heartbeatd.client.history import Filter, copies_among
-from heartbeatd.mail.history import Record
+from heartbeatd.mail.history import Record, day_file
 from heartbeatd.store import records
 from heartbeatd.store.files import read_regular
 
@@ -135,7 +134,7 @@ def _days(folder: Path, since: float, until: float) -> Iterator[tuple[str, os.st
     known = _digests.setdefault(folder, {})
     for pruned in set(known) - names:
         known.pop(pruned, None)
-    first, last = (time.strftime("%Y-%m-%d.jsonl", time.gmtime(min(max(at, 0), 1e11))) for at in (since, until))
+    first, last = day_file(since), day_file(until)
     for name in sorted(names, reverse=True):
         if first <= name <= last:
             with suppress(FileNotFoundError):

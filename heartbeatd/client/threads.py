@@ -14,7 +14,7 @@ from typing import Any, Literal
 from heartbeatd.base.text import mend
 from heartbeatd.client.agent import Client
 from heartbeatd.mail import outbox
-from heartbeatd.mail.history import Record
+from heartbeatd.mail.history import Record, day_file
 from heartbeatd.mail.ledger import PEOPLE
 from heartbeatd.mail.message import THREAD_AFTER, Message
 from heartbeatd.store import follow, records
@@ -136,7 +136,7 @@ def _too_many_lines_before(said: list[Said]) -> float | None:
 
 def _closed(client: Client, containing: bytes, before: float) -> Iterator[Record]:
     unrecorded = client.ledger().unrecorded if before == NOW else []
-    last_file = time.strftime("%Y-%m-%d.jsonl", time.gmtime(min(before, time.time() * 2)))
+    last_file = day_file(before)
     files = (path for path in reversed(client.history.files()) if path.name <= last_file)
     lines = (line for path in files for line in records.lines_backwards(path, containing))
     recorded = (record for line in lines if (record := records.decode_line(line, Record)) and record not in unrecorded)

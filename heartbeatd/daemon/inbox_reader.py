@@ -31,7 +31,6 @@ class InboxReader:
         self._inbox = Inbox(services.queue.inbox, services.paths.taken)
         self._intake = Intake(services.queue, self._inbox, self._answer_at_once)
         self._bell = Bell()
-        self._reading = asyncio.Lock()
         self._was_deleted = False
 
     async def run(self) -> None:
@@ -47,7 +46,7 @@ class InboxReader:
 
     async def take(self) -> bool:
         """Commit one batch, and say whether there was one."""
-        async with self._reading:
+        async with self._services.inbox_lock:
             self._watcher.drain()
             if self._was_deleted:
                 if not os.path.lexists(self._inbox.path):

@@ -6,6 +6,7 @@ from typing import Any
 
 from heartbeatd.base.errors import SettingsError
 from heartbeatd.base.paths import AgentPaths
+from heartbeatd.claude.launch import command_environment
 from heartbeatd.config.agent import Settings, load_settings
 from heartbeatd.system import journal
 
@@ -45,6 +46,7 @@ class LiveSettings:
         """One quick git, which has ended before the loop could reap it."""
         old = self._settings
         if new.worktree.enabled and (not old.worktree.enabled or new.workspace != old.workspace):
-            from heartbeatd.plugins.worktrees.workshop import Workshop
+            from heartbeatd.plugins.worktrees.repository import Repository
+            from heartbeatd.system.git import Git
 
-            Workshop(self._paths, new)
+            Repository(Git(new.workspace_of(self._paths), command_environment(new), time_limit=5))

@@ -2,7 +2,6 @@
 
 import os
 import random
-import time
 import uuid
 from collections import Counter
 from collections.abc import Sequence
@@ -14,7 +13,7 @@ from heartbeatd.config.agent import load_settings
 from heartbeatd.mail import failed, outbox
 from heartbeatd.mail.history import RunRecord, Usage
 from heartbeatd.mail.ledger import Entry, Ledger
-from heartbeatd.mail.message import WEB_PAGE, Message, new_id
+from heartbeatd.mail.message import WEB_PAGE, Message, new_id, time_stamp
 from heartbeatd.mail.outbox import Line
 from heartbeatd.store import durable, records
 
@@ -83,5 +82,4 @@ class Past:
         ended = entry.runs[-1].started + entry.runs[-1].seconds
         for run in entry.runs:
             self._ledger.spend(self.settings.day(run.started), run.usage + Usage(runs=1))
-        stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(ended))
-        self._ledger.close(entry, ended, outcome, text, [replace(line, ts=stamp) for line in lines])
+        self._ledger.close(entry, ended, outcome, text, [replace(line, ts=time_stamp(ended)) for line in lines])

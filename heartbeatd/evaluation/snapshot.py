@@ -7,15 +7,14 @@ import hashlib
 import os
 import shutil
 import stat
-import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from heartbeatd.base.errors import HeartbeatError, describe
-from heartbeatd.base.text import decode, one_line
 from heartbeatd.evaluation import unhooking
 from heartbeatd.store.fence import Fence
+from heartbeatd.system.git import Git, GitError
 
 MOST_FILES = 20_000
 MOST_MB = 200
@@ -99,13 +98,12 @@ class Snapshot:
     def _clone(self) -> None:
         """The last commits, in a repository of its own that has no hooks, and no remote to push to."""
         clone = ("clone", "--no-checkout", "--template=", f"--depth={_COMMITS}", self._workspace.as_uri(), ".")
-        env = {"PATH": os.environ.get("PATH", os.defpath), "GIT_CONFIG_NOSYSTEM": "1"}
+        git = Git(self._copy, {"PATH": os.environ.get("PATH", os.defpath), "GIT_CONFIG_NOSYSTEM": "1"})
         try:
             for command in (clone, ("remote", "remove", "origin"), ("reset", "--quiet")):
-                subprocess.run(["git", *command], cwd=self._copy, env=env, input=b"", capture_output=True, check=True)
-        except (OSError, subprocess.CalledProcessError) as error:
-            why = describe(error) if isinstance(error, OSError) else one_line(decode(error.stderr))
-            self.troubles.append(f"its git history: {why}")
+                git(*command)
+        except GitError as error:
+            self.troubles.append(f"its git history: {error}")
             shutil.rmtree(self._copy / ".git", ignore_errors=True)
 
 

@@ -25,7 +25,7 @@ from heartbeatd.config.values import Size
 from heartbeatd.gateway.access import routes_in
 from heartbeatd.gateway.files import Workspace
 from heartbeatd.mail.history import REMEMBER_IDS
-from heartbeatd.mail.message import MAX_LINE, TOO_LARGE, Message, objection, parse
+from heartbeatd.mail.message import MAX_LINE, TOO_LARGE, Message, objection, parse, time_stamp
 from heartbeatd.plugins.schedule.added import AddedJobs
 from heartbeatd.plugins.schedule.state import load_added
 from heartbeatd.store import durable, records
@@ -179,7 +179,7 @@ class Agents:
 def _line_of(message: Message) -> bytes:
     given = msgspec.to_builtins(message)
     fields = {name: mend(value) if type(value) is str else value for name, value in given.items()}
-    fields.setdefault("ts", time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()))
+    fields.setdefault("ts", time_stamp())
     extra = json.loads(fields.pop("extra", "{}"))
     line = records.encode_lines([fields | {name: value for name, value in extra.items() if name not in fields}])
     read_back = parse(line.decode(), 0) if len(line) < MAX_LINE else None

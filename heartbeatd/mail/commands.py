@@ -92,6 +92,7 @@ def _withdraw(queue: Queue, daemon_runs: bool, id: str, or_cancel: str = "") -> 
             ledger.skip(entry.place)
         ledger.entries = [each for each in ledger.entries if each.id != id]
         ledger.withdrawn = [*ledger.withdrawn, id][-_WITHDRAWN_KEPT:]
+    queue.forget(id)
     return WITHDRAWN
 
 
@@ -107,8 +108,9 @@ def _retry(queue: Queue, id: str, new_id: str) -> str:
     if not (found := the_one(id, closed)):
         why = "it has not ended yet" if queue.has_seen(id, now) else "no message in its history has that id"
         raise HeartbeatError(f"cannot retry {id}: {why}. See `heartbeatctl history {queue.paths.name}`")
+    record = closed[found]
+    new_id = record.message.id_with_same_trust(new_id)
     if not queue.has_seen(new_id, now):
-        record = closed[found]
         if record.source != PEOPLE or record.outcome not in FAILURES:
             ending = f"This {record.source} ended as {record.outcome}"
             raise HeartbeatError(f"cannot retry {found}: only a failed message can be. {ending}")

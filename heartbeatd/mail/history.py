@@ -159,7 +159,12 @@ class History:
         return {seen.id: seen.closed for path in self.files(since) for seen in records.read_lines(path, _Seen)}
 
     def _file(self, moment: float) -> Path:
-        return self.folder / time.strftime("%Y-%m-%d.jsonl", time.gmtime(max(moment, 0)))
+        return self.folder / day_file(moment)
+
+
+def day_file(moment: float) -> str:
+    """The name of the file that has what closed then. Names sort by time, up to the year 5000."""
+    return time.strftime("%Y-%m-%d.jsonl", time.gmtime(min(max(moment, 0), 1e11)))
 
 
 def _opening(id: str) -> bytes:

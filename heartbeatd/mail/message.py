@@ -97,6 +97,10 @@ class Message(
         is_local = self.own_channel == WEB_PAGE or not (self.own_channel or self.channel_id)
         return is_local and self.is_a_persons and not self.came_by_http
 
+    def id_with_same_trust(self, id: str) -> str:
+        """For a message that stems from this one, and must be trusted no further."""
+        return f"http:{id}" if self.came_by_http else id
+
     def described(self) -> dict[str, Any]:
         """For an event's context."""
         labels = {"channel": self.channel, "channelId": self.channel_id, "author": self.author, "thread": self.thread}
@@ -112,9 +116,9 @@ def new_id() -> str:
     return os.urandom(6).hex()
 
 
-def time_stamp() -> str:
-    """The `ts` of a line that is written at this moment."""
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+def time_stamp(moment: float | None = None) -> str:
+    """The `ts` of a line that is written at that moment, or now."""
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment))
 
 
 def parse(text: str, now: float) -> Message:

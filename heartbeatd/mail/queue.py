@@ -91,6 +91,10 @@ class Queue:
         """Call once they are committed."""
         self._seen_ids().update(dict.fromkeys((message.id for message in messages), float("inf")))
 
+    def forget(self, id: str) -> None:
+        """For a message that leaves with no record, and so would never grow old."""
+        self._seen_ids().pop(id, None)
+
     def next(self, now: float) -> Entry | None:
         """The entry that should run now. Taking from the backlog needs no commit: a restart takes the same again."""
         while not (entry := self.ledger.ready(now)) and self.ledger.wants_backlog(now):

@@ -6,6 +6,8 @@ file open. It is deleted only when all of it is queued and nobody can write to i
 
 import ctypes
 import logging
+import os
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,6 +21,7 @@ from heartbeatd.store import follow, locks, records
 log = logging.getLogger(__name__)
 
 _PUNCH_HOLE_KEEP_SIZE = 0x03
+_ALL_COPIES = 1024**3
 
 
 def rotate_inbox(queue: Queue, limits: Retention, now: float) -> None:
@@ -78,6 +81,16 @@ def prune(queue: Queue, limits: Retention, now: float) -> None:
     _remove_older(paths.requests, "*", now - 7 * DAY)  # Left by a crash.
     _remove_older(paths.control, "*.result", now - DAY)
     _remove_older(paths.control, ".*.tmp", now - DAY)
+    prune_outgoing(paths.outgoing, now)
+
+
+def prune_outgoing(outgoing: Path, now: float) -> None:
+    """The copies of files that were sent. The newest stay."""
+    room = _ALL_COPIES
+    for folder in sorted(outgoing.glob("*"), key=os.path.getmtime, reverse=True):
+        room -= sum(file.stat().st_size for file in folder.rglob("*"))
+        if room < 0 or folder.stat().st_mtime < now - 7 * DAY:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _remove_older(folder: Path, pattern: str, moment: float) -> None:

@@ -10,7 +10,6 @@ from typing import NamedTuple, Self
 from heartbeatd.base.errors import HeartbeatError, describe
 from heartbeatd.base.text import decode, one_line
 
-_TIME_LIMIT = 900
 _OPTIONS = (
     "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
@@ -60,6 +59,7 @@ class Git:
     env: Mapping[str, str]
     run: Runner = run_directly
     is_wary: bool = False  # A confined agent writes here, so a repository in a subfolder may have any config.
+    time_limit: float = 900
 
     def at(self, folder: Path) -> Self:
         return replace(self, folder=folder)
@@ -70,7 +70,7 @@ class Git:
     def __call__(self, *arguments: str | Path, stdin: bytes = b"") -> str:
         status, output, errors = self.attempt(*arguments, stdin=stdin)
         if status != 0:
-            why = one_line(decode(errors or output), 500) if status else f"it took over {_TIME_LIMIT} s"
+            why = one_line(decode(errors or output), 500) if status else f"it took over {self.time_limit} s"
             raise GitError(f"git {arguments[0]} failed in {self.folder}: {why}")
         return os.fsdecode(output).removesuffix("\n")
 
@@ -84,7 +84,7 @@ class Git:
     def attempt(self, *arguments: str | Path, stdin: bytes = b"") -> tuple[int | None, bytes, bytes]:
         argv = ["git", *(word for option in _OPTIONS for word in ("-c", option)), *map(str, arguments)]
         try:
-            return self.run(Command(argv, {**self.env, **_VARIABLES}, self.folder, _TIME_LIMIT, stdin))
+            return self.run(Command(argv, {**self.env, **_VARIABLES}, self.folder, self.time_limit, stdin))
         except OSError as error:
             raise GitError(f"cannot run git in {self.folder}: {describe(error)}") from None
 

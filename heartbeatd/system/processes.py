@@ -125,8 +125,13 @@ class Children:
             await asyncio.wait([child.exited], timeout=timeout)
             status = child.exited.result() if child.exited.done() else None
         finally:
-            await self.end(child)
-            collected = output.finish(), errors.finish()
+            try:
+                await self.end(child)
+            except asyncio.CancelledError:
+                await self._kill(child, set(), with_unmarked=False)
+                raise
+            finally:
+                collected = output.finish(), errors.finish()
         return Finished(status, *collected)
 
     async def end_leftovers(self) -> int:

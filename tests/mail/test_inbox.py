@@ -1,5 +1,6 @@
 """The inbox reader and the queue together, on real files and a fake clock."""
 
+import asyncio
 import codecs
 import json
 import os
@@ -15,6 +16,7 @@ from heartbeatd.config.agent import Settings
 from heartbeatd.mail.inbox import Inbox
 from heartbeatd.mail.intake import Intake
 from heartbeatd.mail.queue import Queue
+from heartbeatd.store import follow
 
 
 class Reader:
@@ -157,3 +159,18 @@ def test_the_messages_do_not_depend_on_how_the_bytes_arrive(home, lines, data):
         if data.draw(st.booleans()):
             in_pieces.restart()
     assert pieces + in_pieces.read(after=31) == at_once.append(whole) + at_once.read(after=31)
+
+
+def test_the_inbox_is_not_rotated_while_a_thread_reads_it(fake, monkeypatch):
+    changes = []
+
+    async def slow_thread(work, *arguments):
+        before = follow.rotated(fake.state / "inbox.jsonl")
+        await asyncio.sleep(5 if isinstance(getattr(work, "__self__", None), Intake) else 0)
+        changes.append(follow.rotated(fake.state / "inbox.jsonl") != before)
+        return work(*arguments)
+
+    monkeypatch.setattr(asyncio, "to_thread", slow_thread)
+    fake.start(retention={"inbox": "1KB"}).ask("long " * 300, id="one")
+    fake.wait(60)
+    assert follow.rotated(fake.state / "inbox.jsonl") and not any(changes)

@@ -1,3 +1,4 @@
+import os
 import tempfile
 import time
 from collections import Counter
@@ -175,3 +176,12 @@ def test_history_is_pruned_but_the_last_week_stays(home, limits, kept):
     retention.prune(queue, limits, now)
     assert [int(record.id) for record in queue.history.newest()] == kept
     assert (queue.has_seen("1", now), queue.has_seen("30", now)) == (True, False)
+
+
+def test_copies_of_sent_files_go_after_a_week_though_nothing_more_is_sent(home):
+    queue, now = open_queue(), time.time()
+    for age in (6, 8):
+        durable.replace(queue.paths.outgoing / f"{age}/1/chart.png", b"picture")
+        os.utime(queue.paths.outgoing / str(age), (now - age * DAY,) * 2)
+    retention.prune(queue, Retention(), now)
+    assert os.listdir(queue.paths.outgoing) == ["6"]

@@ -82,3 +82,11 @@ def test_cancel_ends_a_running_and_a_queued_message_and_retry_sends_one_again(fa
     assert (line["content"], line["retry_of"]) == ("echo: queued", "queued")
     with pytest.raises(HeartbeatError, match="already ended"):
         fake.command("cancel", id="kept")
+
+
+def test_a_message_from_http_does_not_become_the_owners_however_often_it_is_retried(fake):
+    fake.script = always(Cause.CRASH)
+    id = fake.start(limits={"attempts": 1}).ask("hi", id="http:1")["reply_to"]
+    for new_id in "abc":
+        fake.closing(id := fake.command("retry", id=id, new_id=new_id))
+    assert [record.message.is_the_owners for record in fake.services.queue.history.newest()] == [False] * 4

@@ -2,13 +2,10 @@
 
 import asyncio
 import logging
-import shutil
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 
 from heartbeatd.base.errors import HeartbeatError
-from heartbeatd.base.text import DAY
 from heartbeatd.config.agent import Settings
 from heartbeatd.mail import control, retention
 from heartbeatd.mail.clock import CautiousClock
@@ -21,7 +18,6 @@ from heartbeatd.store.watch import Watcher
 log = logging.getLogger(__name__)
 
 _PRUNE_AFTER = 3600
-_COPIES_KEPT = 7 * DAY
 
 
 class Mailroom:
@@ -82,10 +78,6 @@ class Mailroom:
     def _prune(self, settings: Settings, now: float) -> None:
         self._queue.forget_old_ids(now)
         retention.prune(self._queue, settings.retention, now)
-        for folder in self._queue.paths.outgoing.glob("*"):
-            with suppress(OSError):
-                if folder.stat().st_mtime < now - _COPIES_KEPT:
-                    shutil.rmtree(folder)
 
     def _on_file(self, name: str, deleted: bool) -> None:
         self._was_deleted |= deleted and name == self.inbox.path.name

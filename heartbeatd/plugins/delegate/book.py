@@ -129,10 +129,9 @@ class Book:
 def _answer(id: str, awaited: Awaited, line: Line) -> Message:
     failure = (line.reason or "failed") if line.kind == "failure" else ""
     question = replace(awaited.question, failure=failure, more=line.more)
-    prefix = "http:" if awaited.asker.came_by_http else ""  # So that the answer is taken for no chat's either.
     return replace(
         awaited.asker,
-        id=prefix + id_from(id, line.id),
+        id=awaited.asker.id_with_same_trust(id_from(id, line.id)),
         retry_of="",
         content=line.content,
         author=f"agent:{question.agent}",

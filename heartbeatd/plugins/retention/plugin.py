@@ -39,7 +39,7 @@ class RetentionPlugin(Plugin):
             return
         self._due, queue = False, self.services.queue
         try:
-            self._rotate()
+            await self._rotate()
             # A sender who answers each reply at once leaves the inbox unread just now, so look again once it is read.
             self._due = records.size_of(queue.inbox) > queue.ledger.inbox.offset
             if self._closed_since >= _PRUNE_AFTER_ENTRIES or time.monotonic() - self._pruned > _PRUNE_AFTER_SECONDS:
@@ -57,10 +57,11 @@ class RetentionPlugin(Plugin):
         self._due = True
         self._closed_since += 1
 
-    def _rotate(self) -> None:
+    async def _rotate(self) -> None:
         queue, limits = self.services.queue, self.services.settings.retention
         if limits.rotate_io_dir or queue.inbox.parent == queue.paths.state:
-            retention.rotate_inbox(queue, limits, time.time())
+            async with self.services.inbox_lock:
+                retention.rotate_inbox(queue, limits, time.time())
             retention.rotate_outbox(queue, limits)
 
     def _prune(self, now: float) -> None:

@@ -10,23 +10,22 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from heartbeatd.base.errors import HeartbeatError
-from heartbeatd.base.text import DAY, one_line
+from heartbeatd.base.text import one_line
 from heartbeatd.claude.hidden import rule_hiding
 from heartbeatd.claude.launch import Launch
 from heartbeatd.mail.message import new_id
+from heartbeatd.mail.retention import prune_outgoing
 from heartbeatd.store import durable
 from heartbeatd.store.files import TooLarge, open_checked
 
 _MB = 1024 * 1024
 _LARGEST = 50 * _MB
-_ALL_COPIES = 1024 * _MB
-_KEPT_FOR = 7 * DAY
 
 
 def take(names: Sequence[str], launch: Launch, outgoing: Path, now: float) -> list[Path]:
     """All of them, or none."""
     folder = outgoing / new_id()
-    _make_room(outgoing, now)
+    prune_outgoing(outgoing, now)
     try:
         return [_copy(name, launch, folder / str(number)) for number, name in enumerate(names, 1)]
     except (HeartbeatError, OSError):
@@ -55,11 +54,3 @@ def _copy(name: str, launch: Launch, folder: Path) -> Path:
 
 def _refusal(name: str, why: str) -> HeartbeatError:
     return HeartbeatError(f"Cannot send {one_line(name)}: {why}. Nothing was sent")
-
-
-def _make_room(outgoing: Path, now: float) -> None:
-    room = _ALL_COPIES
-    for folder in sorted(outgoing.glob("*"), key=os.path.getmtime, reverse=True):
-        room -= sum(file.stat().st_size for file in folder.glob("*/*"))
-        if room < 0 or folder.stat().st_mtime < now - _KEPT_FOR:
-            shutil.rmtree(folder, ignore_errors=True)

@@ -38,6 +38,10 @@ class Repository:
             ) from None
         top, _, common = found.partition("\n")
         self.top, self._common = Path(top), Path(common)
+        if not self.workspace.resolve().is_relative_to(self.top.resolve()):
+            raise SettingsError(
+                f"cannot use [worktree]: git's core.worktree is {top}, and the workspace {self.workspace} is outside it"
+            )
         self.prefix = self.workspace.resolve().relative_to(self.top.resolve())
         self.git = in_workspace.at(self.top)
 

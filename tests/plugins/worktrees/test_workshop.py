@@ -314,3 +314,10 @@ def test_a_kill_after_any_step_loses_nothing(owner, command, quick):
         return not kills
 
     assert next(filter(survives, count(1, 3 if quick else 1))) > 10
+
+
+def test_a_workspace_outside_its_repositorys_work_tree_is_refused(owner, tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    owner.git("config", "core.worktree", str(tmp_path / "elsewhere"))
+    with pytest.raises(SettingsError, match=r"core\.worktree"):
+        Workbench(owner).open()
