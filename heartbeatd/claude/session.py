@@ -12,6 +12,7 @@ from heartbeatd.base.errors import describe
 from heartbeatd.base.events import EventStream
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.claude.ending import Ending
+from heartbeatd.claude.errors import CannotLaunch
 from heartbeatd.claude.events import (
     BetweenRequests,
     OwnToolCalled,
@@ -19,7 +20,7 @@ from heartbeatd.claude.events import (
 )
 from heartbeatd.claude.home import status_in
 from heartbeatd.claude.hooks import Hooks, Payload, Unreadable
-from heartbeatd.claude.launch import DEBUG_LOG, CannotLaunch, Launch, names_in
+from heartbeatd.claude.launch import DEBUG_LOG, Launch, names_in
 from heartbeatd.claude.mcp import ToolServer
 from heartbeatd.claude.permissions import PermissionRequest
 from heartbeatd.claude.terminal import Terminal

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.paths import AgentPaths
-from heartbeatd.claude.launch import inherited
+from heartbeatd.claude.environment import inherited
 from heartbeatd.cli.common import add_name, agrees, print_fields, say, warn
 from heartbeatd.config.agent import Settings, load_settings
 from heartbeatd.mail.status import live_status

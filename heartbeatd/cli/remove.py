@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.text import count
-from heartbeatd.claude.launch import home_of
+from heartbeatd.claude.environment import home_of
 from heartbeatd.claude.session import id_prefix
 from heartbeatd.cli.common import add_name, say, warn
 from heartbeatd.cli.gateway import reload_gateway

@@ -4,7 +4,8 @@ import asyncio
 from argparse import ArgumentParser, Namespace
 
 from heartbeatd.base.errors import HeartbeatError
-from heartbeatd.claude import launch
+from heartbeatd.claude.environment import environment, find_program
+from heartbeatd.claude.errors import CannotLaunch
 from heartbeatd.cli.common import add_name, print_fields, warn
 from heartbeatd.client.agent import Client
 from heartbeatd.plugins.sandbox.guard.visits import inspect_after_killed_visits
@@ -29,18 +30,18 @@ def run(arguments: Namespace) -> int:
     try:
         with as_the_unit_sees_it(client.paths.environment):
             return asyncio.run(_enter(client, arguments.command))
-    except launch.CannotLaunch as error:
+    except CannotLaunch as error:
         block = describe_block(client.paths, error.cause, str(error))
         raise HeartbeatError(f"{block.reason}. {block.remedy}") from None
 
 
 async def _enter(client: Client, command: list[str]) -> int:
     paths, settings = client.paths, client.settings
-    workspace, env = settings.workspace_of(paths), launch.environment(settings.claude, env_file=paths.environment)
+    workspace, env = settings.workspace_of(paths), environment(settings.claude, env_file=paths.environment)
     await inspect_after_killed_visits(paths, warn)
     async with visit(paths, settings, _tell, warn) as (enclosure, children):
         await enclosure.look_around(workspace)
-        inside = enclosure.around_claude(workspace, launch.find_program(settings.claude, env), env)
+        inside = enclosure.around_claude(workspace, find_program(settings.claude, env), env)
         if not command:
             mounts = sorted(inside.walls.mounts, key=lambda mount: mount.path)
             fields = [(label, each.path) for kind, label in _LABELS.items() for each in mounts if each.kind == kind]

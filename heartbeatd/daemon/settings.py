@@ -6,7 +6,7 @@ from typing import Any
 
 from heartbeatd.base.errors import SettingsError
 from heartbeatd.base.paths import AgentPaths
-from heartbeatd.claude.launch import command_environment
+from heartbeatd.claude.environment import command_environment
 from heartbeatd.config.agent import Settings, load_settings
 from heartbeatd.system import journal
 

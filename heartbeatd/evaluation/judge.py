@@ -9,7 +9,7 @@ import msgspec
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.base.text import decode, mended_json, one_line, span
-from heartbeatd.claude import launch
+from heartbeatd.claude.environment import environment, find_program
 from heartbeatd.config.agent import Settings
 from heartbeatd.evaluation import verdicts
 from heartbeatd.evaluation.journal import Result
@@ -42,9 +42,9 @@ class _Output(msgspec.Struct):
 def ask(question: str, model: str, settings: Settings, live: AgentPaths, slot: Path) -> Result:
     """It needs a process of its own. Raises HeartbeatError if no question could be answered now."""
     (folder := slot / "workspace").mkdir(parents=True)
-    env = launch.environment(settings.claude, env_file=live.environment) | _VARIABLES
+    env = environment(settings.claude, env_file=live.environment) | _VARIABLES
     env["CLAUDE_CODE_TMPDIR"] = str(slot)
-    argv = [launch.find_program(settings.claude, env), "-p", *_BLIND, "--output-format", "json"]
+    argv = [find_program(settings.claude, env), "-p", *_BLIND, "--output-format", "json"]
     argv += [f"--model={model}", "--permission-mode", "dontAsk", "--name", "judge", "--system-prompt", verdicts.ROLE]
 
     async def judge() -> Result:

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.paths import AgentPaths
+from heartbeatd.claude.environment import home_of
 from heartbeatd.claude.home import ClaudeHome, private
-from heartbeatd.claude.launch import home_of
 from heartbeatd.config.agent import Settings
 from heartbeatd.evaluation.journal import digest
 from heartbeatd.store.fence import NO_FENCE

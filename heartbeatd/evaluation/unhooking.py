@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.base.text import decode
 from heartbeatd.claude.configuration import Json, layers_of
-from heartbeatd.claude.launch import home_of
+from heartbeatd.claude.environment import home_of
 from heartbeatd.config.agent import Settings
 from heartbeatd.store import durable
 from heartbeatd.store.fence import NO_FENCE

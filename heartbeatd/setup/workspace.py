@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from heartbeatd.base.errors import SettingsError
 from heartbeatd.base.paths import AgentPaths, default_files, gateway_settings, shipped
 from heartbeatd.claude import built_in
-from heartbeatd.claude.launch import home_of
+from heartbeatd.claude.environment import home_of
 from heartbeatd.config.agent import Settings, load_settings
 from heartbeatd.config.files import keys_set_in
 from heartbeatd.config.pools import names_a_pool

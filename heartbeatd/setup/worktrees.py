@@ -6,7 +6,7 @@ from pathlib import Path
 
 from heartbeatd.base.errors import HeartbeatError, SettingsError
 from heartbeatd.base.paths import AgentPaths, default_files
-from heartbeatd.claude.launch import command_environment
+from heartbeatd.claude.environment import command_environment
 from heartbeatd.config.agent import Settings
 from heartbeatd.config.files import load_layers
 from heartbeatd.plugins.sandbox.guard.visits import inspect_what_is_left

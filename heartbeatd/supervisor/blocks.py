@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from heartbeatd.claude.ending import Cause
-from heartbeatd.claude.launch import CannotLaunch
+from heartbeatd.claude.errors import CannotLaunch
 from heartbeatd.mail.ledger import Block, Entry, Ledger
 from heartbeatd.store.files import stamp
 from heartbeatd.store.watch import Bell

@@ -13,7 +13,8 @@ from heartbeatd.base.errors import HeartbeatError, describe
 from heartbeatd.base.text import count, span
 from heartbeatd.claude import versions
 from heartbeatd.claude.ending import Cause, Ending
-from heartbeatd.claude.launch import CannotLaunch, home_of
+from heartbeatd.claude.environment import home_of
+from heartbeatd.claude.errors import CannotLaunch
 from heartbeatd.claude.transcript import progress_in
 from heartbeatd.mail import outbox
 from heartbeatd.mail.history import RunRecord

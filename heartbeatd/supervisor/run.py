@@ -13,8 +13,8 @@ from heartbeatd.base.errors import describe
 from heartbeatd.base.events import Event
 from heartbeatd.base.text import one_line
 from heartbeatd.claude.ending import Cause, Ending
+from heartbeatd.claude.errors import CannotLaunch
 from heartbeatd.claude.events import BetweenRequests, OwnToolCalled, Progress
-from heartbeatd.claude.launch import CannotLaunch
 from heartbeatd.claude.session import Session
 from heartbeatd.mail.history import RunRecord
 from heartbeatd.mail.ledger import PEOPLE, Entry

@@ -16,9 +16,10 @@ from heartbeatd.claude import launch as launching
 from heartbeatd.claude import versions
 from heartbeatd.claude.arguments import refused_option
 from heartbeatd.claude.ending import Cause, Ending
+from heartbeatd.claude.errors import CannotLaunch
 from heartbeatd.claude.events import PermissionAsked, Progress, Progressed
 from heartbeatd.claude.hooks import path_rule
-from heartbeatd.claude.launch import CannotLaunch, Launch, LaunchPlan
+from heartbeatd.claude.launch import Launch, LaunchPlan
 from heartbeatd.claude.session import Session
 from heartbeatd.claude.turn import State
 from heartbeatd.config.agent import Settings

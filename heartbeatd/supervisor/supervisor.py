@@ -8,7 +8,7 @@ from functools import partial
 from itertools import islice
 
 from heartbeatd.base.errors import describe
-from heartbeatd.claude.launch import CannotLaunch
+from heartbeatd.claude.errors import CannotLaunch
 from heartbeatd.claude.session import Session
 from heartbeatd.mail import outbox, pooled
 from heartbeatd.mail.events import QueueChanged

@@ -5,7 +5,8 @@ import os
 
 import pytest
 
-from heartbeatd.claude.launch import CannotLaunch, LaunchPlan, prepare
+from heartbeatd.claude.errors import CannotLaunch
+from heartbeatd.claude.launch import LaunchPlan, prepare
 from heartbeatd.config.agent import Claude
 
 USER, PROJECT, LOCAL = ".claude/settings.json", "work/.claude/settings.json", "work/.claude/settings.local.json"

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from heartbeatd.base.errors import HeartbeatError, describe
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.base.text import span
-from heartbeatd.claude.launch import home_of
+from heartbeatd.claude.environment import home_of
 from heartbeatd.config.agent import Settings
 from heartbeatd.config.threads import Threads
 from heartbeatd.config.tools import Tools

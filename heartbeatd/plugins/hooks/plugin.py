@@ -16,7 +16,7 @@ from heartbeatd.base.errors import HeartbeatError, describe
 from heartbeatd.base.events import Event
 from heartbeatd.base.paths import config_home
 from heartbeatd.base.text import clip, decode, mend, one_line
-from heartbeatd.claude.launch import command_environment
+from heartbeatd.claude.environment import command_environment
 from heartbeatd.config.reach import fences_of_all, objection_to_running
 from heartbeatd.mail.control import Handler
 from heartbeatd.mail.events import Accepted, Closed

@@ -7,7 +7,7 @@ import logging
 import time
 
 from heartbeatd.base.errors import HeartbeatError
-from heartbeatd.claude.launch import home_of
+from heartbeatd.claude.environment import home_of
 from heartbeatd.claude.session import id_prefix
 from heartbeatd.mail import retention, threads
 from heartbeatd.mail.clock import CautiousClock

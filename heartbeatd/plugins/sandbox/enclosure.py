@@ -9,7 +9,9 @@ from pathlib import Path
 
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.base.text import decode, one_line
-from heartbeatd.claude.launch import CannotLaunch, Confined, environment
+from heartbeatd.claude.environment import environment
+from heartbeatd.claude.errors import CannotLaunch
+from heartbeatd.claude.launch import Confined
 from heartbeatd.config.agent import Settings
 from heartbeatd.plugins.memory.files import MEMORY, SOUL, USER
 from heartbeatd.plugins.sandbox.guard.watch import Area, Guard

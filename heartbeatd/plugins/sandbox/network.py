@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from heartbeatd.claude.launch import CannotLaunch
+from heartbeatd.claude.errors import CannotLaunch
 from heartbeatd.plugins.sandbox.proxy.rules import (
     ANTHROPIC,
     DOOR,

@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from heartbeatd.base.paths import expand
-from heartbeatd.claude.launch import CannotLaunch, LaunchPlan
+from heartbeatd.claude.errors import CannotLaunch
+from heartbeatd.claude.launch import LaunchPlan
 from heartbeatd.mail.history import RunRecord
 from heartbeatd.mail.ledger import Entry
 from heartbeatd.supervisor.brief import Section

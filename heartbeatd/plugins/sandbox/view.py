@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from heartbeatd.base.paths import AgentPaths, config_home, default_files, expand, state_home
+from heartbeatd.claude.errors import CannotLaunch
 from heartbeatd.claude.home import ClaudeHome
-from heartbeatd.claude.launch import CannotLaunch
 from heartbeatd.config.agent import Settings
 from heartbeatd.system.bubblewrap import Mount, access_to, system_mounts
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from heartbeatd.base.errors import HeartbeatError, describe
 from heartbeatd.base.text import clip, decode, one_line
-from heartbeatd.claude.launch import command_environment
+from heartbeatd.claude.environment import command_environment
 from heartbeatd.plugins.schedule import shell
 from heartbeatd.supervisor.services import Services
 from heartbeatd.system.processes import Finished

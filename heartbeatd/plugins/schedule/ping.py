@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.text import decode, one_line
-from heartbeatd.claude.launch import inherited
+from heartbeatd.claude.environment import inherited
 from heartbeatd.store.watch import Bell
 from heartbeatd.supervisor.services import Services
 

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 from heartbeatd.base.errors import HeartbeatError, describe
 from heartbeatd.base.events import Event
+from heartbeatd.claude.errors import CannotLaunch
 from heartbeatd.claude.hooks import path_rule
-from heartbeatd.claude.launch import CannotLaunch, LaunchPlan
+from heartbeatd.claude.launch import LaunchPlan
 from heartbeatd.mail.clock import CautiousClock
 from heartbeatd.mail.events import Closed
 from heartbeatd.mail.ledger import PEOPLE, Entry

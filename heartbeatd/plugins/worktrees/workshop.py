@@ -15,7 +15,7 @@ from pathlib import Path
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.base.text import one_line
-from heartbeatd.claude.launch import command_environment, home_of
+from heartbeatd.claude.environment import command_environment, home_of
 from heartbeatd.config.agent import Settings
 from heartbeatd.mail.ledger import PEOPLE, Entry
 from heartbeatd.plugins.memory.files import Folder

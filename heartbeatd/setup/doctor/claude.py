@@ -14,6 +14,8 @@ from heartbeatd.base.text import decode
 from heartbeatd.claude import built_in, launch, versions
 from heartbeatd.claude.arguments import unsplittable
 from heartbeatd.claude.configuration import Configuration
+from heartbeatd.claude.environment import find_program, inherited
+from heartbeatd.claude.errors import CannotLaunch, Shut
 from heartbeatd.claude.home import ClaudeHome
 from heartbeatd.client.agent import Client
 from heartbeatd.config.agent import Claude, Settings, load_settings
@@ -54,7 +56,7 @@ def of_claude(client: Client, settings: Settings) -> Iterator[Finding]:
         text = "--settings in [claude] args has no effect: Claude Code takes only the last one, which is heartbeatd's"
         yield Finding("warning", "Claude settings", text, f"move them to {workspace}/.claude/settings.local.json")
     try:
-        program = launch.find_program(claude, env)
+        program = find_program(claude, env)
     except HeartbeatError as error:
         yield Finding("problem", "binary", str(error), "install Claude Code, or set [claude] command")
         return
@@ -95,7 +97,7 @@ def _login_folder(paths: AgentPaths) -> str:
 
 def _environment(paths: AgentPaths, claude: Claude) -> tuple[dict[str, str], list[Finding]]:
     """A session's, as far as it can be read, and what cannot."""
-    env, findings = launch.inherited(claude), []
+    env, findings = inherited(claude), []
     for name, secret in claude.env.items():
         try:
             env[name] = secret.reveal(paths.environment)
@@ -110,9 +112,9 @@ def _environment(paths: AgentPaths, claude: Claude) -> tuple[dict[str, str], lis
 def _of_workspace(client: Client, workspace: Path, theirs: Configuration) -> Iterator[Finding]:
     try:
         launch.names_in(workspace)
-    except launch.Shut as error:
+    except Shut as error:
         yield Finding("problem", "workspace", str(error), "give this user permission, or correct the workspace setting")
-    except launch.CannotLaunch as error:
+    except CannotLaunch as error:
         yield Finding("problem", "workspace", str(error), f"heartbeatctl init {client.name}")
     else:
         for objection in theirs.objections:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.base.text import decode, one_line
-from heartbeatd.claude.launch import CannotLaunch
+from heartbeatd.claude.errors import CannotLaunch
 from heartbeatd.config.agent import Settings
 from heartbeatd.config.files import keys_set_in
 from heartbeatd.plugins.sandbox.visit import visit

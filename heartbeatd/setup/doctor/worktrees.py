@@ -6,7 +6,7 @@ from pathlib import Path
 
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.paths import AgentPaths
-from heartbeatd.claude.launch import command_environment
+from heartbeatd.claude.environment import command_environment
 from heartbeatd.config.agent import Settings
 from heartbeatd.plugins.worktrees.repository import Repository
 from heartbeatd.setup.doctor.finding import Finding

@@ -6,8 +6,9 @@ import re
 import pytest
 
 from heartbeatd.claude.ending import Cause, Ending
+from heartbeatd.claude.errors import CannotLaunch
 from heartbeatd.claude.events import Compacted
-from heartbeatd.claude.launch import CannotLaunch, prepare
+from heartbeatd.claude.launch import prepare
 from heartbeatd.config.agent import load_settings
 from heartbeatd.plugins.memory.recall import Memory
 from heartbeatd.plugins.memory.worker import Worker

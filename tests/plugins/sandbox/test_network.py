@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from heartbeatd.claude.launch import CannotLaunch
+from heartbeatd.claude.errors import CannotLaunch
 from heartbeatd.plugins.sandbox.network import Network
 from heartbeatd.plugins.sandbox.proxy.rules import PLACEHOLDERS
 from heartbeatd.testing import Call, Say, find_claude, steps

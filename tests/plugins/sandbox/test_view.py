@@ -7,7 +7,7 @@ import pytest
 
 from heartbeatd.base.errors import SettingsError
 from heartbeatd.base.paths import AgentPaths
-from heartbeatd.claude.launch import CannotLaunch
+from heartbeatd.claude.errors import CannotLaunch
 from heartbeatd.config.agent import load_settings
 from heartbeatd.plugins.sandbox.home import PrivateHome
 from heartbeatd.plugins.sandbox.view import View

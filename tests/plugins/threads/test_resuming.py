@@ -5,7 +5,7 @@ import json
 import pytest
 
 from heartbeatd.claude.ending import Cause, Ending
-from heartbeatd.claude.launch import home_of
+from heartbeatd.claude.environment import home_of
 from heartbeatd.mail import outbox, threads
 from support.fake_agent import DAY
 from support.fake_session import but_for_probes, echo, reply, working
