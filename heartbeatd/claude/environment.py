@@ -60,7 +60,7 @@ def home_of(paths: AgentPaths, settings: Settings) -> ClaudeHome:
     if settings.sandbox.enabled:
         return private(paths.private_home)
     claude = settings.claude
-    folders = "HOME", "CLAUDE_CONFIG_DIR", "CLAUDE_CODE_TMPDIR", "TMPDIR"
+    folders = "HOME", "CLAUDE_CONFIG_DIR", "CLAUDE_CODE_TMPDIR", "TMPDIR", "XDG_CACHE_HOME"
     chosen = {name: claude.env[name].reveal() for name in folders if name in claude.env}
     return ClaudeHome(inherited(claude) | chosen)
 

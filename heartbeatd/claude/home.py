@@ -18,7 +18,6 @@ from heartbeatd.store.fence import NO_FENCE, Fence
 _PER_SESSION = ("projects/*", "session-env", "file-history", "debug", "todos", "tasks")
 _TRUSTED = "hasTrustDialogAccepted"
 _LOCK_IS_STALE = 10
-_WATCH_TEST_IS_STALE = 60  # A live one lasts about 0.4 s.
 _WRITE_LANDS_WITHIN = 0.5  # A starting session takes up to about 0.1 s from its read to its write.
 
 
@@ -31,7 +30,8 @@ class ClaudeHome:
         self.folder = Path(custom) if custom else home / ".claude"
         self.state_file = (Path(custom) if custom else home) / ".claude.json"
         self.statuses = self.folder / "sessions"
-        self._scratch = Path(env.get("CLAUDE_CODE_TMPDIR") or env.get("TMPDIR") or "/tmp", f"claude-{os.getuid()}")
+        self.cache = Path(env.get("XDG_CACHE_HOME") or home / ".cache", "claude-cli-nodejs")
+        self.scratch = Path(env.get("CLAUDE_CODE_TMPDIR") or env.get("TMPDIR") or "/tmp", f"claude-{os.getuid()}")
 
     def state(self) -> dict[str, Any]:
         try:
@@ -99,11 +99,11 @@ class ClaudeHome:
         if self.fence:
             for place in _PER_SESSION:
                 inner = self.folder / place.removesuffix("/*")
-                for folder in self._inside(inner) if place.endswith("/*") else [inner]:
-                    yield from (path for path in self._inside(folder) if path.name.startswith(session_prefix))
+                for folder in self.inside(inner) if place.endswith("/*") else [inner]:
+                    yield from (path for path in self.inside(folder) if path.name.startswith(session_prefix))
             return
         # Path.glob fails when a folder vanishes under it, and a pattern for each session would fill glob's cache.
-        for root, place in ((self._scratch, "*"), *((self.folder, place) for place in _PER_SESSION)):
+        for root, place in ((self.scratch, "*"), *((self.folder, place) for place in _PER_SESSION)):
             found = glob.glob(f"{place}/*", root_dir=root)
             yield from (root / path for path in found if os.path.basename(path).startswith(session_prefix))
 
@@ -129,22 +129,20 @@ class ClaudeHome:
             if (modified < older_than or total_size < 0) and path.stem not in keep:
                 self.remove_trace(path)
 
-    def remove_stale_watch_tests(self, now: float) -> None:
-        """A session tests file watching in a folder of its own, and leaves it behind if it ends during the test."""
-        for name in glob.glob("fswatch-probe-*", root_dir=self._scratch):
-            with suppress(OSError):
-                if now - (folder := self._scratch / name).lstat().st_mtime > _WATCH_TEST_IS_STALE:
-                    self.remove_trace(folder)
-
     def remove_trace(self, path: Path) -> None:
         with suppress(OSError):
             self.fence.remove(path)
 
-    def _inside(self, folder: Path) -> list[Path]:
+    def inside(self, folder: Path) -> list[Path]:
         try:
             return [folder / name for name in self.fence.names_in(folder)]
         except OSError:
             return []
+
+
+def id_prefix(key: str) -> str:
+    """All of an agent's session ids start alike, so its transcripts can be found without keeping a list."""
+    return f"{key[:8]}-{key[8:12]}-"
 
 
 def private(home: Path) -> ClaudeHome:

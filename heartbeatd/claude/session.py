@@ -18,7 +18,7 @@ from heartbeatd.claude.events import (
     OwnToolCalled,
     Progress,
 )
-from heartbeatd.claude.home import status_in
+from heartbeatd.claude.home import id_prefix, status_in
 from heartbeatd.claude.hooks import Hooks, Payload, Unreadable
 from heartbeatd.claude.launch import DEBUG_LOG, Launch, names_in
 from heartbeatd.claude.mcp import ToolServer
@@ -38,11 +38,6 @@ _REPLY_WAITS_FOR_EXIT = 1.0
 # Claude Code names its status after its process id. That is the same in every sandbox, so each has a folder for it.
 _PID_IN_A_SANDBOX = 2
 _STATUSES = "statuses"
-
-
-def id_prefix(key: str) -> str:
-    """All of an agent's session ids start alike, so its transcripts can be found without keeping a list."""
-    return f"{key[:8]}-{key[8:12]}-"
 
 
 class Session:

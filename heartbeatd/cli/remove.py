@@ -2,13 +2,15 @@
 
 import os
 import signal
+import time
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 
 from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.text import count
+from heartbeatd.claude import litter
 from heartbeatd.claude.environment import home_of
-from heartbeatd.claude.session import id_prefix
+from heartbeatd.claude.home import id_prefix
 from heartbeatd.cli.common import add_name, say, warn
 from heartbeatd.cli.gateway import reload_gateway
 from heartbeatd.client.agent import Client
@@ -123,9 +125,10 @@ def _purge(client: Client) -> None:
     for kept in leave_repository(paths):
         say(kept)
     with suppress(HeartbeatError):
-        home = home_of(paths, settings_even_if_removed(paths))
+        home = home_of(paths, settings := settings_even_if_removed(paths))
         for trace in home.traces(id_prefix(paths.key)):
             home.remove_trace(trace)
+        litter.sweep(home, paths, settings.workspace_of(paths), time.time(), logs_kept=0)
     folders = paths.default_workspace, paths.cache, paths.evaluations, paths.state
     for path in (*folders, paths.environment, paths.removed_settings, paths.settings):
         if not os.path.lexists(path):

@@ -68,7 +68,8 @@ def clear(slot: Path, live: AgentPaths, settings: Settings) -> None:
 
 def _remove_traces(home: ClaudeHome, slot: Path) -> None:
     workspace = slot / "workspace"
-    for trace in (*home.traces(f"{key_of(slot)[:8]}-"), home.project_folder(workspace)):
+    project = home.project_folder(workspace)
+    for trace in (*home.traces(f"{key_of(slot)[:8]}-"), project, home.cache / project.name):
         home.remove_trace(trace)
     with suppress(HeartbeatError):  # Its sessions have reported a file that is broken.
         if str(workspace) in home.state().get("projects", {}):

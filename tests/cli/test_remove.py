@@ -1,6 +1,6 @@
 from heartbeatd import cli
 from heartbeatd.base.paths import AgentPaths
-from heartbeatd.claude.session import id_prefix
+from heartbeatd.claude.home import id_prefix
 
 
 def test_a_later_purge_finds_the_transcripts_where_the_removed_settings_put_them(home):

@@ -108,12 +108,15 @@ class Host:
                 self._post(name, content=text, thread="http", new=number % 120 < 12)
             case 2 if name != "coder":
                 self._post("team", content=text)
-            case _:
-                self.rig.append(name, f"{text}\n")
+            case _:  # As the user: in mid-rotation, root would make an inbox that the gateway cannot write.
+                self.rig.run("tee", "--append", self.rig.state(name) / "inbox.jsonl", input=f"{text}\n")
 
     def _post(self, name, **fields):
         body, headers = json.dumps(fields).encode(), {"Authorization": f"Bearer {TOKEN}"}
-        urllib.request.urlopen(urllib.request.Request(f"{self.url}/agents/{name}/messages", body, headers)).close()
+        try:
+            urllib.request.urlopen(urllib.request.Request(f"{self.url}/agents/{name}/messages", body, headers)).close()
+        except urllib.request.HTTPError as error:
+            raise AssertionError(error.read()) from None
 
     def records(self, *names):
         files = [path for name in names or NAMES for path in self.rig.state(name).glob("history/*.jsonl")]

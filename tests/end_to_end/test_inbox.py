@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from heartbeatd.claude.home import ClaudeHome
 from heartbeatd.store import follow
 from heartbeatd.testing import Say, steps
 
@@ -107,6 +108,32 @@ def test_only_this_agents_transcripts_are_pruned(agent):
     agent.wait_for(lambda: not ours.exists())
     assert theirs.exists()
     agent.wait_for(lambda: not list(agent.sandbox.home.glob(f".tmp/*/*/{ours.stem}")))
+
+
+def test_of_the_mcp_logs_that_sessions_leave_only_the_agents_newest_stay(agent):
+    agent.start(tools={"enabled": True}, claude={"warm": False}).ask("hi")
+    agent.stop()
+    (newest,) = agent.sandbox.home.glob(".cache/claude-cli-nodejs/*/mcp-logs-heartbeat/*")
+    for day in range(60):
+        newest.with_name(f"2001-{day:02}.jsonl").write_bytes(newest.read_bytes())
+    newest.with_name("2000-theirs.jsonl").write_text('{"sessionId":"11111111-2222-4333-8444-555555555555"}')
+    kept = {newest.name, "2000-theirs.jsonl", *(f"2001-{day:02}.jsonl" for day in range(11, 60))}
+    agent.start().wait_for(lambda: set(os.listdir(newest.parent)) == kept)
+    agent.stop()
+    agent.ctl("remove", "--purge")
+    assert os.listdir(newest.parent) == ["2000-theirs.jsonl"]
+
+
+def test_empty_folders_go_once_the_worktree_that_they_are_named_after_has(fake, home):
+    claude, gone = ClaudeHome(os.environ), fake.paths.worktrees / "0000dead"
+    (live := fake.paths.worktrees / "0000a11e").mkdir(parents=True)
+    places = gone, gone / "sub", live, fake.paths.worktrees.with_name("coder-2") / gone.name, gone.with_name("0000beef")
+    projects = [claude.project_folder(place) for place in places]
+    for project in projects:
+        (project / "memory").mkdir(parents=True)
+    (projects[-1] / "memory/MEMORY.md").touch()
+    fake.start()
+    assert [project.exists() for project in projects] == [False, False, True, True, True]
 
 
 def test_a_watch_test_that_an_ended_session_left_is_removed_and_a_live_one_is_not(agent):

@@ -7,8 +7,9 @@ import logging
 import time
 
 from heartbeatd.base.errors import HeartbeatError
+from heartbeatd.claude import litter
 from heartbeatd.claude.environment import home_of
-from heartbeatd.claude.session import id_prefix
+from heartbeatd.claude.home import id_prefix
 from heartbeatd.mail import retention, threads
 from heartbeatd.mail.clock import CautiousClock
 from heartbeatd.mail.events import Closed
@@ -72,7 +73,7 @@ class RetentionPlugin(Plugin):
         keep = threads.live_sessions(self.services.paths.threads)
         keep |= {run.id for entry in self.services.queue.ledger.entries for run in entry.runs if run.knows is not None}
         home.prune(id_prefix(self.services.paths.key), now - limits.transcripts, limits.transcripts_size, keep)
-        home.remove_stale_watch_tests(time.time())
+        litter.sweep(home, self.services.paths, self.services.workspace, time.time())
 
 
 def _give_back_memory() -> None:
