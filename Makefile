@@ -13,7 +13,8 @@ try: .venv/demo  ## The real daemon and the real Claude Code, against a scripted
 try-web: .venv/demo,gateway  ## The web page, with four such agents. It stays up until Ctrl-C.
 	@$(BIN)/heartbeatctl demo --web
 
-test: tools lint
+test:
+	@$(MAKE) --no-print-directory --jobs=2 tools lint
 	$(BIN)/pytest --numprocesses=4 --dist=loadgroup --quick
 
 test-all: tools lint  ## Every case, on default settings.

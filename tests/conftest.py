@@ -1,12 +1,15 @@
+import gc
 import os
 import shutil
+import tomllib
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from heartbeatd.testing import Sandbox, ScriptedModel
+from heartbeatd.testing.sandbox import write_toml
 from support import rig as rigs
-from support.agent import Agent, QuickAgent
+from support.agent import FEWER_COLLECTIONS, Agent, QuickAgent
 from support.fake_agent import FakeAgent
 
 settings.register_profile(
@@ -51,6 +54,10 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if item not in left_out]
 
 
+def pytest_collection_finish():
+    gc.freeze()  # Or each collection that a `fake` agent asks for would walk every test's module.
+
+
 def pytest_runtest_setup(item):
     needed = [program for marker in item.iter_markers("needs") for program in marker.args]
     if missing := [program for program in needed if not shutil.which(program, path=rigs.SYSTEM_PATH)]:
@@ -72,9 +79,13 @@ def model():
 
 
 @pytest.fixture
-def sandbox(tmp_path, model):
+def sandbox(tmp_path, model, quick):
     with Sandbox(tmp_path, model) as made:
         made.env["HF_HUB_OFFLINE"] = "1"  # `init --persona` names a model.
+        if quick:
+            defaults = tomllib.loads((path := made.config / "defaults.toml").read_text())
+            defaults["claude"]["env"] |= FEWER_COLLECTIONS
+            write_toml(path, defaults)
         yield made
 
 

@@ -10,15 +10,10 @@ import psutil
 from benchmarks import Figure, sandbox
 from benchmarks.latency import Race
 from heartbeatd.testing.sandbox import write_toml
+from support.agent import FEWER_COLLECTIONS
 
 ROUNDS = 3
 MESSAGES = 20
-FEWER_COLLECTIONS = {
-    "BUN_GC_TIMER_DISABLE": "1",
-    "BUN_JSC_largeHeapSize": "134217728",
-    "BUN_JSC_percentCPUPerMBForEdenTimer": "0.00001",
-    "BUN_JSC_percentCPUPerMBForFullTimer": "0.00001",
-}
 LEAN = {"tools": ["Bash", "Read", "Edit", "Write"], "args": ["--disable-slash-commands"], "env": FEWER_COLLECTIONS}
 TARGETS = {"interactive": 1.1, "print": 0.7}
 

@@ -103,6 +103,7 @@ def test_the_tools_that_are_left_out_do_not_work(agent, model):
     assert "no wakeup was scheduled" in model.turns[-1].text and "Permission denied" in model.turns[-1].text
 
 
+@pytest.mark.variation
 def test_a_preset_names_its_tools_and_a_persona_is_the_only_memory(sandbox, agent, model):
     agent.init("--preset", "monitor", "--allow", "WebSearch", "--persona").start().ask("hello")
     claude = tomllib.loads((sandbox.config / "agents/coder.toml").read_text())["claude"]

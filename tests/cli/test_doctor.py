@@ -63,6 +63,7 @@ def test_a_comment_that_becomes_part_of_a_value_is_a_warning(sandbox, agent):
     assert "hush" not in str(found)
 
 
+@pytest.mark.variation
 def test_a_token_is_advised_only_where_agents_share_a_login(sandbox, agent):
     def is_advised(env_of_other):
         sandbox.configure("other", claude={"env": env_of_other})

@@ -46,6 +46,7 @@ def test_claude_code_accepts_every_preset(sandbox, agent):
 
 
 @pytest.mark.light
+@pytest.mark.variation
 def test_the_coder_preset_allows_local_git_work_and_no_more(sandbox, agent, quick):
     def git(*arguments):
         return subprocess.check_output(["git", *arguments], cwd=agent.workspace, env=sandbox.env, text=True)

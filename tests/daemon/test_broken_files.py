@@ -52,6 +52,7 @@ def test_an_inbox_that_is_no_file_is_told_before_it_is_mended(fake, how):
 @pytest.mark.parametrize("how", BREAKS)
 @pytest.mark.light
 @pytest.mark.first_case
+@pytest.mark.variation
 def test_an_outbox_that_is_no_file_blocks_and_loses_nothing(agent, how):
     agent.start()
     break_file(agent.state / "outbox.jsonl", how)
@@ -64,6 +65,7 @@ def test_an_outbox_that_is_no_file_blocks_and_loses_nothing(agent, how):
 
 
 @pytest.mark.light
+@pytest.mark.variation
 def test_a_lock_on_the_outbox_holds_up_neither_commands_nor_a_stop(agent, model):
     agent.start()
     with (agent.state / "outbox.jsonl").open("a") as outbox:
@@ -79,6 +81,7 @@ def test_a_lock_on_the_outbox_holds_up_neither_commands_nor_a_stop(agent, model)
 @pytest.mark.parametrize("broken", ["inbox.jsonl", "outbox.jsonl"])
 @pytest.mark.light
 @pytest.mark.last_case
+@pytest.mark.variation
 def test_commands_act_once_though_a_mailbox_is_broken(agent, model, broken):
     model.script = steps(Call("Bash", {"command": "touch made"}), Say("denied", delay=100))
     fired = agent.sandbox.root / "fired"
@@ -182,6 +185,7 @@ def test_a_lock_on_history_or_a_folder_as_the_ledger_is_not_called_a_full_disk(a
 
 
 @pytest.mark.light
+@pytest.mark.variation
 def test_a_fifo_among_the_commands_or_in_the_spool_holds_nothing_up(agent):
     agent.start().ctl("pause")
     agent.send("lost")
@@ -194,6 +198,7 @@ def test_a_fifo_among_the_commands_or_in_the_spool_holds_nothing_up(agent):
 
 
 @pytest.mark.parametrize(("name", "delete"), [("inbox.jsonl", os.unlink), ("control", os.rmdir)])
+@pytest.mark.variation
 def test_what_is_deleted_is_not_made_again_so_soon_that_rm_would_fail(agent, name, delete):
     agent.start().parked()
     deleted = time.time()

@@ -15,6 +15,7 @@ def start_with(agent, patch):
 
 
 @pytest.mark.light
+@pytest.mark.variation
 def test_one_start_with_the_clock_a_year_ahead_deletes_nothing(agent):
     agent.start().ask("before")
     transcript = agent.record("before")["runs"][0]["transcript"]

@@ -55,6 +55,7 @@ def test_trouble_with_one_model_holds_up_only_the_message_that_wants_it(agent, m
 
 
 @pytest.mark.light
+@pytest.mark.variation
 def test_a_hung_api_is_an_outage_not_the_messages_fault(agent, model):
     model.script = lambda request: Say("late", delay=100)
     agent.start(limits=ONE_ATTEMPT | {"stall": "2s"}).send("hi")
@@ -64,6 +65,7 @@ def test_a_hung_api_is_an_outage_not_the_messages_fault(agent, model):
 
 
 @pytest.mark.light
+@pytest.mark.variation
 def test_a_replaced_token_file_unblocks_and_a_restart_tells_no_second_time(agent, model):
     model.script = lambda asked: echo(asked) if "fresh" in asked.headers["authorization"] else TROUBLES["login"]
     (token := agent.sandbox.home / "token").write_text("made-up-stale\n")
@@ -81,6 +83,7 @@ def test_a_replaced_token_file_unblocks_and_a_restart_tells_no_second_time(agent
 
 
 @pytest.mark.first_case
+@pytest.mark.variation
 def test_a_subscription_limit_waits_for_its_reset_and_runs_the_message_once(either, model):
     def script(request):
         limit = {"status": "rejected", "reset": str(resets_at), "representative-claim": "five_hour"}
@@ -113,6 +116,7 @@ def test_a_dialog_blocks_with_its_text_until_it_is_mended(agent, model, state, w
     assert len(agent.lines("notice")) == 1 and len(agent.record("hi")["runs"]) == 1
 
 
+@pytest.mark.variation
 def test_messages_wait_while_the_binary_is_missing(agent):
     link = agent.sandbox.root / "claude"
     agent.start(claude={"command": str(link)}, limits=ONE_ATTEMPT).send("hi")

@@ -80,6 +80,7 @@ def test_with_steering_each_message_closes_once_and_no_thread_loses_a_turn(agent
     print(sum("merged_into" in line for line in lines), "were answered together with a later one")
 
 
+@pytest.mark.variation
 def test_with_worktrees_no_work_is_lost_and_the_repository_stays_sound(agent, model, quick):
     def leave_a_mark(request):
         if request.step:

@@ -20,6 +20,7 @@ def request_id(agent):
     return re.search(r"approve coder (\w+)", notice["content"])[1]
 
 
+@pytest.mark.variation
 def test_a_pause_survives_a_restart_and_can_be_lifted_while_stopped(agent, model):
     agent.start().ctl("pause")
     assert "paused" in agent.ctl("send", "--id", "m1", "--timeout", "0s", "hi", check=False).stderr
@@ -32,6 +33,7 @@ def test_a_pause_survives_a_restart_and_can_be_lifted_while_stopped(agent, model
 
 
 @pytest.mark.first_case
+@pytest.mark.variation
 def test_cancel_ends_a_running_and_a_queued_message_and_retry_sends_one_again(either, model):
     model.script = steps(Call("Bash", {"command": "touch began; sleep 600"}))
     either.start(claude={"allow": ["Bash"]})
@@ -87,6 +89,7 @@ def test_a_request_waits_for_a_person_and_the_wait_is_no_stall(either, model, ve
 
 
 @pytest.mark.last_case
+@pytest.mark.variation
 def test_silence_denies(either, model):
     model.script = steps(TOUCH, Say("done"))
     either.start(claude={"approvals": "1s"}).send("go")
@@ -107,6 +110,7 @@ def test_deny_rules_hold_in_every_permission_mode(agent, model, mode):
 
 
 @pytest.mark.last_case
+@pytest.mark.variation
 def test_a_message_may_choose_only_a_listed_model(either, model):
     either.start(claude={"models": ["haiku"]})
     either.ctl("send", "--wait", "--model", "haiku", "cheap")

@@ -13,6 +13,7 @@ from support import faulty
 
 @pytest.mark.parametrize("fault", ["kill", "full"])
 @pytest.mark.first_case
+@pytest.mark.variation
 def test_a_fault_at_each_durable_step_in_turn(sandbox, agent, quick, fault):
     """The shorter form leaves the steps between to tests/supervisor/test_crashes.py."""
 

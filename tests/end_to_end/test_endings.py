@@ -60,6 +60,7 @@ def test_a_slow_exit_is_waited_for_after_the_reply_has_left(agent):
     agent.wait_for(exited.exists)
 
 
+@pytest.mark.variation
 def test_the_tokens_of_a_run_whose_daemon_was_killed_are_counted(agent, model):
     model.script = steps(Call("Bash", {"command": "touch began; sleep 600"}, input_tokens=7000))
     agent.start(claude={"allow": ["Bash"]}).send("work")

@@ -71,6 +71,7 @@ def test_a_check_whose_tool_was_denied_is_not_ok(agent, model, pings):
     assert agent.wait_for(lambda: pings.paths) == ["/api/push/T?status=down&msg=could+not+check"]
 
 
+@pytest.mark.variation
 def test_an_empty_checklist_costs_no_request_and_pings_go_on_at_night(agent, model, pings):
     agent.start(heartbeat={"every": "20ms", "active_hours": "always", "ping_url": f"{pings.url}/day"})
     agent.wait_for(lambda: len(pings.paths) > 2)

@@ -17,6 +17,7 @@ def queued(agent):
     return agent.status()["queued"]
 
 
+@pytest.mark.variation
 def test_untidy_lines_all_reach_the_model(agent):
     pretty = json.dumps({"Content": "pretty", "id": 7, "ts": 1700000000}, indent=2).encode()
     agent.configure().append(b"\xef\xbb\xbf one \r\n\r\n{broken\n%b\ncaf\xe9\na\xe2\x80\xa8b\nno newline" % pretty)
@@ -25,6 +26,7 @@ def test_untidy_lines_all_reach_the_model(agent):
     assert agent.lines()[2]["reply_to"] == "7"
 
 
+@pytest.mark.variation
 def test_an_editors_save_truncation_and_deletion_run_only_what_is_new(agent):
     inbox = agent.start().state / "inbox.jsonl"
     agent.append("do not ever delete it\n")

@@ -64,6 +64,7 @@ def test_an_idle_agent_makes_no_request_even_when_its_parked_hook_is_killed(eith
 
 @pytest.mark.first_case
 @pytest.mark.light
+@pytest.mark.variation
 def test_a_tool_call_changes_the_workspace(either, model):
     note = either.workspace / "note.txt"
     model.script = steps(Call("Write", {"file_path": str(note), "content": "written"}), Say("done"))
@@ -102,6 +103,7 @@ def test_a_long_message_is_available_whole(agent, model):
 
 
 @pytest.mark.first_case
+@pytest.mark.variation
 def test_a_cold_agent_has_no_process_while_idle(either):
     either.start(claude={"warm": False})
     assert either.sessions() == []
@@ -165,6 +167,7 @@ def test_a_bad_reload_keeps_the_last_good_settings(agent, model):
     assert agent.status()["today"]["runs"] == 1
 
 
+@pytest.mark.variation
 def test_a_parked_session_is_used_unless_git_has_moved(agent, model):
     def git(*arguments):
         identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
@@ -189,6 +192,7 @@ def test_a_parked_session_is_used_unless_git_has_moved(agent, model):
 
 @pytest.mark.parametrize("folder", ["quo'te $x", 'ünï#1 "a" (b) [c]'])
 @pytest.mark.first_case
+@pytest.mark.variation
 def test_awkward_folder_names_work(sandbox, agent, folder):
     os.mkdir(run := sandbox.root / "it's $x (1)")
     sandbox.env["XDG_RUNTIME_DIR"] = str(run)

@@ -44,6 +44,7 @@ def test_a_killed_run_is_retried_and_told_so(either, model, victim):
     assert "sleep" not in names_in(either.sandbox.home)
 
 
+@pytest.mark.variation
 def test_a_session_that_must_be_killed_after_its_reply_is_not_run_again(agent, model):
     project_hook(agent.configure(), "SessionEnd", "trap '' TERM HUP; sleep 600", timeout=600)
     assert agent.start().ask("hi")["content"] == "echo: hi"
@@ -69,6 +70,7 @@ def test_a_frozen_session_that_ignores_sigterm_is_ended_by_stall(either, model):
 
 @pytest.mark.light
 @pytest.mark.last_case
+@pytest.mark.variation
 def test_endless_progress_is_ended_by_the_deadline(either, model):
     model.script = steps(Call("Bash", {"command": "sleep 0.2"}))
     line = either.start(claude=BASH, limits={"deadline": "2s", "attempts": 1}).ask("loop")
@@ -77,6 +79,7 @@ def test_endless_progress_is_ended_by_the_deadline(either, model):
 
 @pytest.mark.light
 @pytest.mark.first_case
+@pytest.mark.variation
 def test_a_tool_call_within_its_own_timeout_is_not_a_stall(either, model):
     model.script = steps(Call("Bash", {"command": "python3 -c 'import time; time.sleep(4)'"}), Say("built"))
     assert either.start(claude=BASH, limits={"stall": "2s", "attempts": 1}).ask("build")["content"] == "built"
@@ -109,6 +112,7 @@ def test_a_project_stop_hook_gets_the_final_reply_sent_not_the_draft(either, mod
 
 @pytest.mark.light
 @pytest.mark.first_case
+@pytest.mark.variation
 def test_a_session_that_dies_before_the_projects_stop_hook_has_spoken_is_retried(either, model):
     model.script = steps(Say("draft"))
     project_hook(either.configure(), "Stop", "test -e once && exit 0; touch once; sleep 600")
@@ -119,6 +123,7 @@ def test_a_session_that_dies_before_the_projects_stop_hook_has_spoken_is_retried
     assert either.closing("hi")["content"] == "final"
 
 
+@pytest.mark.variation
 def test_a_slow_start_hook_of_the_project_is_no_stall(agent):
     project_hook(agent.configure(limits={"stall": "2s", "attempts": 1}), "SessionStart", "sleep 4")
     assert agent.start().ask("hi")["content"] == "echo: hi"
@@ -175,6 +180,7 @@ def test_a_hook_event_from_another_session_is_ignored(agent, model):
     assert agent.closing("hi")["content"] == "echo: hi"
 
 
+@pytest.mark.variation
 def test_background_work_is_awaited_where_it_is_switched_on(agent, model):
     def script(request):
         if "task-notification" in request.text.partition("started")[2]:
@@ -190,6 +196,7 @@ def test_background_work_is_awaited_where_it_is_switched_on(agent, model):
 
 @pytest.mark.light
 @pytest.mark.first_case
+@pytest.mark.variation
 def test_a_subagents_error_does_not_end_the_turn(either, model):
     def script(request):
         if not request.message:
@@ -214,6 +221,7 @@ def test_a_subagents_error_does_not_end_the_turn(either, model):
 )
 @pytest.mark.last_case
 @pytest.mark.light
+@pytest.mark.variation
 def test_a_message_that_always_draws_an_error_does_not_block_the_others(either, model, answer, reason, runs):
     model.script = only_for("bad", answer)
     either.start(claude={"env": {"CLAUDE_CODE_MAX_RETRIES": "0"}}, limits={"attempts": 2})
@@ -225,6 +233,7 @@ def test_a_message_that_always_draws_an_error_does_not_block_the_others(either, 
 
 
 @pytest.mark.light
+@pytest.mark.variation
 def test_a_reply_that_quotes_a_limit_pauses_nothing(agent, model):
     text = "You've hit your limit · resets 3pm. API Error: 401 · Please run /login"
     model.script = steps(Say(text))

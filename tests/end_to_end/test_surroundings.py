@@ -39,6 +39,7 @@ def first_notice(agent):
 
 @pytest.mark.light
 @pytest.mark.first_case
+@pytest.mark.variation
 def test_files_named_like_our_options_do_no_harm(either, model):
     model.script = steps(Call("Bash", {"command": "echo --force"}), Say("done"))
     either.configure(claude={"deny": ["Bash(echo --force)"]})
@@ -108,6 +109,7 @@ def test_a_variable_that_systemd_ignores_is_named_by_its_line(agent):
 
 
 @pytest.mark.light
+@pytest.mark.variation
 def test_a_call_has_the_timeout_that_their_settings_give_it(agent, model):
     model.script = steps(Call("Bash", {"command": "sleep 5; echo slept"}), Say("done"))
     claude = {"allow": ["Bash"], "env": {"BASH_DEFAULT_TIMEOUT_MS": "1"}}
@@ -117,6 +119,7 @@ def test_a_call_has_the_timeout_that_their_settings_give_it(agent, model):
 
 
 @pytest.mark.light
+@pytest.mark.variation
 def test_a_call_has_the_timeout_of_its_mcp_server(agent, model):
     model.script = steps(Call("mcp__my_db__wait", {}), Say("done"))
     script = Path(__file__).parents[1] / "support/slow_mcp.py"

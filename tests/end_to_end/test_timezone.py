@@ -20,6 +20,7 @@ def test_a_request_holds_one_date_and_the_shell_is_in_the_agents_zone(agent, mod
 
 
 @pytest.mark.light
+@pytest.mark.variation
 def test_gates_and_hooks_are_in_the_agents_zone(agent, model):
     hook = agent.sandbox.config / "hooks/task/created/zone"
     hook.parent.mkdir(parents=True)

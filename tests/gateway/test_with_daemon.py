@@ -32,6 +32,7 @@ def test_a_chat_message_with_a_file_is_answered_in_its_chat(agent, bare_gateway,
         agent.wait_for(lambda: chat.cleared)
 
 
+@pytest.mark.variation
 def test_yes_sees_its_own_chat_with_its_alerts_and_no_other(agent, bare_gateway, model, telegram):
     model.script = lambda request: Say("Shall I clean up?") if "disk-check" in request.text else echo(request)
     agent.start(jobs=[{"name": "disk", "cron": "0 0 29 2 *", "prompt": "disk-check", "notify": "telegram:-5"}])
@@ -191,6 +192,7 @@ def test_a_reminder_from_a_chat_outlasts_a_kill(agent, bare_gateway, model, tele
     assert len(agent.lines("alert")) == 1 and len(model.turns) == requests
 
 
+@pytest.mark.variation
 def test_a_file_that_a_chat_asks_for_arrives(agent, bare_gateway, model, telegram):
     calls = [Call("mcp__heartbeat__send", {"files": ["sales.csv"]}), Call("Bash", {"command": "rm sales.csv"})]
     calls.append(Call("mcp__heartbeat__send", {"text": "**Nearly** done"}))

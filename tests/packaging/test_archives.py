@@ -37,6 +37,7 @@ def built(tmp_path_factory):
     return folder
 
 
+@pytest.mark.variation
 def test_the_sdist_has_the_project_and_nothing_else(built):
     with tarfile.open(next(built.glob("*.tar.gz"))) as sdist:
         names = {name.partition("/")[2] for name in sdist.getnames()}

@@ -1,8 +1,11 @@
 """What the install guide says of upgrading Claude Code."""
 
+import pytest
+
 from heartbeatd.testing import find_claude
 
 
+@pytest.mark.variation
 def test_the_next_message_gets_the_new_version_without_a_restart(agent, model, tmp_path):
     link = tmp_path / "claude"
 

@@ -97,6 +97,7 @@ def test_a_refusal_names_its_cause_and_changes_nothing(sandbox, agent, folder, n
 
 
 @pytest.mark.light
+@pytest.mark.variation
 def test_watchdog_timeout_sets_the_stall_limit(agent, model):
     model.script = lambda request: Say("late", delay=100 * request.has_tools)
     agent.start(env={"WATCHDOG_TIMEOUT": "2"}, limits={"attempts": 1})

@@ -18,6 +18,13 @@ from heartbeatd.setup import workspace
 from heartbeatd.testing import Say
 
 CLOSING = ("reply", "failure")
+# With these a short session takes about a sixth less processor time, and more memory.
+FEWER_COLLECTIONS = {
+    "BUN_GC_TIMER_DISABLE": "1",
+    "BUN_JSC_largeHeapSize": "134217728",
+    "BUN_JSC_percentCPUPerMBForEdenTimer": "0.00001",
+    "BUN_JSC_percentCPUPerMBForFullTimer": "0.00001",
+}
 
 
 class Agent:

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
 
+import pytest
 import standardwebhooks
 
 from support.gateway import GITHUB, HTTP, WHSEC, from_github
@@ -35,6 +36,7 @@ def test_a_signed_body_runs_once_whatever_its_delivery_id(gateway):
     assert from_github(gateway, "push", {"ref": "other"}, "new").json == {"ok": True, "id": "hook:github:new"}
 
 
+@pytest.mark.variation
 def test_an_event_that_could_not_be_written_is_taken_when_it_comes_again(gateway, sandbox):
     gateway.start(http=HTTP, inbound={"github": GITHUB})
     (inbox := sandbox.state("coder") / "inbox.jsonl").mkdir()
@@ -46,6 +48,7 @@ def test_an_event_that_could_not_be_written_is_taken_when_it_comes_again(gateway
     assert len(gateway.inbox()) == 1
 
 
+@pytest.mark.variation
 def test_standard_webhooks_go_by_their_signed_id_and_need_no_padding(gateway):
     gateway.start(http=HTTP, inbound={"shop": {"secret": WHSEC.rstrip("=")}})
 

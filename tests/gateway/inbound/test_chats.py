@@ -230,6 +230,7 @@ def test_discord_stops_at_a_bad_token(gateway, discord):
     assert gateway.status()["failing"]["receiving from discord"]["failures"] == discord.bad_tokens == 1
 
 
+@pytest.mark.variation
 def test_discord_remembers_its_logins_across_restarts(gateway, discord):
     discord.close_on_login = 1000
     gateway.configure(discord=discord.settings()).start(connected=False)
@@ -251,6 +252,7 @@ def test_a_day_of_crashes_stays_far_below_1000_logins():
     assert len(logins) < 500
 
 
+@pytest.mark.variation
 def test_discord_drops_the_repeat_of_a_chunk_in_flight(gateway, discord):
     gateway.add_agent(notify="discord:77")
     gateway.start(discord=discord.settings())
@@ -272,6 +274,7 @@ def test_status_has_the_health_card_if_the_persona_is_on(gateway, telegram, sand
 
 
 @pytest.mark.first_case
+@pytest.mark.variation
 def test_a_slow_download_holds_up_only_its_own_chat_and_survives_a_kill(gateway, chat):
     gateway.start(**{chat.name: chat.settings()})
     chat.downloads_hang = True
@@ -309,6 +312,7 @@ def test_a_broken_inbox_holds_up_only_its_own_agent_and_the_chat_is_told(gateway
     gateway.wait_for(lambda: not gateway.status()["failing"])
 
 
+@pytest.mark.variation
 def test_a_message_that_is_repeated_is_refused_once(gateway, telegram):
     gateway.start(telegram=telegram.settings(chats={"4711": "nobody"}))
     update = telegram.say("hello")

@@ -52,6 +52,7 @@ def test_a_file_name_loses_what_could_mislead():
     assert safe_name('.a\u202e"\n $`b.txt') == "a_b.txt"
 
 
+@pytest.mark.variation
 def test_a_file_keeps_its_name_in_and_out(gateway, chat, sandbox):
     gateway.start(**{chat.name: chat.settings()})
     chat.say("here", file=("किराया.pdf", b"in"))

@@ -233,6 +233,7 @@ def test_files_that_may_not_leave(tmp_path, name, why):
     assert why in Workspace(tmp_path / "space", Size(10)).objection_to(name)
 
 
+@pytest.mark.variation
 def test_a_bare_id_of_a_route_that_is_not_granted_is_set_aside(gateway, endpoint):
     phone = endpoint.url.replace("http", "json") + "/phone"
     settings = {"webhooks": {"ops": {"url": f"{endpoint.url}/ops"}}, "apprise": {"phone": phone}}

@@ -28,6 +28,7 @@ def read_to_the_end(gateway, outbox):
 
 @pytest.mark.parametrize("kept", [range(300, 900), range(500), range(0, 900, 3)], ids=["end", "start", "some"])
 @pytest.mark.last_case
+@pytest.mark.variation
 def test_a_slow_rewrite_resends_nothing_and_loses_nothing(gateway, telegram, sandbox, kept):
     (outbox := sandbox.state("coder") / "outbox.jsonl").write_text(lines(range(900)))
     gateway.start(telegram=telegram.settings())
@@ -47,6 +48,7 @@ def test_a_slow_rewrite_resends_nothing_and_loses_nothing(gateway, telegram, san
 
 @pytest.mark.parametrize("is_moved", [False, True])
 @pytest.mark.last_case
+@pytest.mark.variation
 def test_an_io_dir_that_changed_during_a_stop_skips_no_reply(gateway, telegram, sandbox, is_moved):
     gateway.start(telegram=telegram.settings()).write(ROUTE, "before")
     gateway.wait_for(telegram.texts)
@@ -63,6 +65,7 @@ def test_an_io_dir_that_changed_during_a_stop_skips_no_reply(gateway, telegram, 
 
 
 @pytest.mark.parametrize("shift", [YEAR, -YEAR], ids=["set back", "far ahead"])
+@pytest.mark.variation
 def test_a_clock_that_was_set_silences_gives_up_and_deletes_nothing(gateway, telegram, shift):
     telegram.broken = {"1": 400, "4711": 503}
     gateway.start(telegram=telegram.settings(chats={"1": "coder"})).write("telegram:1", "refused")
@@ -112,6 +115,7 @@ def test_no_reply_alone_is_not_posted_to_a_group(gateway, telegram):
 
 
 @pytest.mark.light
+@pytest.mark.variation
 def test_advice_on_a_denied_tool_and_word_of_a_broken_outbox_go_to_notify(agent, bare_gateway, model, telegram):
     model.script = steps(Call("Bash", {"command": 'python3 -c \'open("one", "w")\''}), Say("I may not"))
     agent.start(notify="telegram:-9")

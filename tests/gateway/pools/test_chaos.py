@@ -25,6 +25,7 @@ def signal_all(host, number):
                 each.send_signal(number)
 
 
+@pytest.mark.variation
 def test_each_message_is_closed_once_whatever_is_killed_frozen_or_wiped(hosts, servers, model, quick):
     model.script = lambda request: Say(f"echo: {request.message}", delay=0.2)
     nats, chance = servers().start(), random.Random(3)

@@ -78,6 +78,7 @@ def test_an_odd_answer_is_a_clear_failure(failures):
         assert not any("<html" in str(each) for each in errors)
 
 
+@pytest.mark.variation
 def test_a_refused_file_is_set_aside_alone_and_the_chat_is_told(gateway, chat, sandbox):
     gateway.add_agent(notify=(route := f"{chat.name}:{chat.chat}"))
     large = b"x" * (10 * 1024 * 1024 + 1) if chat.name == "discord" else b"large"
@@ -100,6 +101,7 @@ def test_a_refused_file_is_set_aside_alone_and_the_chat_is_told(gateway, chat, s
     assert chat.sent[3].file == ("large.bin", b"l")
 
 
+@pytest.mark.variation
 def test_the_chat_is_told_of_a_file_over_max_file(gateway, discord, sandbox):
     gateway.add_agent(notify="discord:77")
     (sandbox.workspace("coder") / "large.bin").write_bytes(b"x" * 2000)

@@ -63,6 +63,7 @@ def mail(gateway):
     server.stop()
 
 
+@pytest.mark.variation
 def test_ntfy_gets_long_texts_whole_and_a_refusal_holds_nothing_up(gateway, ntfy, sandbox):
     # Two pieces each, since Apprise before 2.4 waits 5.5 s between them.
     texts = ["x" * 7000, "я" * 2100, "किराया" * 350, "😀" * 1050, '"' * 5000]
@@ -77,6 +78,7 @@ def test_ntfy_gets_long_texts_whole_and_a_refusal_holds_nothing_up(gateway, ntfy
     assert "attachments not allowed" in refused["error"]
 
 
+@pytest.mark.variation
 def test_a_dead_address_is_named_and_the_others_get_one_copy(gateway, mail):
     mail.answers = {"b@example.org": ["550 No such user"] * 2, "a@example.org": ["450 Later"]}
     mail.start("to=a@example.org,b@example.org,c@example.org")

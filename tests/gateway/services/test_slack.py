@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+import pytest
+
 from heartbeatd.config.files import load_layers
 from heartbeatd.config.gateway import GatewaySettings
 from heartbeatd.gateway.services.slack import service as slack_service
@@ -86,6 +88,7 @@ def test_what_came_during_a_long_stop_arrives_once_and_in_order(gateway, slack):
     assert sorted(threads.values()) == [["in a new thread"], ["in the channel"]]
 
 
+@pytest.mark.variation
 def test_history_that_must_wait_holds_up_nothing_and_is_not_skipped(gateway, slack):
     gateway.start(slack=slack.settings())
     slack.say("before")

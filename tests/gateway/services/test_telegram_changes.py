@@ -10,6 +10,7 @@ OLD, NEW = -501, -100501
 
 @pytest.mark.parametrize("announced_in", ["old", "new"])
 @pytest.mark.first_case
+@pytest.mark.variation
 def test_a_supergroup_keeps_its_agent_thread_and_grants(gateway, telegram, announced_in):
     gateway.add_agent("monitor")
     gateway.start(telegram=telegram.settings(chats={str(OLD): "monitor"}))
@@ -71,6 +72,7 @@ def test_an_odd_429_is_tried_again(gateway, telegram):
         ("getMe", 429, {"ok": False, "error_code": "429", "description": ["slow"], "parameters": None}),
     ],
 )
+@pytest.mark.variation
 def test_doctor_reports_an_odd_answer(gateway, telegram, sandbox, method, status, body):
     telegram.answers[method] = status, body
     gateway.configure(telegram=telegram.settings())

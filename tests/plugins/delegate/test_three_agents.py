@@ -2,12 +2,15 @@
 
 import json
 
+import pytest
+
 from heartbeatd.testing import Call, Say
 from support.agent import Agent
 
 NEXT = {"a": "b", "b": "c", "c": "a"}
 
 
+@pytest.mark.variation
 def test_three_agents_that_pass_everything_on_come_to_rest_and_the_operator_is_told_once(sandbox, model):
     def script(request):
         if request.step or not request.has_tools:

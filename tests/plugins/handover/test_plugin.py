@@ -102,6 +102,7 @@ def test_a_final_answer_at_96_percent_stands(agent):
     assert agent.lines("notice")[0]["channelId"] == "ops"
 
 
+@pytest.mark.variation
 def test_a_compaction_summary_is_saved(agent, workspace):
     answers = iter((SMALL, at(93), Say("<analysis>hm</analysis><summary>Pending:\n- the rest</summary>")))
     agent.model.script = lambda request: next(answers, Say("done"))

@@ -46,6 +46,7 @@ def test_the_loop_turns_while_a_file_is_read(home, workspace):
         assert any("likes herons" in body for _, body, _ in asyncio.run(ask()))
 
 
+@pytest.mark.variation
 def test_a_large_memory_is_briefed_and_tidied_whole(agent, workspace):
     old, new = filler(workspace.day(400)), f"- {workspace.today}: likes herons\n"
     workspace.write("MEMORY.md", old + new)
@@ -56,6 +57,7 @@ def test_a_large_memory_is_briefed_and_tidied_whole(agent, workspace):
     assert old in "".join(path.read_text() for path in workspace.root.glob("memory/archive/*"))
 
 
+@pytest.mark.variation
 def test_the_open_items_of_large_logs_are_counted_and_listed(agent, workspace):
     workspace.log(2, "".join(f"- [ ] check host {number}, {'and more ' * 30}\n" for number in range(2000)))
     workspace.log(1, "- [ ] feed the herons\n")

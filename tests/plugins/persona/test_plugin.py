@@ -39,6 +39,7 @@ def a_day_passes(agent, workspace):
     agent.start()
 
 
+@pytest.mark.variation
 def test_without_a_soul_nothing_changes_until_it_is_enabled(agent, workspace):
     (workspace.root / "SOUL.md").unlink()
     workspace.write("MEMORY.md", "- likes herons")
@@ -67,6 +68,7 @@ def test_a_run_gets_the_files_the_log_and_what_was_recalled(agent, workspace):
     assert agent.lines("notice") == []
 
 
+@pytest.mark.variation
 def test_a_beat_gets_the_persona_and_is_no_chat_day(agent, workspace):
     workspace.write("HEARTBEAT.md", "- Check the disk\n")
     workspace.log(1, "- [ ] renew the certificate\n")
@@ -138,6 +140,7 @@ def test_the_advisors_limits_hold_whatever_the_model_says(agent, workspace):
     assert suggests("after a yes", channel="calm")
 
 
+@pytest.mark.variation
 def test_the_card_is_answered_at_once_while_busy_or_blocked(agent, workspace):
     gate = threading.Event()
     held = held_until(gate, Fail(401, "authentication_error"))

@@ -88,6 +88,7 @@ def test_the_key_reaches_an_https_endpoint_by_the_user_s_proxy_and_nothing_else(
         assert [path.name for path in files if b"that-stays-outside" in path.read_bytes()] == ["coder.toml"]
 
 
+@pytest.mark.variation
 def test_it_reaches_its_own_server_and_new_hosts_after_a_reload_and_outlives_its_proxy(agent, model):
     with web.site() as site:
         command = f"python3 serve.py 2>/dev/null >own; curl -sS http://{site.address}/ >fetched"

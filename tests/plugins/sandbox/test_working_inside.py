@@ -29,6 +29,7 @@ def publish_wheel(folder):
 
 
 @pytest.mark.light
+@pytest.mark.variation
 def test_it_clones_installs_tests_and_commits_and_a_refusal_is_told_once(agent, model, tmp_path):
     served = tmp_path / "served"
     publish_wheel(served)

@@ -55,6 +55,7 @@ def test_a_steering_message_is_in_the_very_next_request_beside_two_tool_results(
 
 
 @pytest.mark.light
+@pytest.mark.variation
 def test_a_run_that_is_cancelled_in_mid_tool_is_known_to_the_next(agent, model):
     model.script = steps(Call("Bash", {"command": "touch began; sleep 600"}))
     agent.start(claude=BASH, threads=THREADS).send("one", thread="t")
@@ -93,6 +94,7 @@ def test_a_subagent_is_not_cut_short_by_steering(agent, model):
 
 
 @pytest.mark.light
+@pytest.mark.variation
 def test_a_conversation_is_checkpointed_once_at_a_level_and_not_at_every_turn(agent, model):
     model.script = lambda request: Say("done", input_tokens=150_000)
     agent.start(threads=THREADS, claude={"env": {"CLAUDE_CODE_AUTO_COMPACT_WINDOW": "200000"}})
@@ -101,6 +103,7 @@ def test_a_conversation_is_checkpointed_once_at_a_level_and_not_at_every_turn(ag
 
 
 @pytest.mark.light
+@pytest.mark.variation
 def test_persona_files_are_given_again_only_when_they_change(agent, model):
     agent.configure(threads=THREADS)
     (agent.workspace / "SOUL.md").write_text("You are dry.")
