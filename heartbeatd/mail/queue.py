@@ -181,8 +181,9 @@ class Queue:
         self.history.append([record for record in closed if not (in_doubt and self.history.holds(record))])
         for line in lines:
             threads.note_line(self.paths.threads, line, closed)
-        for record in closed:
+        for record in threads.yet_to_note(self.paths.threads, closed) if in_doubt else closed:
             threads.note_exchange(self.paths.threads, record)
+        for record in closed:
             if record.outcome == "reply":
                 failed.forget(self.paths.failed, record.id)
         with self.change() as ledger:

@@ -60,14 +60,25 @@ class Thread(records.Versioned):
     def last_at(self) -> float:
         return max((exchange.at for exchange in self.exchanges), default=0)
 
+    def has(self, record: Record) -> bool:
+        """The id alone would not do: a sender may use it again once it is forgotten."""
+        return any((exchange.id, exchange.at) == (record.id, record.closed) for exchange in self.exchanges)
+
+
+def yet_to_note(folder: Path, closed: list[Record]) -> list[Record]:
+    """Those after the last that a thread has. An earlier one may be missing only because that one displaced it."""
+    for number, record in reversed(list(enumerate(closed, 1))):
+        if record.message.thread and load_thread(folder, record.message.thread).has(record):
+            return closed[number:]
+    return closed
+
 
 def note_exchange(folder: Path, record: Record) -> None:
     message = record.message
     if not message.thread:
         return
     thread = load_thread(folder, message.thread)
-    # The id alone would not do: a sender may use it again once it is forgotten.
-    if any((exchange.id, exchange.at) == (record.id, record.closed) for exchange in thread.exchanges):
+    if thread.has(record):
         return
     if message.new and (record.runs or record.outcome == "reply"):
         thread = Thread(began=record.runs[0].started if record.runs else message.received)

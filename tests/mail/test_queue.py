@@ -12,7 +12,7 @@ from heartbeatd.base.errors import HeartbeatError, SettingsError
 from heartbeatd.base.paths import AgentPaths
 from heartbeatd.config.agent import Retention
 from heartbeatd.config.values import Size
-from heartbeatd.mail import outbox, retention
+from heartbeatd.mail import outbox, retention, threads
 from heartbeatd.mail.commands import queue_commands
 from heartbeatd.mail.history import Record, RunRecord
 from heartbeatd.mail.message import Message
@@ -185,3 +185,15 @@ def test_copies_of_sent_files_go_after_a_week_though_nothing_more_is_sent(home):
         os.utime(queue.paths.outgoing / str(age), (now - age * DAY,) * 2)
     retention.prune(queue, Retention(), now)
     assert os.listdir(queue.paths.outgoing) == ["6"]
+
+
+def test_a_flush_that_is_repeated_does_not_bring_back_the_conversation_before_a_new_one(home):
+    with (queue := open_queue()).change() as ledger:
+        queue.accept(ledger, [Message("old", "hi", thread="t"), Message("new", "hi", thread="t", new=True)])
+    for _ in range(2):
+        answer(queue, queue.next(0))
+    before_the_flush = queue.paths.ledger.read_bytes()
+    queue.flush()
+    queue.paths.ledger.write_bytes(before_the_flush)
+    open_queue().flush()
+    assert [each.id for each in threads.load_thread(queue.paths.threads, "t").exchanges] == ["new"]
