@@ -214,7 +214,8 @@ def _tool_pipe(drop: Path) -> dict[str, Any]:
     """For `--mcp-config`. The pipe announces itself as a hook does. Without `alwaysLoad` the tools need a search."""
     pipe = (
         f"cd {shlex.quote(str(drop))} && mkfifo -m 600 Mcp.$$.in Mcp.$$.out && echo Mcp.$$ 1<>../bell || exit; "
-        "cat <Mcp.$$.out & exec cat >Mcp.$$.in"
+        # The half that answers is the process that the client watches. So if either half dies, no call waits on.
+        "exec 3<&0; cat <&3 >Mcp.$$.in 2>/dev/null & exec cat <Mcp.$$.out 3<&-"
     )
     return {"mcpServers": {SERVER: {"command": "/bin/sh", "args": ["-c", pipe], "alwaysLoad": True}}}
 

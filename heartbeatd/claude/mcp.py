@@ -50,6 +50,10 @@ class ToolServer:
         self._on_call = on_call
         self._pipes: list[_Pipe] = []
 
+    @property
+    def is_connected(self) -> bool:
+        return not all(pipe.is_closed for pipe in self._pipes)
+
     def connect(self, fifos: Path) -> None:
         if len(self._pipes) == _MOST_CONNECTIONS:
             self._pipes.pop(0).close()
@@ -111,6 +115,10 @@ class _Pipe:
             raise
         self._loop.add_reader(self._in, self._read)
 
+    @property
+    def is_closed(self) -> bool:
+        return self._in.closed
+
     def send(self, id: str | int | None, **body: object) -> None:
         if len(self._unsent) > _MOST_UNREAD:
             self.close()
@@ -119,7 +127,7 @@ class _Pipe:
             self._write()
 
     def close(self) -> None:
-        if self._in.closed:
+        if self.is_closed:
             return
         self._loop.remove_reader(self._in)
         self._loop.remove_writer(self._out)

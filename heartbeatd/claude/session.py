@@ -52,6 +52,7 @@ class Session:
         self._between_requests = ""  # The ticket of the hook that waits there.
         self._children = children
         self._lacks_tools = bool(launch.own_tools)
+        self._parked_with_tools = False
         self._tool_server = ToolServer(launch.own_tools, self._on_tools_listed, self._on_own_tool)
         self._hooks = Hooks(paths.runtime / random, launch, self._on_hook)
         self.their_servers = TheirServers(launch, self._hooks.folder / DEBUG_LOG)
@@ -90,8 +91,8 @@ class Session:
 
     @property
     def is_intact(self) -> bool:
-        """False once someone has deleted its folder."""
-        return self._hooks.is_intact
+        """False once someone has deleted its folder, or it has lost the tools that it parked with."""
+        return self._hooks.is_intact and (self._tool_server.is_connected or not self._parked_with_tools)
 
     @property
     def brief_folder(self) -> Path:
@@ -214,7 +215,10 @@ class Session:
         self._park_if_ready()
 
     def _park_if_ready(self) -> None:
-        if self._tracker.transcript.path and not self._lacks_tools and not self.their_servers.is_waiting:
+        is_waiting = self._lacks_tools or self.their_servers.is_waiting
+        if self.state is State.STARTING and self._tracker.transcript.path and not is_waiting:
+            log.debug("A session has parked")
+            self._parked_with_tools = self._tool_server.is_connected
             self._tracker.apply(Trigger.START)
 
     def _park_without_tools(self) -> None:

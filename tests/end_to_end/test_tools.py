@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import threading
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from mcp import ClientSession, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
 from heartbeatd.testing import Call, Say, steps
-from support.agent import Agent, held_until, names_in
+from support.agent import Agent, held_until, names_in, processes_in
 
 OF_A_MESSAGE = {
     "schedule": ({"text": "Tea", "in": "2h", "name": "tea"}, "tea"),
@@ -113,3 +114,30 @@ def test_they_work_with_no_asking_and_few_built_in_tools_and_a_run_cannot_add_a_
     for verb in ("add", "remove"):
         assert f"cannot {verb} a job from inside" in model.turns[-1].text
     assert [job["name"] for job in agent.json("job list")] == ["tea"]
+
+
+def kill_half_of_the_pipe(agent, half):
+    """Returns once the other half has ended too."""
+    (session,) = agent.sessions()
+    pipe = {}
+    for cat in (each for each in session.children(recursive=True) if each.name() == "cat"):
+        pipe |= {Path(os.readlink(fd)).suffix: cat for fd in Path(f"/proc/{cat.pid}/fd").iterdir()}
+    pipe[half].kill()
+    agent.wait_for(lambda: not {pipe[".in"], pipe[".out"]} & set(processes_in(agent.sandbox.home)))
+
+
+@pytest.mark.last_case
+@pytest.mark.parametrize("half", [".in", ".out"])
+def test_a_pipe_that_dies_holds_up_no_run_and_its_parked_session_is_replaced(agent, model, half):
+    model.script = held_until(gate := threading.Event(), Call("mcp__heartbeat__jobs", {}))
+    agent.start(tools={"enabled": True}, log_level="debug").send("one")
+    agent.wait_for(lambda: model.turns)
+    kill_half_of_the_pipe(agent, half)
+    model.script = steps(Call("mcp__heartbeat__jobs", {}), Say("done"))
+    gate.set()
+    assert agent.closing("one")["content"] == "done"
+
+    agent.wait_for(lambda: agent.log.count("has parked") == 2 and len(agent.sessions()) == 1)
+    kill_half_of_the_pipe(agent, half)
+    agent.ask("two")
+    assert "jobs" in own_tools(model.turns[-1]) and 'is_error": true' not in json.dumps(model.turns[-1].body)
