@@ -31,7 +31,7 @@ from heartbeatd.gateway.services.errors import Halted, TryAgain, as_failures
 from heartbeatd.store import durable
 from heartbeatd.store.locks import locked
 from heartbeatd.store.watch import Bell, Watcher
-from heartbeatd.system import journal
+from heartbeatd.system import allocator, journal
 from heartbeatd.system.notify import Notifier
 from heartbeatd.system.units import as_the_unit_sees_it
 
@@ -44,6 +44,7 @@ _TIME_FOR_CHUNKS_IN_FLIGHT = 5
 
 
 def run() -> None:
+    allocator.share_one_heap()
     journal.start_logging("heartbeat-gateway")
     secrets.keep_out_of_the_log()
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Until the loop can handle a reload.

@@ -1,7 +1,6 @@
 """Applies the retention limits between runs. Files grow only with work, so it needs no timer."""
 
 import asyncio
-import ctypes
 import gc
 import logging
 import time
@@ -16,12 +15,12 @@ from heartbeatd.mail.events import Closed
 from heartbeatd.store import records
 from heartbeatd.supervisor.plugin import Plugin
 from heartbeatd.supervisor.services import Services
+from heartbeatd.system import allocator
 
 log = logging.getLogger(__name__)
 
 _PRUNE_AFTER_SECONDS = 3600
 _PRUNE_AFTER_ENTRIES = 10
-_LIBC = ctypes.CDLL(None)
 
 
 class RetentionPlugin(Plugin):
@@ -50,7 +49,7 @@ class RetentionPlugin(Plugin):
                 await asyncio.to_thread(self._prune, now)
                 gc.collect()  # Ended sessions hold cycles that Python is slow to collect.
             if not self._closed_since or not queue.ledger.entries:
-                _give_back_memory()
+                allocator.give_back_memory()
         except (OSError, HeartbeatError) as error:
             log.warning("Cannot rotate or prune files: %s", error)
 
@@ -74,9 +73,3 @@ class RetentionPlugin(Plugin):
         keep |= {run.id for entry in self.services.queue.ledger.entries for run in entry.runs if run.knows is not None}
         home.prune(id_prefix(self.services.paths.key), now - limits.transcripts, limits.transcripts_size, keep)
         litter.sweep(home, self.services.paths, self.services.workspace, time.time())
-
-
-def _give_back_memory() -> None:
-    """glibc keeps what is freed unless asked."""
-    if trim := getattr(_LIBC, "malloc_trim", None):
-        trim(0)
