@@ -12,7 +12,7 @@ import re
 import shlex
 import shutil
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -77,15 +77,16 @@ class Hooks:
         self.settings = folder / "settings.json"
         self._listener = listener
         self.brief.parent.mkdir(mode=0o700, parents=True)
-        try:
+        with ExitStack() as undo:
+            undo.callback(shutil.rmtree, folder, ignore_errors=True)
             self.drop.mkdir(mode=0o700)
             self.settings.write_text(json.dumps(self._settings(launch)))
             if launch.own_tools:
                 self.settings.with_name("mcp.json").write_text(json.dumps(_tool_pipe(self.drop)))
-            self._bell, self._release = self._fifo("bell"), self._fifo("release")
-        except OSError:
-            shutil.rmtree(folder, ignore_errors=True)
-            raise
+            self._bell = self._fifo("bell")
+            undo.callback(os.close, self._bell)
+            self._release = self._fifo("release")
+            undo.pop_all()
         asyncio.get_running_loop().add_reader(self._bell, self.drain)
 
     def release(self, brief: str, files: Mapping[str, str]) -> None:

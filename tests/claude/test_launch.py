@@ -1,11 +1,14 @@
 """What a launch makes of Claude Code's own settings. No session is started."""
 
+import errno
 import json
 import os
 
+import psutil
 import pytest
 
 from heartbeatd.claude.errors import CannotLaunch
+from heartbeatd.claude.hooks import Hooks
 from heartbeatd.claude.launch import LaunchPlan, prepare
 from heartbeatd.config.agent import Claude
 
@@ -104,3 +107,16 @@ def test_a_fifo_is_not_waited_for(plan, home, name):
     (home / name).parent.mkdir(exist_ok=True)
     os.mkfifo(home / name)
     assert plan({}).hook_timeout("Stop") == 0
+
+
+def test_a_folder_that_cannot_be_finished_leaves_no_file_and_no_descriptor(plan, home, monkeypatch):
+    def room_for_one(path, mode, make=os.mkfifo):
+        if any(each.is_fifo() for each in path.parent.iterdir()):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        make(path, mode)
+
+    monkeypatch.setattr(os, "mkfifo", room_for_one)
+    launch, before = plan({}), psutil.Process().num_fds()
+    with pytest.raises(OSError, match="No space"):
+        Hooks(home / "session", launch, print)
+    assert psutil.Process().num_fds() == before and not (home / "session").exists()
