@@ -1,4 +1,4 @@
-"""Runs messages and tasks in worktrees, keeps a spare one ready, and commits what each run leaves."""
+"""Runs messages and tasks in worktrees, and commits what each run leaves."""
 
 import asyncio
 import logging
@@ -7,17 +7,17 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from heartbeatd.base.errors import HeartbeatError, describe
+from heartbeatd.base.errors import HeartbeatError
 from heartbeatd.base.events import Event
 from heartbeatd.claude.errors import CannotLaunch
 from heartbeatd.claude.hooks import path_rule
 from heartbeatd.claude.launch import LaunchPlan
-from heartbeatd.mail.clock import CautiousClock
 from heartbeatd.mail.events import Closed
 from heartbeatd.mail.ledger import PEOPLE, Entry
 from heartbeatd.mail.status import Status
 from heartbeatd.plugins.sandbox.plugin import SandboxPlugin
-from heartbeatd.plugins.worktrees.threaded import Outdated, ThreadedWorkshop
+from heartbeatd.plugins.worktrees.threaded import Outdated, ThreadedWorkshop, cause_of
+from heartbeatd.plugins.worktrees.upkeep import Upkeep
 from heartbeatd.store.records import Damaged
 from heartbeatd.store.watch import Bell
 from heartbeatd.supervisor.events import PlanChanged, Requeued, SettingsChanged, StatusChanged
@@ -32,7 +32,6 @@ if TYPE_CHECKING:  # An agent without worktrees loads none of the rest.
 log = logging.getLogger(__name__)
 
 _SOURCES = (PEOPLE, "task")  # Beats and jobs stay in the workspace.
-_SWEEP_EVERY = 6 * 3600
 _HEAD_START = 1  # For a run's first request, before a checkout competes with it.
 
 
@@ -42,14 +41,14 @@ class WorktreesPlugin(Plugin):
     def __init__(self, services: Services, sandbox: SandboxPlugin) -> None:
         super().__init__(services)
         self._threaded = ThreadedWorkshop(services, sandbox, self._tell_once)
+        self._upkeep = Upkeep(services, self._threaded, self._tell_once)
         self._wanted: Entry | None = None  # The entry that waits for its worktree.
         self._ready = ""  # The id of the one that has it.
         self._failure = ""
         self._ended: dict[str, str] = {}  # The request of each entry that has closed, until its work is put away.
-        self._identity: dict[str, str] = {}  # For a run's own commits and merges, where the owner has none.
         self._told: set[str] = set()
         self._put_away_once: set[str] = set()
-        self._open_due, self._upkeep_due = Bell(), Bell()
+        self._open_due = Bell()
         services.events.subscribe(Event, self._on_event)
 
     def is_ready(self, entry: Entry) -> bool:
@@ -87,7 +86,7 @@ class WorktreesPlugin(Plugin):
         plan = plan.allowing(*(path_rule(tool, path) for path in own for tool in ("Read", "Edit")))
         return replace(
             plan,
-            variables={**plan.variables, **self._identity},
+            variables={**plan.variables, **self._upkeep.identity},
             workspace=Path(folder, workshop.repository.prefix),
             revision=commit,
         )
@@ -108,7 +107,7 @@ class WorktreesPlugin(Plugin):
             status.reason = f"preparing a worktree for {self._wanted.id}"
 
     async def run(self) -> None:
-        await asyncio.gather(self._keep_opening(), self._keep_up())
+        await asyncio.gather(self._keep_opening(), self._upkeep.run(self._on_spare, self._on_no_spare))
 
     @property
     def _workshop(self) -> "Workshop | None":
@@ -123,7 +122,7 @@ class WorktreesPlugin(Plugin):
         try:
             return workshop.file.read()
         except Damaged:
-            self._upkeep_due.ring()  # That sets it aside.
+            self._upkeep.due.ring()  # That sets it aside.
             return Works()
         except HeartbeatError as error:
             raise CannotLaunch("worktree", str(error)) from None
@@ -140,7 +139,7 @@ class WorktreesPlugin(Plugin):
             case SettingsChanged():
                 self._ready, self._wanted, self._failure = "", None, ""
                 self._threaded.end_outdated_setups()
-                self._upkeep_due.ring()
+                self._upkeep.due.ring()
 
     async def _keep_opening(self) -> None:
         """One loop for both, so that a thread's work is put away before its next message takes it."""
@@ -152,10 +151,10 @@ class WorktreesPlugin(Plugin):
                     await self._put_away()
                 if entry and self.services.queue.ledger.find(entry.id):
                     if not await self._threaded.do(lambda workshop: workshop.open(entry)):  # noqa: B023
-                        self._upkeep_due.ring()
+                        self._upkeep.due.ring()
                         continue
                     self._ready = entry.id
-                    asyncio.get_running_loop().call_later(_HEAD_START, self._upkeep_due.ring)
+                    asyncio.get_running_loop().call_later(_HEAD_START, self._upkeep.due.ring)
             except (HeartbeatError, OSError) as error:
                 self._fail(error)
             if self._wanted is entry:
@@ -169,28 +168,17 @@ class WorktreesPlugin(Plugin):
             try:
                 await self._threaded.do(partial(_close, id, request))
             except (HeartbeatError, OSError) as error:
-                self._tell_once(f"The worktree of {id} is left as it is: {_words(error)}.")
-        self._upkeep_due.ring()
+                self._tell_once(f"The worktree of {id} is left as it is: {cause_of(error)}.")
+        self._upkeep.due.ring()
 
-    async def _keep_up(self) -> None:
-        clock = None
-        while True:
-            pause = None
-            if self.services.settings.worktree.enabled:
-                clock = clock or CautiousClock(self.services.paths.state / "worktrees", self.services.paths.ledger)
-                try:
-                    self._identity = await self._threaded.do(
-                        lambda workshop: workshop.git.stand_in(workshop.paths.name)
-                    )
-                    await self._threaded.do(lambda workshop: workshop.make_spare())
-                    self._note_lost_endings()
-                    self._open_due.ring()
-                except (HeartbeatError, OSError) as error:
-                    self._fail(error)
-                    self._wanted = None
-                    self.services.events.publish(PlanChanged())
-                pause = await self._sweep(clock.now())
-            await self._upkeep_due.wait(pause)
+    def _on_spare(self) -> None:
+        self._note_lost_endings()
+        self._open_due.ring()
+
+    def _on_no_spare(self, error: Exception) -> None:
+        self._fail(error)
+        self._wanted = None
+        self.services.events.publish(PlanChanged())
 
     def _note_lost_endings(self) -> None:
         """An entry may have closed while no daemon ran, or just before one died."""
@@ -200,24 +188,11 @@ class WorktreesPlugin(Plugin):
                 self._put_away_once.add(work.open)
                 self._ended.setdefault(work.open, "")
 
-    async def _sweep(self, now: float) -> float:
-        """Returns the seconds until the next."""
-        from heartbeatd.plugins.worktrees.clean_up import sweep, until_next_due
-
-        try:
-            for problem in await self._threaded.do(lambda workshop: list(sweep(workshop, now))):
-                self._tell_once(problem)
-            self.services.events.publish(PlanChanged())  # The parked session's folder may have gone.
-            return min(await self._threaded.do(partial(until_next_due, now=now)), _SWEEP_EVERY)
-        except (HeartbeatError, OSError) as error:
-            log.warning("Cannot clean up worktrees: %s", _words(error))
-            return _SWEEP_EVERY
-
     def _fail(self, error: Exception) -> None:
         """It blocks the agent only if a message waits. Otherwise the next one tries afresh."""
-        log.warning("Cannot prepare a worktree: %s", _words(error))
+        log.warning("Cannot prepare a worktree: %s", cause_of(error))
         if self._wanted and self.services.queue.ledger.find(self._wanted.id) and not isinstance(error, Outdated):
-            self._failure = _words(error)
+            self._failure = cause_of(error)
 
     def _tell_once(self, text: str) -> None:
         if text not in self._told:
@@ -228,7 +203,3 @@ class WorktreesPlugin(Plugin):
 
 def _close(id: str, request: str, workshop: "Workshop") -> None:
     workshop.close(id, request)
-
-
-def _words(error: Exception) -> str:
-    return describe(error).rstrip(".")

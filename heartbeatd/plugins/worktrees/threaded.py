@@ -7,7 +7,7 @@ from concurrent.futures import CancelledError
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from heartbeatd.base.errors import HeartbeatError
+from heartbeatd.base.errors import HeartbeatError, describe
 from heartbeatd.config.worktree import Worktree
 from heartbeatd.plugins.sandbox.plugin import SandboxPlugin
 from heartbeatd.supervisor.services import Services
@@ -72,3 +72,8 @@ class ThreadedWorkshop:
             return await self._sandbox.run_command(*command, kept=1 << 20)
         finally:
             del self._setups[task]
+
+
+def cause_of(error: Exception) -> str:
+    """Why a job failed, as part of a sentence."""
+    return describe(error).rstrip(".")
