@@ -5,7 +5,7 @@ INSTALL := install --quiet --constraint constraints.txt
 MINIMUM := .venv/minimum
 TEST_TOOLS := aiosmtpd|axe-playwright-python|claude-agent-sdk|hypothesis|playwright|pyte|pytest|pytest-timeout|pytest-xdist
 
-.PHONY: try try-web screenshot tools test test-all test-minimum lint format docs bench bench-recall chaos chaos-all chaos-hosts soak deb test-packages clean
+.PHONY: try try-web screenshot tools test test-all test-minimum lint format docs bench bench-hour bench-recall chaos chaos-all chaos-hosts soak deb test-packages clean
 
 try: .venv/demo  ## The real daemon and the real Claude Code, against a scripted model.
 	@$(BIN)/heartbeatctl demo
@@ -48,6 +48,9 @@ screenshot: .venv/dev  ## The README's picture. TO=folder puts one of every scre
 
 bench: .venv/dev  ## ONLY=name runs some of them.
 	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ONLY)
+
+bench-hour: .venv/dev  ## The first request after an idle hour.
+	PYTHONPATH=tests $(BIN)/python -m benchmarks._idle_hour
 
 bench-recall: .venv/dev  ## What a search finds in LoCoMo, which DATA=path names. MODEL=name tries another model.
 	PYTHONPATH=tests $(BIN)/python -m benchmarks._locomo $(DATA) $(MODEL)
