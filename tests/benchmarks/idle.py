@@ -3,6 +3,7 @@
 import subprocess
 import time
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -85,7 +86,14 @@ def _with_everything_on(box, ping_url):
 
 def _after_a_message(agent):
     agent.ask("hello")
-    wait_until_quiet(daemon := psutil.Process(agent.process.pid), agent.parked()[0])
+    daemon = psutil.Process(agent.process.pid)
+
+    def has_settled():
+        with suppress(psutil.NoSuchProcess):  # The parked session is replaced once a spare worktree is ready.
+            wait_until_quiet(daemon, agent.parked()[0])
+            return True
+
+    agent.wait_for(has_settled)
     return daemon
 
 

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import time
+from contextlib import suppress
 from statistics import median
 
 import psutil
@@ -99,8 +100,13 @@ class Race:
 
     def wait_for_parked(self):
         session = self.agent.parked()[0]
-        wait_until_quiet(session, *(each for each in session.children(recursive=True) if each.name() == "claude"))
+        wait_until_quiet(session, *filter(_is_claude, session.children(recursive=True)))
 
     def print_once(self):
         argv, quiet = [*self.bare.argv, "-p", "hello"], subprocess.DEVNULL
         subprocess.run(argv, env=self.bare.env, cwd=self.bare.work, stdin=quiet, stdout=quiet, check=True)
+
+
+def _is_claude(process):
+    with suppress(psutil.NoSuchProcess):  # A hook's commands come and go.
+        return process.name() == "claude"
