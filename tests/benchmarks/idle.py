@@ -30,17 +30,17 @@ class Pinged(Double):
 
 def measure():
     with sandbox() as box:
-        daemon = _after_a_message(Agent(box).init().start())
+        daemon = _after_a_message(agent := Agent(box).init().start())
         yield Figure("Idle daemon, resident", daemon.memory_info().rss / MIB, "MiB", 32)
+        yield Figure("  its parked Claude Code, resident", agent.parked()[0].memory_info().rss / MIB, "MiB")
 
     with sandbox() as box, Pinged() as pinged:
-        daemon = _after_a_message(agent := _with_everything_on(box, f"{pinged.url}/ping"))
+        daemon = _after_a_message(_with_everything_on(box, f"{pinged.url}/ping"))
         yield Figure("Idle daemon with everything on, resident", daemon.memory_info().rss / MIB, "MiB", 32)
         time.sleep(5)  # The parked session's start-up is over.
         before = from_proc(daemon, "voluntary_ctxt_switches")
         time.sleep(WATCHED)
         yield Figure(f"  wake-ups in {WATCHED} s", from_proc(daemon, "voluntary_ctxt_switches") - before, "", 0)
-        yield Figure("  its parked Claude Code, resident", agent.parked()[0].memory_info().rss / MIB, "MiB")
 
     with sandbox() as box:
         # With the unit's watchdog, though nobody listens.
