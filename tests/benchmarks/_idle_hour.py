@@ -16,7 +16,6 @@ with ExitStack() as stack:
         race.heartbeatd()
         race.printed()
     time.sleep(IDLE)
-    for label in ("After the idle hour", "The next message"):
-        rounds = [[race.to_first_request(way) for way in (race.heartbeatd, race.printed)] for race in races]
-        ours, printed = (1000 * median(times) for times in zip(*rounds, strict=True))
-        print(f"{label}: {ours:.0f} ms, against {printed:.0f} for claude -p: {ours / printed:.2f}x", flush=True)
+    rounds = [[race.to_first_request(way) for way in (race.heartbeatd, race.printed)] for race in races]
+    ours, printed = (1000 * median(times) for times in zip(*rounds, strict=True))
+    print(f"After the idle hour: {ours:.0f} ms, against {printed:.0f} for claude -p: {ours / printed:.2f}x")
