@@ -5,7 +5,7 @@ INSTALL := install --quiet --constraint constraints.txt
 MINIMUM := .venv/minimum
 TEST_TOOLS := aiosmtpd|axe-playwright-python|claude-agent-sdk|hypothesis|playwright|pyte|pytest|pytest-timeout|pytest-xdist
 
-.PHONY: try try-web screenshot tools test test-all test-minimum lint format docs bench bench-hour bench-recall chaos chaos-all chaos-hosts soak deb test-packages clean
+.PHONY: try try-web screenshot tools compiled test test-all test-minimum lint format docs bench bench-hour bench-recall chaos chaos-all chaos-hosts soak deb test-packages clean
 
 try: .venv/demo  ## The real daemon and the real Claude Code, against a scripted model.
 	@$(BIN)/heartbeatctl demo
@@ -14,7 +14,7 @@ try-web: .venv/demo,gateway  ## The web page, with four such agents. It stays up
 	@$(BIN)/heartbeatctl demo --web
 
 test:
-	@$(MAKE) --no-print-directory --jobs=2 tools lint
+	@$(MAKE) --no-print-directory --jobs=3 tools lint compiled
 	$(BIN)/pytest --numprocesses=4 --dist=loadgroup --quick
 
 test-all: tools lint  ## Every case, on default settings.
@@ -29,6 +29,10 @@ test-minimum: .venv/dev  ## The gateway's and cron's tests on the lowest version
 
 tools:  ## The system's programs that the tests use.
 	@tests/install-tools
+
+# Or each worker would compile the tests and their libraries for itself. The real run reports any error.
+compiled: .venv/dev
+	@PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --collect-only >/dev/null || true
 
 lint: .venv/dev
 	$(BIN)/ruff check .

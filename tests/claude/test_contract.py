@@ -83,6 +83,7 @@ def test_stop_carries_the_reply_and_then_the_session_shows_as_idle(claude, model
     assert [line["totalCostUSD"] for line in lines if line["type"] == "cost-state"][-1] > 0
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("failure", "error"),
     [

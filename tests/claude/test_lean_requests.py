@@ -139,6 +139,7 @@ def test_a_slow_server_is_in_the_first_request_and_those_that_never_start_are_to
     assert "'gone' could not be started" in gone and "'never' did not start within 6s" in never
 
 
+@pytest.mark.variation
 def test_turning_off_the_screens_plugins_leaves_the_users_own_on(agent, sandbox, model):
     files = {
         ".claude-plugin/marketplace.json": json.dumps(

@@ -62,7 +62,7 @@ def test_a_chat_shows_steps_is_steered_asks_and_cancels(sandbox, agent, model):
     assert piped.returncode == 1 and "Did you mean /new?" in piped.stderr
 
 
-@pytest.mark.light
+@pytest.mark.variation
 def test_watch_outlives_the_daemon_and_send_shows_the_run_that_it_joins(sandbox, agent, model):
     model.script = script
     agent.configure(threads=THREADS, claude={"allow": ["Bash(sh *)"]})

@@ -20,6 +20,7 @@ def add_history(agent, days_ago, reply="two\nlines"):
     History(agent.configure().state / "history").append(records)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("options", "ids"),
     [
@@ -37,6 +38,7 @@ def test_json_is_one_list_with_the_oldest_first(agent, options, ids):
     assert printed == json.dumps(json.loads(printed), indent=2) + "\n"
 
 
+@pytest.mark.variation
 def test_all_of_it_is_printed_without_being_held(home, agent, tmp_path):
     add_history(agent, [0] * 200, reply="x" * 100_000)
     history.add_arguments(parser := ArgumentParser(), "history")

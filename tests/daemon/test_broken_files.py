@@ -103,8 +103,8 @@ def test_commands_act_once_though_a_mailbox_is_broken(agent, model, broken):
     assert agent.stop() == 0 and fired.read_text() == "once\n"
 
 
+@pytest.mark.variation
 @pytest.mark.parametrize("broken", ["inbox.jsonl", "outbox.jsonl"])
-@pytest.mark.first_case
 def test_a_stopped_agent_takes_commands_though_a_mailbox_is_broken(agent, broken):
     agent.configure().ctl("pause")
     agent.start().send("hi")
@@ -129,6 +129,7 @@ def test_a_deleted_state_folder_is_made_again_and_stays_one_daemons(agent):
     assert agent.status()["pid"] == agent.process.pid
 
 
+@pytest.mark.variation
 def test_a_deleted_runtime_folder_costs_no_attempt_and_is_not_called_a_full_disk(agent, model):
     runtime = agent.sandbox.root / "run/heartbeat"
     agent.start(limits={"attempts": 1})

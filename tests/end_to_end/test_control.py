@@ -66,6 +66,7 @@ def test_commands_work_or_say_why_not_while_the_daemon_is_down(agent):
     assert [line["reply_to"] for line in agent.start().closed(4)] == ["one", "only", "two", again]
 
 
+@pytest.mark.variation
 def test_a_repeated_id_gives_the_first_outcome(agent, model):
     agent.start()
     assert [agent.ctl("send", "--wait", "--id", "x", text).stdout for text in "ab"] == ["echo: a\n"] * 2
@@ -177,6 +178,7 @@ def test_status_history_show_and_usage_tell_what_happened(sandbox, agent, model)
     gate.set()
 
 
+@pytest.mark.variation
 def test_commands_that_show_something_write_nothing(sandbox, agent):
     def files():
         return {path: path.stat().st_mtime_ns for path in sandbox.home.rglob("*") if ".claude" not in str(path)}

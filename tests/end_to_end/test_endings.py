@@ -19,6 +19,7 @@ def held(model):
     gate.set()
 
 
+@pytest.mark.variation
 def test_an_unreadable_payload_is_its_own_cause_and_costs_an_attempt(agent, model, held):
     agent.start(limits={"attempts": 2}).send("hi")
     for attempt in (1, 2):

@@ -113,6 +113,7 @@ def test_pings_fail_while_the_login_is_broken_and_recover(agent, model, pings):
     assert len(agent.lines()) == 1 and pings.url not in agent.log
 
 
+@pytest.mark.variation
 def test_neither_a_slow_ping_nor_a_failed_phase_holds_up_the_cycle(agent, model, pings):
     model.script = steps(Say("HEARTBEAT_OK"))
     with_checklist(agent, heartbeat={"ping_url": f"{pings.url}/slow"})
@@ -157,6 +158,7 @@ def test_a_gates_stderr_is_kept_and_a_typo_in_its_pipeline_is_reported(agent, mo
         assert all(warning in text for text in (agent.ctl("show", record["id"]).stdout, listing, agent.log))
 
 
+@pytest.mark.variation
 def test_a_job_has_its_own_route_and_model_and_is_silent_on_the_token(agent, model):
     model.script = lambda request: Say("Drink water" if "Remind me" in request.text else "NO_REPLY")
     remind = {"name": "water", "every": "500ms", "prompt": "Remind me", "notify": "slack:C1", "model": "haiku"}

@@ -111,8 +111,7 @@ def test_a_cold_agent_has_no_process_while_idle(either):
     assert [process.pid for process in processes_in(either.sandbox.home)] == [either.process.pid]
 
 
-@pytest.mark.light
-@pytest.mark.last_case
+@pytest.mark.variation
 def test_a_denial_tells_the_sender_a_rule_that_works(either, model):
     model.script = steps(Call("Bash", {"command": 'python3 -c \'open("made", "w")\''}), Say("finished"))
     done = either.start().ctl("send", "--wait", "make it")

@@ -44,7 +44,7 @@ def test_a_long_message_and_its_attachment_are_read_and_the_agent_answers_for_it
     assert agent.texts() == ["my own", ""]
 
 
-@pytest.mark.light
+@pytest.mark.variation
 @pytest.mark.parametrize("name", ["[a] *?! $x"])
 def test_an_attachment_is_read_from_a_path_that_looks_like_a_pattern(agent, model):
     model.script = steps(Call("Read", {"file_path": attach(agent.start())}), Say("done"))

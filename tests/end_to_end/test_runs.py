@@ -150,7 +150,7 @@ def test_an_untidy_line_of_the_agents_own_counts_as_its_reply(agent, model):
     assert b"a\tb" in (agent.state / "outbox.jsonl").read_bytes()
 
 
-@pytest.mark.light
+@pytest.mark.variation
 def test_a_retry_is_told_what_the_agent_already_sent(agent, model):
     append = f"""echo '{{"action":"send","channelId":"1","content":"answered"}}' >> {agent.state}/outbox.jsonl"""
     first = steps(Call("Bash", {"command": append}), Fail(500))

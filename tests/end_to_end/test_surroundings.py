@@ -52,7 +52,7 @@ def test_files_named_like_our_options_do_no_harm(either, model):
     assert "has been denied" in model.turns[-1].text
 
 
-@pytest.mark.light
+@pytest.mark.variation
 def test_a_file_named_like_the_users_option_is_a_block_that_a_rename_ends(agent):
     agent.configure(claude={"args": ["--effort", "low"]})
     (agent.workspace / "--effort").touch()
@@ -62,8 +62,7 @@ def test_a_file_named_like_the_users_option_is_a_block_that_a_rename_ends(agent)
     assert agent.closing("hello")["kind"] == "reply"
 
 
-@pytest.mark.light
-@pytest.mark.sampled
+@pytest.mark.variation
 @pytest.mark.parametrize(
     ("is_parent", "mode", "action"), [(False, 0o600, "enter"), (False, 0o300, "list"), (True, 0o000, "enter")]
 )

@@ -127,6 +127,7 @@ def test_the_units_pass_verification_and_uninstall_removes_them(rig):
     assert (rig.state("coder") / "inbox.jsonl").exists()
 
 
+@pytest.mark.variation
 def test_starting_another_agent_leaves_the_units_and_a_stopped_agent_as_they_are(rig):
     (unit := rig.home / ".config/systemd/user/heartbeat@.service").parent.mkdir(parents=True)
     unit.write_text("# My own.\n")
@@ -142,6 +143,7 @@ def test_starting_another_agent_leaves_the_units_and_a_stopped_agent_as_they_are
     assert [rig.property(each, "ActiveState") for each in units] == ["inactive", "active", "active"]
 
 
+@pytest.mark.variation
 def test_remove_disables_the_unit_and_keeps_the_data(rig):
     rig.ctl("init", "coder", "--start")
     rig.ctl("send", "coder", "--wait", "hello")

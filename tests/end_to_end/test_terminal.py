@@ -14,6 +14,7 @@ COLOUR = re.compile(rb"\x1b\[[\d;]*3\dm")
 DETACH = b"\x1d"
 
 
+@pytest.mark.variation
 def test_attach_shows_the_run_and_passes_no_keys(sandbox, agent, model):
     gate = threading.Event()
     model.script = held_until(gate)

@@ -38,6 +38,7 @@ def own_tools(request):
     return {name.removeprefix("mcp__heartbeat__") for name in names if name.startswith("mcp__heartbeat__")}
 
 
+@pytest.mark.first_case
 def test_claude_code_has_each_tool_in_its_first_request_and_needs_no_rule(either, model):
     def script(request):
         calls = (
@@ -99,7 +100,7 @@ def test_the_official_client_lists_and_calls_each_tool(agent, model):
     assert agent.wait_for(lambda: agent.texts("alert")) == ["Disk is at 96%."]
 
 
-@pytest.mark.light
+@pytest.mark.variation
 def test_they_work_with_no_asking_and_few_built_in_tools_and_a_run_cannot_add_a_job_by_hand(agent, model):
     model.script = steps(
         Call("mcp__heartbeat__send", {"text": "Here"}),

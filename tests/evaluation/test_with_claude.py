@@ -102,6 +102,7 @@ def test_the_judge_is_blind_and_the_agent_is_left_as_it_was(sandbox, agent, mode
     ]
 
 
+@pytest.mark.variation
 def test_it_stops_when_blocked_or_killed_and_goes_on_without_paying_twice(sandbox, agent, model, temporary):
     agent.configure()
     arguments = write_cases(sandbox, "one"), "--set", "claude.prompt=Say Postgres", "--yes"

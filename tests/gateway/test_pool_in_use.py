@@ -59,6 +59,7 @@ def test_two_chats_share_a_pool_and_each_reaches_only_its_own(sandbox, bare_gate
     assert "into main" in answer_to("/merge", 4711) and (owner.folder / "new").exists()
 
 
+@pytest.mark.variation
 def test_a_lone_member_delegates_to_its_own_pool_which_needs_no_extra(sandbox, bare_gateway, model):
     def script(request):
         if request.message == "begin":

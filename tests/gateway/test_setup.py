@@ -114,6 +114,7 @@ def test_a_library_is_imported_only_where_it_is_needed(gateway, sandbox):
     assert re.findall(r"\| +(argparse|asyncio|aiohttp)\n", status.stderr) == ["argparse"]
 
 
+@pytest.mark.variation
 def test_the_test_line_uses_the_units_environment_or_the_running_gateway(gateway, sandbox, telegram):
     gateway.configure(telegram=telegram.settings(token="env:BOT"))
     assert "that variable is not set" in gateway.ctl("test", "telegram:1", check=False).stderr

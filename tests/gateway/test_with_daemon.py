@@ -171,6 +171,7 @@ def test_a_steered_run_has_one_progress_message_and_one_answer(agent, bare_gatew
     assert len(slack.sent) == 2 and slack.typing
 
 
+@pytest.mark.variation
 def test_a_reminder_from_a_chat_outlasts_a_kill(agent, bare_gateway, model, telegram):
     model.script = steps(Call("mcp__heartbeat__schedule", {"text": "Tea", "in": "1h", "name": "tea"}), Say("Will do"))
     agent.start(tools={"enabled": True})

@@ -64,7 +64,7 @@ def test_only_waiting_lines_run_and_their_relay_sends_each_reply_once(either, mo
     assert "idle ticks no longer exist" in either.log
 
 
-@pytest.mark.light
+@pytest.mark.variation
 def test_two_agents_cannot_share_an_inbox(sandbox, agent, folder):
     agent.ctl("adopt", folder)
     assert "reads its inbox already" in sandbox.ctl("adopt", "second", folder, check=False).stderr

@@ -59,7 +59,7 @@ def test_a_client_that_does_not_read_is_dropped(gateway, sandbox, open_stream):
         stalled.read()
 
 
-@pytest.mark.light
+@pytest.mark.variation
 def test_messages_that_share_a_run_all_get_its_answer(agent, bare_gateway, model, open_stream):
     model.script = lambda request: Say("Both done")
     agent.configure(threads={"busy": "steer"})

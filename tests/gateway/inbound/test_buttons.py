@@ -65,6 +65,7 @@ def test_allowed_people_decide_once_in_every_service(agent, bare_gateway, model,
     assert [name for name in names if (agent.workspace / name).exists()] == ["telegram", "slack", "ctl"]
 
 
+@pytest.mark.first_case
 def test_a_long_request_is_shown_whole_and_refused_buttons_cost_no_text(gateway, chat):
     gateway.add_agent(notify=(route := f"{chat.name}:{chat.chat}"))
     gateway.start(**{chat.name: chat.settings()})

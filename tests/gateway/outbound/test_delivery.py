@@ -246,8 +246,8 @@ def test_a_bare_id_of_a_route_that_is_not_granted_is_set_aside(gateway, endpoint
     assert gateway.wait_for(lambda: endpoint.sent)[0].chat == "ops"
 
 
+@pytest.mark.variation
 @pytest.mark.parametrize("older", [0, 300])
-@pytest.mark.last_case
 def test_an_edited_outbox_sends_only_what_is_new(gateway, telegram, sandbox, older):
     def lines(texts):
         return "".join(json.dumps({"action": "send", "channelId": "4711", "content": text}) + "\n" for text in texts)

@@ -18,6 +18,7 @@ def shows(gateway, chat, words, where=None):
     return gateway.wait_for(lambda: [text for text in chat.showing(where) if words in text])[0]
 
 
+@pytest.mark.last_case
 def test_one_message_is_edited_and_then_gives_way_to_the_answer(gateway, chat, steps):
     gateway.start(**{chat.name: chat.settings(progress="edit")})
     chat.say("go")
@@ -56,6 +57,7 @@ def test_a_group_sees_only_tool_names_and_a_killed_gateway_leaves_nothing(gatewa
     gateway.wait_for(lambda: not chat.showing())
 
 
+@pytest.mark.variation
 @pytest.mark.parametrize("is_shared", [False, True])
 def test_a_limit_that_edits_earned_holds_the_reply_no_longer_than_the_service_does(gateway, telegram, steps, is_shared):
     telegram.limit_is_shared = is_shared
@@ -73,6 +75,7 @@ def test_a_limit_that_edits_earned_holds_the_reply_no_longer_than_the_service_do
     assert len(telegram.attempts["4711"]) <= (3 if is_shared else 2) and len(telegram.sent) == 2
 
 
+@pytest.mark.variation
 def test_runs_that_show_nothing_and_ends_without_an_answer(gateway, telegram, slack, steps):
     gateway.start(telegram=telegram.settings(progress="edit"), slack=slack.settings())
     for route, more in [("telegram:666", {}), ("slack:U4711", {}), ("telegram:4711", {"source": "job"})]:

@@ -99,6 +99,7 @@ def test_a_dead_cc_is_named_and_brings_no_copy(gateway, mail):
     assert "b@example.org" in gateway.set_aside()[0]["error"] and mail.copies == ["a@example.org"]
 
 
+@pytest.mark.variation
 def test_files_share_a_mail_until_one_is_refused(gateway, mail, sandbox):
     for name, size in (("a.txt", 1), ("large.txt", 200_000), ("b.txt", 1)):
         (sandbox.workspace("coder") / name).write_text("x" * size)

@@ -111,6 +111,7 @@ def test_a_missing_scope_is_told(gateway, slack):
     assert "lacks the scope im:history" in gateway.sandbox.ctl("doctor", check=False).stdout
 
 
+@pytest.mark.variation
 def test_a_file_reaches_a_member_id(gateway, slack, sandbox):
     gateway.start(slack=slack.settings(allow=["U1", "U2"]))
     (sandbox.workspace("coder") / "a.csv").write_bytes(b"a")

@@ -92,7 +92,7 @@ def test_a_rich_message_arrives_as_markdown(gateway, telegram):
     assert saved(message) == [b"jpeg"]
 
 
-@pytest.mark.sampled
+@pytest.mark.variation
 def test_a_bare_mention_gets_an_answer_in_every_service(gateway, chat):
     gateway.start(**{chat.name: chat.settings()})
     chat.say("", mention=True)

@@ -97,7 +97,7 @@ def test_behind_a_tls_proxy_under_a_path_through_a_restart_until_signed_out(gate
         assert not list(gateway.state.glob("web/browsers/*")) and serious_findings(tab) == []
 
 
-@pytest.mark.first_case
+@pytest.mark.variation
 def test_the_overview_has_failures_undelivered_lines_pools_and_hosts(world, visit, width):
     gateway, member = world.gateway, world.agent("member")
     message = Message(f"lost-{width}", f"Lost on a {width}", time.time())

@@ -109,6 +109,7 @@ def test_a_failed_run_is_found_and_retried_and_each_turn_shows_its_own_steps(wor
     check(page)
 
 
+@pytest.mark.variation
 def test_pages_of_the_history_miss_and_repeat_nothing_and_stay_light(world, visit):
     agent, page = served(world, visit, "archive", start=False)
     now, heavy = time.time(), '"<' * 50_000

@@ -32,8 +32,7 @@ def openings(agent):
     return [text.partition(".")[0] for text in agent.texts("notice")]
 
 
-@pytest.mark.light
-@pytest.mark.last_case
+@pytest.mark.variation
 def test_each_level_acts_once(either, workspace):
     own = "<checkpoint>Decided on plan B.\n## Next steps\n- [ ] step nine</checkpoint>"
     answers = SMALL, at(49), at(52), at(72), at(74, own), at(86), at(88), Say(f"done {own}", input_tokens=352_000)
@@ -73,7 +72,7 @@ def test_a_run_at_96_percent_finishes_in_a_second_session_that_has_the_checkpoin
     assert CONTINUES not in either.model.turns[-1].text
 
 
-@pytest.mark.light
+@pytest.mark.variation
 def test_handovers_are_bounded_also_across_a_restart(agent):
     second_began = threading.Event()
 

@@ -117,6 +117,7 @@ def test_every_line_survives_a_crash_or_an_append_at_any_step(lines, newline, is
     survives(memory, data.draw(st.integers(0, steps)), data.draw(st.integers(0, steps)))
 
 
+@pytest.mark.variation
 def test_and_both_at_every_pair_of_steps():
     memory = f"# Memory\n{OLD}- undated\n## 2026-02-01\nprose\n".encode()
     for act_at in range(survives(memory, -1, -1)):

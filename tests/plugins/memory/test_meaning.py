@@ -110,6 +110,7 @@ def test_a_message_gets_what_it_means_and_an_unrelated_one_nothing(home, workspa
     assert not embedders_of(home)
 
 
+@pytest.mark.variation
 def test_a_damaged_file_or_another_model_is_embedded_again(home, workspace, notes, tmp_path):
     paths, other = AgentPaths("coder"), tmp_path / "other"
     paths.cache.mkdir(parents=True)

@@ -78,6 +78,7 @@ def test_a_beat_gets_the_persona_and_is_no_chat_day(agent, workspace):
     assert RESUMING not in brief(agent) and brief(agent).count("You are Wren") == 1
 
 
+@pytest.mark.variation
 def test_a_cut_and_an_unreadable_file_are_shown_to_model_and_operator(agent, workspace):
     workspace.write("SOUL.md", "x\n" * 5000 + "the soul's end")
     workspace.write(
@@ -97,6 +98,7 @@ def test_a_cut_and_an_unreadable_file_are_shown_to_model_and_operator(agent, wor
     assert memory.startswith("MEMORY.md was cut")
 
 
+@pytest.mark.variation
 def test_unfinished_items_are_shown_once_a_chat_day(agent, workspace):
     workspace.log(1, "## Next steps\n- renew the certificate\n")
     listed = f"{RESUMING}\n- renew the certificate"
@@ -261,6 +263,7 @@ def test_a_slack_channel_is_one_chat_day_whatever_the_thread(agent, workspace):
     assert RESUMING in agent.ask("two", channel="slack", channelId="C2/3.3")["content"]
 
 
+@pytest.mark.variation
 def test_what_a_brief_leaves_unindexed_is_taken_in_afterwards(agent, workspace):
     def entries():
         with closing(sqlite3.connect(agent.sandbox.home / ".cache/heartbeat/coder/recall.sqlite")) as db:

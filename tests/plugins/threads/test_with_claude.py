@@ -19,6 +19,7 @@ def users_words(request):
     return json.dumps([message for message in request.body["messages"] if message["role"] == "user"])
 
 
+@pytest.mark.first_case
 @pytest.mark.light
 def test_a_tool_result_outlives_a_kill_and_stays_in_its_thread(either, model):
     first = steps(Call("Bash", {"command": "echo $((6 * 7))-result"}), Say("done", input_tokens=5000))
@@ -77,7 +78,7 @@ def test_a_transcript_that_claude_code_cannot_read_falls_back_to_the_recap(agent
     assert "starts afresh" in notice and "You: echo: one" in model.turns[-1].text
 
 
-@pytest.mark.light
+@pytest.mark.variation
 def test_a_subagent_is_not_cut_short_by_steering(agent, model):
     def script(request):
         if request.message == "wait":

@@ -86,7 +86,7 @@ def test_a_conflict_is_resolved_by_asking_as_the_refusal_says(agent, repository)
     assert (repository.folder / "app.py").read_text() == "both\n" and repository.branches() == []
 
 
-@pytest.mark.light
+@pytest.mark.variation
 def test_a_reload_ends_a_setup_that_hangs_and_a_damaged_list_is_reported_and_outlived(agent, repository):
     began = agent.sandbox.root / "began"
     start(agent, repository, setup=f"touch {began}; sleep 600").send("touch a")

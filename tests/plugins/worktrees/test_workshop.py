@@ -36,6 +36,7 @@ def library(owner, home):
     return owner.folder / "the lib"
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "command",
     [
@@ -126,6 +127,7 @@ def test_odd_names_and_files_that_change_their_kind(bench, owner):
     assert saved.unsaved == ("own\ufffd/",) and "not committed" in bench.sweep()[0]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("how", ["merge", "rebase", "rebase --apply", "cherry-pick"])
 def test_a_run_that_stops_in_a_conflict(bench, owner, how):
     bench.open()
@@ -173,8 +175,8 @@ def test_several_agents_share_a_repository(owner):
     assert benches[0].kept("new") == list("abcd") and benches[0].is_tidy()
 
 
+@pytest.mark.variation
 @pytest.mark.parametrize("then", ["true", f"{COMMIT}; cd ..; {COMMIT}"])
-@pytest.mark.last_case
 def test_work_in_a_submodule_is_kept_in_the_owners_copy(owner, library, then):
     owner.write("the lib/secret", "key")
     owner.git("config", "submodule.the lib.ignore", "dirty")
@@ -244,6 +246,7 @@ def test_what_setup_leaves_is_no_work_however_often_it_runs(owner, home):
         Workbench(owner, "slow", setup="exec sleep 60", setup_limit="1s").open()
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "then",
     ["true", "git add -A", f"git add -f a.env; {COMMIT}; touch b; {COMMIT}; rm b", f"git switch -qc x; {COMMIT}"],
