@@ -68,7 +68,7 @@ chaos-all: .venv/dev  ## 1,000 SIGKILLs with every feature on. CHAOS_KILLS=N set
 chaos-hosts: .venv/dev  ## A pool on three hosts, and a NATS cluster that loses its leader.
 	CHAOS_MESSAGES=200 $(BIN)/pytest -s --timeout=1800 tests/gateway/pools/test_chaos.py
 
-soak: .venv/dev  ## 5,000 messages across three agents and a pool, under systemd.
+soak: .venv/dev  ## 5,000 messages across three agents and a pool, under systemd. Then 100,000 through the gateway.
 	$(BIN)/pytest -s --timeout=0 tests/end_to_end/soak.py
 
 deb: .venv/dev  ## A package for this release of Debian, in dist/.

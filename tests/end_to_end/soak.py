@@ -1,4 +1,4 @@
-"""`make soak`: three agents and a pool under systemd, with every kind of work. Nothing may keep growing."""
+"""`make soak`: three agents and a pool under systemd, then the gateway alone. Nothing may keep growing."""
 
 import json
 import os
@@ -15,7 +15,7 @@ import psutil
 
 from heartbeatd.testing import Call, Say, steps
 from heartbeatd.testing.sandbox import write_toml
-from support.gateway import TOKEN, Gateway
+from support.gateway import HTTP, TOKEN, Gateway
 from support.telegram import Telegram
 from support.web import free_port
 
@@ -26,7 +26,9 @@ UNITS = *(f"heartbeat@{name}.service" for name in NAMES), "heartbeat-gateway.ser
 OPTIONS = {"coder": ["--worktree", "--sandbox"], "monitor": [], "researcher": ["--persona"]}
 # Small, so that every limit is reached early. History is the exception: its last 7 days always stay.
 RETENTION = {"inbox": "20KB", "outbox": "20KB", "rotated_files": 1, "transcripts_size": "2MB"}
-ALLOWED_GROWTH = {"memory, KiB": 1024, "descriptors": 2, "processes": 0, "other files, KiB": 640}
+# Ids are remembered to drop repeats: by a queue for 7 days, and by the gateway up to a number. Each takes 0.13 KiB.
+IDS_KIB = MESSAGES // 2 * 0.13
+ALLOWED_GROWTH = {"memory, KiB": 1024 + IDS_KIB, "descriptors": 2, "processes": 0, "other files, KiB": 640}
 # Pruning follows every tenth entry, and spares each thread's last transcript. One has under 400 KiB.
 TRANSCRIPTS_KIB = 2048 + 12 * 400
 # What is kept on purpose: the record, the merged commits, and Claude Code's list of prompts.
@@ -208,3 +210,21 @@ def test_everything_is_level_at_the_end(rig, model):
     for what, allowed in ALLOWED_GROWTH.items():
         for series in zip(*(sample[what] for sample in samples), strict=True):
             assert median(series[-5:]) - median(series[5:10]) <= allowed, (what, series)
+
+
+def test_the_gateway_is_level_once_it_remembers_all_the_ids_that_it_will(sandbox):
+    gateway, samples = Gateway(sandbox), []
+    gateway.add_agent()
+    with Telegram() as telegram:
+        gateway.start(http=HTTP | {"per_minute": 1_000_000}, telegram=telegram.settings())
+        for replies in range(1000, 20_001, 1000):
+            for number in range(5000):
+                if number % 5:
+                    assert (answer := gateway.request("/inject", {"content": "Hello"})).json["ok"], answer
+                else:
+                    telegram.say("Hello")
+                    gateway.write(f"telegram:{telegram.chat}", "**Hello** yourself")
+            sandbox.wait_for(lambda goal=replies: telegram.texts().count("Hello yourself") == goal, 120)
+            samples.append(psutil.Process(gateway.process.pid).memory_info().rss // 1024)
+    print("The gateway's KiB, after each 5,000 messages:", samples)
+    assert median(samples[-5:]) - median(samples[5:10]) <= 4096  # It swings by 3 MiB. Keeping every id adds over 6.
