@@ -22,6 +22,7 @@ from heartbeatd.store import durable, records
 REMEMBER_IDS = 7 * DAY
 FAILURES = ("gave_up", "refused", "cancelled")
 TROUBLE = (*FAILURES, "could_not_check", "failed")  # Those of beats, jobs and tasks as well.
+_RETRIES_FOLLOWED = 20
 
 
 class Usage(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -149,6 +150,16 @@ class History:
         """The records whose id starts with `prefix`, or is the `whole` of it, newest first."""
         found = self.newest(since, _opening(prefix) if whole else _opening(prefix)[:-1])
         return (record for record in found if (record.id == prefix if whole else record.id.startswith(prefix)))
+
+    def ids_of(self, message: Message) -> list[str]:
+        """Its id, and those that it had before each `heartbeatctl retry`."""
+        ids = [message.id]
+        while message.retry_of and len(ids) < _RETRIES_FOLLOWED:
+            ids.append(message.retry_of)
+            if not (record := next(self.find(message.retry_of, whole=True), None)):
+                break
+            message = record.message
+        return ids
 
     def find_in(self, path: Path, id: str, past: int) -> Record | None:
         """A record in one file, among the lines that end after its first `past` bytes."""

@@ -103,7 +103,7 @@ def _folders_in_use(client: Client) -> set[str]:
     folders = {_folder_of(id) for id in _arriving.copy()}
     folders |= {path.stem[:16] for path in GatewayPaths().held.glob("*.json")}
     for entry in client.waiting():
-        folders |= {_folder_of(entry.id), _folder_of(entry.message.retry_of)}
+        folders |= {_folder_of(id) for id in client.history.ids_of(entry.message)}
     return folders
 
 

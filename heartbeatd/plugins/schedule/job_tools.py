@@ -18,7 +18,6 @@ from heartbeatd.supervisor.services import Services
 from heartbeatd.supervisor.tools import Arguments, Tool
 
 _RECEIPTS_KEPT = 200
-_RETRIES_FOLLOWED = 20
 
 
 class _Schedule(Arguments, frozen=True):
@@ -56,11 +55,12 @@ class JobTools:
 
     def made_earlier(self, run: Run) -> str:
         """For the brief of a run that is tried again."""
-        jobs = {receipt.job.id: receipt.job for receipt in self._receipts(run, self._same_request(run.message))}
+        same_request = self._services.queue.history.ids_of(run.message)
+        jobs = {receipt.job.id: receipt.job for receipt in self._receipts(run, same_request)}
         return "\n".join(f"- {job.name} ({job.when.asked}): {one_line(job.words)}" for job in jobs.values())
 
     async def _schedule(self, run: Run, given: _Schedule) -> str:
-        job, same_request = self._job_for(run.message, given), self._same_request(run.message)
+        job, same_request = self._job_for(run.message, given), self._services.queue.history.ids_of(run.message)
         earlier = repeats.repeated(job, run.id, same_request, self._receipts(run, same_request))
         if not earlier:
             job.check(self._services.settings)
@@ -131,16 +131,6 @@ class JobTools:
         else:
             state = f"{job.name} has run, on {when.in_words(job.when.at, self._services.settings)}: {job.words}"
         return f"Scheduled already for this request, so nothing was added.\n{state}\nIf you mean another, call again."
-
-    def _same_request(self, message: Message) -> list[str]:
-        """Its id, and those that it had before each `heartbeatctl retry`."""
-        ids = [message.id]
-        while message.retry_of and len(ids) < _RETRIES_FOLLOWED:
-            ids.append(message.retry_of)
-            if not (record := next(self._services.queue.history.find(message.retry_of, whole=True), None)):
-                break
-            message = record.message
-        return ids
 
     def _receipts(self, run: Run, same_request: list[str]) -> list[Receipt]:
         """A sender may use an id again once it is forgotten."""

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
@@ -9,6 +10,8 @@ from pathlib import Path
 import pytest
 import standardwebhooks
 
+from heartbeatd.mail.history import History, Record
+from heartbeatd.mail.message import Message
 from support.gateway import GITHUB, HTTP, WHSEC, from_github
 
 
@@ -91,8 +94,10 @@ def test_the_oldest_files_make_room_but_not_those_of_a_message_that_waits(gatewa
     assert "f.txt was not saved: the files of messages that still wait" in gateway.wait_for(telegram.texts)[0]
     assert all(path.exists() for path in paths)
 
-    inbox = sandbox.state("coder") / "inbox.jsonl"
-    inbox.write_bytes(inbox.read_bytes().splitlines(keepends=True)[0])  # Only the first still waits.
+    # Only the first still waits, after its second retry.
+    retry = Message("retry", "a file", retry_of=gateway.inbox()[0]["id"])
+    History(sandbox.state("coder") / "history").append([Record(retry.id, time.time(), "message", "gave_up", retry)])
+    (sandbox.state("coder") / "inbox.jsonl").write_text('{"content": "a file", "retry_of": "retry"}\n')
     paths.append(saved_with(push("g")))
     assert [path.parent.exists() for path in paths] == [True, False, True, True]
     assert "Removed the oldest saved files of coder, 1 in all" in gateway.log

@@ -1,5 +1,6 @@
 """Sign-in, the guards and escaping, with no browser and no daemon."""
 
+import html
 import json
 import os
 import re
@@ -10,6 +11,7 @@ from urllib.parse import quote, urlencode, urljoin
 import pytest
 
 from heartbeatd.gateway.web.filters import markdown
+from heartbeatd.mail.failed import file_name
 from heartbeatd.mail.history import History, Record
 from heartbeatd.mail.message import Message
 from support.gateway import HTTP
@@ -121,6 +123,20 @@ def test_foreign_text_stays_text_and_only_a_messages_files_can_be_had(world, per
     assert person.post("agents/guarded/send", text="  ").status == 400
     assert person.post("agents/guarded/cancel", id="waits").status == 303
     assert agent.closing("waits")["reason"] == "cancelled"
+
+
+def test_a_message_that_is_retried_twice_still_shows_its_files(world, person):
+    now, agent = time.time(), world.agent("guarded", start=False)
+    tries = [
+        Message(f"try{n}", "See the file", now - 9 + n, thread="retried", retry_of=f"try{n - 1}") for n in range(3)
+    ]
+    History(agent.state / "history").append(
+        [Record(each.id, each.received, "message", "gave_up", each) for each in tries]
+    )
+    (folder := agent.state / "attachments" / file_name("try0")[:16]).mkdir(parents=True)
+    (folder / "1-mine.txt").write_text("mine")
+    links = re.findall(r'href="([^"]*/files/[^"]*)"', person.get(here := "/ui/agents/guarded/threads/retried").text)
+    assert [person.get(urljoin(here, html.unescape(link))).text for link in links] == ["mine"] * 3
 
 
 def test_a_long_thread_comes_in_stretches_that_miss_nothing(world, person):

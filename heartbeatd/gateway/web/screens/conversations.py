@@ -118,5 +118,5 @@ def _before(visit: Visit) -> float:
 
 def _attached(client: Client, message: Message) -> list[tuple[str, Path]]:
     """Each file with the id that it was saved under, which a retry does not change."""
-    ids = filter(None, (message.id, message.retry_of))
+    ids = client.history.ids_of(message)
     return [(id, file) for id in ids for file in sorted(saved.folder_for(client, id).glob("*"))]
