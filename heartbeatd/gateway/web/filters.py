@@ -39,7 +39,8 @@ class _Parser(MarkdownIt):
 
 def _image(renderer: Any, tokens: Sequence[Token], at: int, *_: object) -> str:
     address = tokens[at].attrs["src"]
-    return Markup('<a href="{}" rel="noreferrer">Image: {}</a>').format(address, tokens[at].content or address)
+    link = Markup('<a href="{}" rel="noreferrer">Image: {}</a>').format(address, tokens[at].content or address)
+    return str(link)  # markdown-it-py 3 joins with +, and Markup would then escape all that comes before it.
 
 
 def _opening(renderer: Any, tokens: Sequence[Token], at: int, *rest: object) -> str:
