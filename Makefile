@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := install --quiet --constraint constraints.txt
 MINIMUM := .venv/minimum
-TEST_TOOLS := aiosmtpd|axe-playwright-python|claude-agent-sdk|hypothesis|playwright|pyte|pytest|pytest-timeout|pytest-xdist
+TEST_TOOLS := aiosmtpd|argparse-manpage|axe-playwright-python|build|claude-agent-sdk|hatchling|hypothesis|mcp|playwright|pyte|pytest.*|shtab|uv
 
 .PHONY: try try-web screenshot tools compiled test test-all test-minimum lint format docs bench bench-hour bench-recall chaos chaos-all chaos-hosts soak deb test-packages clean
 
@@ -20,12 +20,12 @@ test:
 test-all: tools lint  ## Every case, on default settings.
 	$(BIN)/pytest --numprocesses=4 --dist=loadgroup
 
-# The second install adds the tools, and leaves alone what the first one chose. The systemd test has its own environment.
-test-minimum: .venv/dev  ## The gateway's and cron's tests on the lowest versions that pyproject.toml allows.
+# The second install adds the tools, and leaves alone what the first one chose. Tests under systemd have their own environment.
+test-minimum: tools .venv/dev  ## The tests of `make test` on the lowest versions that pyproject.toml allows.
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(MINIMUM)
-	$(BIN)/uv pip install --quiet --python $(MINIMUM) --resolution lowest-direct --editable '.[gateway,nats]'
+	$(BIN)/uv pip install --quiet --python $(MINIMUM) --resolution lowest-direct --editable '.[gateway,nats,recall]'
 	$(BIN)/uv pip install --quiet --python $(MINIMUM) $$(grep -E '^($(TEST_TOOLS))==' constraints.txt)
-	$(MINIMUM)/bin/pytest --quick -k "not under_systemd" $(or $(ONLY),tests/gateway tests/plugins/schedule/test_cron.py)
+	$(MINIMUM)/bin/pytest --numprocesses=4 --dist=loadgroup --quick $(ONLY)
 
 tools:  ## The system's programs that the tests use.
 	@tests/install-tools

@@ -4,6 +4,8 @@ import re
 import sys
 from contextlib import closing
 
+import msgspec
+
 from heartbeatd.base.libraries import putting_off
 from heartbeatd.mail.status import Status, StatusFile
 from support.agent import Agent
@@ -13,6 +15,9 @@ NEVER |= {"subprocess", "tempfile", "heartbeatd.mail.queue", "heartbeatd.mail.pr
 if sys.version_info >= (3, 14):
     NEVER -= {"dataclasses", "inspect"}  # argparse takes them for its colours.
 ONLY_IF_STOPPED = {"logging", "tomllib", "heartbeatd.config.agent", "heartbeatd.mail.ledger", "heartbeatd.plugins"}
+PUT_OFF = {"ipaddress", "json.decoder", "locale", "msgspec.inspect"}
+if msgspec.__version__.startswith("0.19."):
+    PUT_OFF -= {"json.decoder"}  # It keeps its own version as JSON.
 COMMANDS = ("status", "status --json", "status coder", "status coder --json", "send coder hello")
 
 
@@ -31,7 +36,7 @@ def test_status_and_send_import_nothing_slow(sandbox):
         as_a_daemon.publish(Status(agent="coder", state="idle", io_dir=str(agent.state)))
         for command in COMMANDS:
             assert not _imported(sandbox, command) & (NEVER | ONLY_IF_STOPPED), command
-        assert not _imported(sandbox, "status") & {"ipaddress", "json.decoder", "locale", "msgspec.inspect"}
+        assert not _imported(sandbox, "status") & PUT_OFF
 
 
 def test_a_module_that_is_put_off_loads_when_it_is_used(tmp_path, monkeypatch):
