@@ -16,20 +16,21 @@ from support.rig import PROJECT
 
 pytestmark = pytest.mark.xdist_group("archives")
 STRAY = ("notes.txt", ".env", "dist/old.whl", "heartbeatd/__pycache__/old.pyc", "systemd/heartbeat.target~")
+# All of __pycache__, because other tests' processes write there meanwhile, under temporary names.
+LITTER = re.compile(r"/__pycache__/|~$|\.(swp|orig|rej)$")
 
 
 def files_in(*folders):
     found = (path for folder in folders for path in (PROJECT / folder).rglob("*") if path.is_file())
-    return {
-        str(path.relative_to(PROJECT)) for path in found if not re.search(r"\.pyc$|~$|\.(swp|orig|rej)$", path.name)
-    }
+    return {str(path.relative_to(PROJECT)) for path in found if not LITTER.search(str(path))}
 
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     """From an untidy checkout. `build` makes the sdist, and then the wheel from that."""
     folder = tmp_path_factory.mktemp("archives")
-    source = shutil.copytree(PROJECT, folder / "source", ignore=shutil.ignore_patterns(".venv", ".git", ".*_cache"))
+    caches = shutil.ignore_patterns(".venv", ".git", ".*_cache", ".hypothesis", "__pycache__")
+    source = shutil.copytree(PROJECT, folder / "source", ignore=caches)
     for name in STRAY:
         (source / name).parent.mkdir(exist_ok=True)
         (source / name).write_text("stray")
