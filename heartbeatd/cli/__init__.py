@@ -147,7 +147,7 @@ def main() -> int:
             setattr(sys, stream, open(os.devnull, mode))  # noqa: SIM115
     # A reply can hold any character, whatever the locale.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    vars(argparse)["_"] = str  # It would load `locale`, and look for a translation of each of its phrases.
+    vars(argparse)["_"] = lambda phrase: phrase  # It would load `locale`, and look for a translation of each.
     with putting_off("ipaddress", "json", "msgspec.inspect", "textwrap"):  # Slow to load, and seldom used.
         load_without("msgspec", "typing_extensions")
         import_module("heartbeatd.cli.common")

@@ -4,6 +4,8 @@ import json
 import re
 import time
 
+import pytest
+
 from heartbeatd.cli import VERBS, parser
 from heartbeatd.mail.history import History, Record
 from heartbeatd.mail.message import Message
@@ -15,6 +17,12 @@ def test_the_help_opens_with_five_verbs_and_has_each_once_within_80_columns():
     assert listed == list(VERBS)
     assert re.findall(r"(?m)^    (\w+)", text.partition("start here:")[2].partition("\n\n")[0]) == listed[:5]
     assert max(map(len, text.splitlines())) <= 80
+
+
+@pytest.mark.parametrize(("verb", "heading"), [((), "commands:\n  start here:\n"), (("task",), "actions:\n  ACTION\n")])
+def test_the_real_command_prints_nothing_between_a_heading_and_its_list(sandbox, verb, heading):
+    """`main` sets argparse up for a quick start, which a test of the parser alone does not see."""
+    assert heading in sandbox.ctl(*verb, "--help").stdout
 
 
 def test_history_and_report_cover_all_and_a_broken_agent_holds_up_no_other(sandbox):
